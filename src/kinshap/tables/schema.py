@@ -1,0 +1,144 @@
+"""A whole table as one float matrix, and back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Floats
+from kinshap.tables.columns import Column
+from kinshap.tables.containers import Container, SparseMatrix, open_table
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The columns and the kind of table that a model is given."""
+
+    columns: tuple[Column, ...]
+    container: Container
+    named: bool
+    """False where the names are only positions: x0, x1, ..."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.container, SparseMatrix)
+
+    def select(self, positions: Iterable[int]) -> Schema:
+        return replace(self, columns=tuple(self.columns[k] for k in positions))
+
+    def decode(self, matrix: Floats) -> Any:
+        """A (rows, columns) matrix as a table of the user's kind and types."""
+        return self.container.write(matrix, self.columns)
+
+    def encode(self, table: Any, role: str = "X") -> Table:
+        """Another table in this schema's terms, matched by name where both have names.
+
+        The result has this very schema, or a wider one where the table brings a new label, or a
+        gap or a fraction in an integer column. Known labels keep their codes.
+        """
+        frame, container = open_table(table, role)
+        if self.named and container.has_names:
+            positions = find_columns(self.names, _unique_names(frame, role), role)
+            if positions != list(range(frame.shape[1])):
+                frame = frame.iloc[:, positions]
+        elif frame.shape[1] != len(self.columns):
+            raise ValueError(
+                f"{role} has {frame.shape[1]} columns, but {len(self.columns)} are needed. "
+                "Pass the same columns as in the background, in the same order."
+            )
+        return self._encode_frame(frame)
+
+    def _encode_frame(self, frame: pd.DataFrame) -> Table:
+        matrix = np.empty(frame.shape, order="F")
+        columns = list(self.columns)
+        plain = all(c.labels is None for c in columns) and all(
+            isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in set(frame.dtypes)
+        )
+        if plain:
+            matrix[:] = frame.to_numpy()
+            for k, column in enumerate(columns):
+                matrix[:, k], columns[k] = column.encode_numbers(matrix[:, k])
+        else:
+            for k, (_, series) in enumerate(frame.items()):
+                matrix[:, k], columns[k] = columns[k].encode(series)
+        if not self.is_sparse:
+            matrix += 0.0
+        schema = self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
+        return Table(matrix, schema, frame)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows as a (rows, columns) float64 matrix in column-major order, and as a pandas frame."""
+
+    matrix: Floats
+    schema: Schema
+    frame: pd.DataFrame
+
+
+def read_table(
+    table: Any,
+    role: str = "background",
+    *,
+    default_names: Sequence[str] | None = None,
+    keep: Sequence[str] | None = None,
+) -> Table:
+    """Describe and encode a table.
+
+    `default_names` name the columns of an array. `keep` names the columns to take from a frame,
+    which stay in the frame's order.
+    """
+    frame, container = open_table(table, role)
+    names = [f"x{k}" for k in range(frame.shape[1])]
+    if container.has_names:
+        names = _unique_names(frame, role)
+        if keep is not None:
+            positions = sorted(find_columns(keep, names, role))
+            frame, names = frame.iloc[:, positions], [names[k] for k in positions]
+    elif default_names is not None and len(default_names) == len(names):
+        names = list(default_names)
+    named = container.has_names or names == list(default_names or ())
+    series = (series for _, series in frame.items())
+    columns = tuple(map(Column.describe, names, series))
+    return Schema(columns, container, named)._encode_frame(frame)
+
+
+def column_names(table: Any, role: str) -> list[str] | None:
+    """A table's own column names, if it has any."""
+    frame, container = open_table(table, role)
+    return _unique_names(frame, role) if container.has_names else None
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str], role: str) -> list[int]:
+    """The position of each wanted name among `names`."""
+    position = {name: k for k, name in enumerate(names)}
+    if missing := [name for name in wanted if name not in position]:
+        raise ValueError(
+            f"{role} is missing the columns {listed(missing)}. It has {listed(names)}. "
+            "Add or rename them."
+        )
+    return [position[name] for name in wanted]
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    """Names for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(name) for name in names[:most]) + rest
+
+
+def _unique_names(frame: pd.DataFrame, role: str) -> list[str]:
+    names = [str(header) for header in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"{role} has duplicate columns named {listed(repeated)}. Rename or drop the copies."
+        )
+    return names
