@@ -1,0 +1,155 @@
+"""Values as positions among the edges that an ensemble's splits use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from kinshap.arrays import Floats, Ints
+from kinshap.trees.ensemble import Ensemble
+
+_CELLS_PER_EDGE = 8
+_MOST_CELLS = 1 << 20
+_CHUNK = 1024
+
+
+class Guide(NamedTuple):
+    """A table that replaces a binary search. A rising curve maps a value to one of many cells,
+    and most cells hold one edge at most."""
+
+    curves: Floats
+    """(features, 3) The centre, the spread and half the number of cells."""
+    starts: Ints
+    """(features, 2) Where a feature begins in `first_bin` and in `fences`."""
+    first_bin: Ints
+    """The lowest bin of each cell. A feature's last cell is that of NaN."""
+    fences: Floats
+    """Each feature's edges, and two infinities that stop every search."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A value's bin is the number of its feature's edges below it, so x <= edges[k] exactly when
+    bin <= k. NaN has the feature's highest bin, `gap_bin`, which no number has."""
+
+    starts: Ints
+    """(features + 1,) Where each feature begins in `edges`."""
+    edges: Floats
+    """Each feature's distinct thresholds and set edges, sorted."""
+    rank: Ints
+    """(nodes,) A number goes left when bin <= rank. -1 at leaves and at set splits."""
+    guide: Guide
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> Bins:
+        plain = np.flatnonzero((ensemble.left >= 0) & (ensemble.rule < 0))
+        owners, set_edges = edges_of_sets(ensemble)
+        feature = ensemble.feature[np.concatenate([plain, owners])].astype(np.int64)
+        distinct, position = np.unique(
+            np.concatenate([ensemble.threshold[plain], set_edges]), return_inverse=True
+        )
+        stride = max(1, len(distinct))
+        pairs, position = np.unique(feature * stride + position, return_inverse=True)
+        starts = np.searchsorted(pairs, np.arange(ensemble.n_features + 1) * stride)
+        rank = np.full(len(ensemble.left), -1)
+        rank[plain] = (position - starts[feature])[: len(plain)]
+        edges = distinct[pairs % stride].astype(float)
+        return cls(starts, edges, rank, _build_guide(starts, edges))
+
+    @property
+    def gap_bin(self) -> Ints:
+        """(features,) One more than the feature's number of edges."""
+        return np.diff(self.starts) + 1
+
+    def edges_of(self, feature: int) -> Floats:
+        return self.edges[self.starts[feature] : self.starts[feature + 1]]
+
+    def assign(self, matrix: Floats) -> Ints:
+        """(rows, features) values to (features, rows) bins of the narrowest unsigned type."""
+        columns = as_columns(matrix)
+        bins = np.empty(columns.shape, np.min_scalar_type(self.gap_bin.max()))
+        _assign(columns, self.guide, np.empty(_CHUNK, np.uint32), bins)
+        return bins
+
+
+def as_columns(matrix: Floats) -> Floats:
+    """(features, rows) in the one layout that kernels are compiled for."""
+    return np.require(matrix.T, np.float64, ["C", "W", "A"])
+
+
+def edges_of_sets(ensemble: Ensemble) -> tuple[Ints, Floats]:
+    """Every edge of every set split, node by node: its node and its value."""
+    nodes = np.flatnonzero((ensemble.left >= 0) & (ensemble.rule >= 0))
+    first = ensemble.set_starts[ensemble.rule[nodes]]
+    counts = ensemble.set_starts[ensemble.rule[nodes] + 1] - first
+    positions = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    return np.repeat(nodes, counts), ensemble.set_edges[positions]
+
+
+def _build_guide(starts: Ints, edges: Floats) -> Guide:
+    counts = np.diff(starts)
+    features = np.arange(len(counts))
+    tame = np.append(np.clip(edges, -1e30, 1e30), 0.0)
+    low, centre, high = (tame[starts[:-1] + counts * quarter // 4] for quarter in (1, 2, 3))
+    spread = np.where(high > low, np.maximum((high - low) / 2, 1e-30), 1.0)
+    half = np.minimum(counts * _CELLS_PER_EDGE + 1, _MOST_CELLS)
+    owner = np.repeat(features, counts)
+    with np.errstate(over="ignore"):
+        cell = _cell.py_func(edges, centre[owner], spread[owner], half[owner]).astype(np.int64)
+    cell_starts = np.concatenate([[0], np.cumsum(2 * half + 3)])
+    below = np.bincount(cell_starts[owner] + cell + 1, minlength=cell_starts[-1]).cumsum()
+    first_bin = below - np.repeat(starts[:-1], 2 * half + 3)
+    first_bin[cell_starts[1:] - 1] += 1
+    fences = np.full(len(edges) + 2 * len(counts), np.inf)
+    fences[np.arange(len(edges)) + 2 * owner] = edges
+    return Guide(
+        np.column_stack([centre, spread, half]),
+        np.column_stack([cell_starts[:-1], starts[:-1] + 2 * features]).astype(np.uint64),
+        first_bin.astype(np.uint32),
+        fences,
+    )
+
+
+@njit(inline="always", error_model="numpy")
+def _cell(value: Any, centre: Any, spread: Any, half: Any) -> Any:
+    # Every operation keeps order after rounding, so a larger value never gets a lower cell.
+    away, spread, half = np.float32(value - centre), np.float32(spread), np.float32(half)
+    return half + np.copysign(half - half * (spread / (np.abs(away) + spread)), away)
+
+
+@njit(inline="always", error_model="numpy")
+def bin_run(columns: Floats, feature: int, start: int, size: int, guide: Guide, out: Ints) -> None:
+    """The bins of `size` values of one feature from row `start` on, into the uint32 `out`."""
+    curves, starts, first_bin, fences = guide
+    centre, spread, half = curves[feature, 0], curves[feature, 1], curves[feature, 2]
+    cells, edges = starts[feature, 0], starts[feature, 1]
+    gap_cell = np.float32(2 * half + 2)
+    for row in range(size):
+        cell = _cell(columns[feature, np.uint64(start + row)], centre, spread, half)
+        out[row] = np.int32(cell if cell < gap_cell else gap_cell)
+    for row in range(size):
+        value = columns[feature, np.uint64(start + row)]
+        low = np.uint64(first_bin[cells + out[row]])
+        low += np.uint64(fences[edges + low] < value)
+        if fences[edges + low] < value:
+            high = np.uint64(first_bin[cells + out[row] + np.uint64(1)])
+            while low < high:
+                middle = (low + high) >> np.uint64(1)
+                if fences[edges + middle] < value:
+                    low = middle + np.uint64(1)
+                else:
+                    high = middle
+        out[row] = low
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _assign(columns: Floats, guide: Guide, run: Ints, bins: Ints) -> None:
+    for feature in range(columns.shape[0]):
+        for start in range(0, columns.shape[1], _CHUNK):
+            size = min(_CHUNK, columns.shape[1] - start)
+            bin_run(columns, feature, start, size, guide, run)
+            for row in range(size):
+                bins[feature, np.uint64(start + row)] = run[row]
