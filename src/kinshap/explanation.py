@@ -1,0 +1,310 @@
+"""The result type."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from kinshap.results import frames, slicing, text
+from kinshap.results.members import ReadOnlyArray, check_names, frozen
+from kinshap.results.ranking import Direction, rank_features
+from kinshap.results.uncertainty import mean_absolute, sum_features
+
+if TYPE_CHECKING:
+    from kinshap.plots import Plots
+
+
+class Explanation:
+    """Shapley values of some rows, with their errors. Immutable.
+
+    Slice it as `explanation[rows, features, outputs]` with integers (positions), slices, lists,
+    masks or names. One row or one feature keeps its axis; one output drops it.
+    """
+
+    values = ReadOnlyArray()
+    """(rows, features) or (rows, features, outputs)."""
+    std_errors = ReadOnlyArray()
+    """Shaped like `values`. 0 where a result is exact, and NaN for a biased method."""
+    base_values = ReadOnlyArray()
+    """(rows,) or (rows, outputs)."""
+    predictions = ReadOnlyArray()
+    converged = ReadOnlyArray()
+    n_evaluations = ReadOnlyArray()
+
+    def __init__(
+        self,
+        *,
+        values: ArrayLike,
+        std_errors: ArrayLike,
+        base_values: ArrayLike,
+        predictions: ArrayLike,
+        converged: ArrayLike,
+        n_evaluations: ArrayLike,
+        feature_names: Iterable[Any],
+        output_names: Iterable[Any],
+        data: pd.DataFrame,
+        info: Mapping[str, Any],
+        error_draws: ArrayLike | None = None,
+        feature_columns: Mapping[str, Sequence[Any]] | None = None,
+        n_omitted: int = 0,
+    ) -> None:
+        """Arrays are copied, unless they are read-only and own their memory."""
+        shape = np.shape(values)
+        if len(shape) not in (2, 3):
+            raise ValueError(f"values has shape {shape}, but needs (rows, features[, outputs]).")
+        self._arrays = {
+            "values": frozen("values", values, float, shape),
+            "std_errors": frozen("std_errors", std_errors, float, shape),
+            "base_values": frozen("base_values", base_values, float, shape[::2]),
+            "predictions": frozen("predictions", predictions, float, shape[::2]),
+            "converged": frozen("converged", converged, bool, shape[:1]),
+            "n_evaluations": frozen("n_evaluations", n_evaluations, np.int64, shape[:1]),
+        }
+        if error_draws is not None:
+            draws_shape = shape + np.shape(error_draws)[-1:]
+            self._arrays["error_draws"] = frozen(
+                "error_draws", error_draws, np.float32, draws_shape
+            )
+        self._features = check_names("feature_names", feature_names, shape[1])
+        self._outputs = check_names("output_names", output_names, (*shape, 1)[2])
+        if data.shape == (0, 0):
+            data = pd.DataFrame(index=pd.RangeIndex(shape[0]))
+        if len(data) != shape[0]:
+            raise ValueError(f"data has {len(data)} rows, but values has {shape[0]}.")
+        self._data = _own_copy(data)
+        self._data.attrs = {}
+        self._column_at = {str(header): k for k, header in enumerate(data.columns)}
+        groups = (feature_columns or {}).items()
+        self._groups = {str(name): [str(c) for c in columns] for name, columns in groups}
+        for name in self._features:
+            if missing := [c for c in self._columns_of(name) if c not in self._column_at]:
+                raise ValueError(f"data lacks the column {missing[0]!r} of the feature {name!r}.")
+        self._info = json.dumps(dict(info), default=lambda number: number.tolist())
+        self._n_omitted = int(n_omitted)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._features)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._outputs)
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """A copy of the explained rows."""
+        return _own_copy(self._data)
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels."""
+        return self._data.index.copy(deep=True)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """A copy of the record of how the values were computed."""
+        return json.loads(self._info)
+
+    @property
+    def error_draws(self) -> NDArray[np.float32] | None:
+        """`values.shape + (draws,)`: random stand-ins for the joint error of all values."""
+        draws = self._arrays.get("error_draws")
+        return None if draws is None else draws.view()
+
+    @property
+    def feature_columns(self) -> dict[str, list[str]]:
+        """The columns of each feature that is a group."""
+        return {name: list(columns) for name, columns in self._groups.items()}
+
+    @property
+    def n_omitted(self) -> int:
+        """How many features were sliced away. The values add up only where it is 0."""
+        return self._n_omitted
+
+    @property
+    def plot(self) -> Plots:
+        from kinshap.plots import Plots
+
+        return Plots(self)
+
+    def feature_data(self, feature: int | str) -> pd.DataFrame:
+        """A copy of one feature's columns of `data`."""
+        if not (isinstance(feature, str) and feature in self._features):
+            (position,) = slicing.positions(feature, self._features, "feature")
+            feature = self._features[position]
+        return _own_copy(self._data.iloc[:, self._data_positions([str(feature)])])
+
+    def importance(self) -> pd.DataFrame:
+        """Each feature's mean absolute value, and the error of the computation in it.
+
+        `std_error` includes the amount by which noise lifts an unimportant feature above 0.
+        """
+        if not len(self):
+            raise ValueError("This explanation has no rows to average. Select at least one.")
+        sizes, errors = mean_absolute(self.values, self.std_errors, self.error_draws)
+        index = self._features.rename("feature")
+        if len(self.shape) == 3:
+            index = pd.MultiIndex.from_product([index, self._outputs.rename("output")])
+        frame = pd.DataFrame({"importance": sizes.ravel(), "std_error": errors.ravel()}, index)
+        frame.attrs = self.info
+        return frame
+
+    def reasons(self, k: int = 3, *, direction: Direction = "both") -> pd.DataFrame:
+        """Each row's `k` strongest features, and whether each rank is certain at 95%.
+
+        With `direction="raises"` or `"lowers"`, only features that move the output that way are
+        listed, so a row can have fewer than `k`.
+        """
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise ValueError(f"k is {k!r}, but must be a whole number of reasons, 1 or more.")
+        if direction not in get_args(Direction):
+            raise ValueError(f"direction is {direction!r}. Choose from {get_args(Direction)}.")
+        several = len(self.shape) == 3
+        ranked = []
+        for output in range(len(self._outputs)):
+            part: Any = np.s_[:, :, output] if several else ...
+            draws = None if self.error_draws is None else self.error_draws[part]
+            arrays = self.values[part], self.std_errors[part], draws
+            ranked.append(rank_features(*arrays, min(k, self.shape[1]), direction))
+        order, listed, certain = (np.stack(arrays, axis=1) for arrays in zip(*ranked, strict=True))
+        rows, outputs, ranks = np.nonzero(listed)
+        frame = frames.long_frame(self, rows, outputs, order[listed])
+        frame["rank"], frame["certain"] = ranks + 1, certain[listed]
+        leading = ["row", "output"] if several else ["row"]
+        return frame[[*leading, "rank", "feature", "data", "value", "std_error", "certain"]]
+
+    def to_frame(self) -> pd.DataFrame:
+        """One line for each row, output and feature. `attrs` holds `info`."""
+        cells = np.indices((len(self), len(self._outputs), self.shape[1])).reshape(3, -1)
+        return frames.long_frame(self, *cells)
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, for shap's own plots."""
+        return frames.to_shap(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one Parquet file, which `kinshap.load` reads back whole."""
+        from kinshap.storage import save
+
+        save(self, path)
+
+    def fold(self, keep: Any) -> Explanation:
+        """The features in `keep`, then one more that is the sum of the rest.
+
+        That sum is not the value that the rest would get as one player: `groups` gives that.
+        """
+        kept = slicing.positions(keep, self._features, "feature")
+        rest = np.setdiff1d(np.arange(self.shape[1]), kept)
+        if not rest.size:
+            return self[:, kept]
+        draws = None if self.error_draws is None else self.error_draws[:, rest]
+        errors = sum_features(self.std_errors[:, rest], draws)
+        name = text.counted(len(rest), "other feature")
+        return self._with_line(kept, name, self.values[:, rest].sum(1), *errors, self._n_omitted)
+
+    def with_remainder(self) -> Explanation:
+        """All features, then one more with what they lack to add up to the predictions."""
+        remainder = self.predictions - self.base_values - self.values.sum(axis=1)
+        errors, draws = sum_features(self.std_errors, self.error_draws)
+        count = self._n_omitted
+        name = f"{text.counted(count, 'feature')} sliced away" if count else "unattributed"
+        opposite = None if draws is None else -draws
+        return self._with_line(np.arange(self.shape[1]), name, remainder, errors, opposite, 0)
+
+    def _with_line(
+        self, kept: Any, name: str, values: Any, errors: Any, draws: Any, n_omitted: int
+    ) -> Explanation:
+        parts = self._parts() | self._feature_parts(kept) | {"n_omitted": n_omitted}
+        for member, line in (("values", values), ("std_errors", errors), ("error_draws", draws)):
+            if line is not None:
+                parts[member] = np.concatenate([parts[member][:, kept], line[:, None]], axis=1)
+        while name in parts["feature_names"]:
+            name += " "
+        parts["feature_names"].append(name)
+        parts["feature_columns"][name] = []
+        return Explanation(**parts)
+
+    def __getitem__(self, key: Any) -> Explanation:
+        keys = slicing.split_key(key, len(self.shape))
+        labels = (self._data.index, self._features, self._outputs)
+        picks = list(map(slicing.positions, keys, labels, ("row", "feature", "output")))
+        rows, features, *outputs = picks
+        parts = self._parts() | self._feature_parts(features, rows)
+        parts["n_omitted"] += self.shape[1] - len(features)
+        if outputs:
+            parts["output_names"] = self._outputs[outputs[0]]
+        dropped = bool(outputs) and slicing.is_single(keys[2])
+        for name, array in self._arrays.items():
+            by_feature = name in ("values", "std_errors", "error_draws")
+            axes = picks if by_feature else picks[::2][: array.ndim]
+            picked = array[np.ix_(*axes)]
+            parts[name] = picked.squeeze(len(axes) - 1) if dropped and len(axes) > 1 else picked
+        return Explanation(**parts)
+
+    def _columns_of(self, feature: str) -> list[str]:
+        return self._groups.get(feature, [feature] if self._column_at else [])
+
+    def _data_positions(self, features: Iterable[str]) -> list[int]:
+        return [self._column_at[column] for name in features for column in self._columns_of(name)]
+
+    def _feature_parts(self, features: Any, rows: Any = slice(None)) -> dict[str, Any]:
+        names = list(self._features[features])
+        data = self._data.iloc[rows]
+        if names != self.feature_names:
+            data = data.iloc[:, self._data_positions(names)]
+        groups = {name: self._groups[name] for name in names if name in self._groups}
+        return {"feature_names": names, "feature_columns": groups, "data": data}
+
+    def _parts(self) -> dict[str, Any]:
+        return self._arrays | {
+            "feature_names": self.feature_names,
+            "output_names": self.output_names,
+            "feature_columns": self.feature_columns,
+            "n_omitted": self._n_omitted,
+            "info": self.info,
+            "data": self._data,
+        }
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Explanation]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.values, dtype=dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Explanation, **self._parts()), ()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Explanation):
+            return NotImplemented
+        mine, theirs = self._parts(), other._parts()
+        plain = ("feature_names", "output_names", "feature_columns", "n_omitted", "info")
+        return (
+            mine.keys() == theirs.keys()
+            and all(np.array_equal(mine[k], theirs[k], equal_nan=True) for k in self._arrays)
+            and len({json.dumps([p[k] for k in plain], sort_keys=True) for p in (mine, theirs)}) < 2
+            and self._data.equals(other._data)
+        )
+
+    def __repr__(self) -> str:
+        return text.summary(self)
+
+
+def _own_copy(data: pd.DataFrame) -> pd.DataFrame:
+    copy = data.copy()
+    copy.index, copy.columns = data.index.copy(deep=True), data.columns.copy(deep=True)
+    return copy

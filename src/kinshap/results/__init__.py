@@ -1,0 +1,1 @@
+"""What an `Explanation` does with its arrays: errors, ranks, slices, frames and stored columns."""

@@ -1,0 +1,63 @@
+"""What users put between square brackets, as positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Ints
+from kinshap.tables.schema import listed
+
+
+def split_key(key: Any, axes: int) -> list[Any]:
+    """One key an axis."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    dots = next((k for k, part in enumerate(keys) if part is Ellipsis), len(keys))
+    before, after = keys[:dots], keys[dots + 1 :]
+    if len(before) + len(after) > axes:
+        names = "rows, features and outputs" if axes == 3 else "rows and features"
+        raise IndexError(f"Too many indices: this explanation's axes are {names}.")
+    return [*before, *[slice(None)] * (axes - len(before) - len(after)), *after]
+
+
+def is_single(key: Any) -> bool:
+    return not isinstance(key, slice) and np.ndim(key) == 0
+
+
+def positions(key: Any, labels: pd.Index, axis: str) -> Ints:
+    """The positions that a key picks. Integers are always positions; all else is a label."""
+    size = len(labels)
+    if isinstance(key, slice):
+        if not all(isinstance(end, int | np.integer | None) for end in (key.start, key.stop)):
+            key = labels.slice_indexer(key.start, key.stop, key.step)
+        return np.arange(*key.indices(size))
+    picks = pd.Index([key] if is_single(key) else key)
+    if len(picks) == 0:
+        return np.empty(0, dtype=np.intp)
+    if picks.inferred_type == "boolean":
+        if is_single(key) or len(picks) != size:
+            raise IndexError(f"A mask needs one entry a {axis}: {size}, but it has {len(picks)}.")
+        if isinstance(key, pd.Series) and not key.index.equals(labels):
+            raise IndexError(
+                f"The mask's index differs from the {axis}s of this explanation. Reindex it, or "
+                "pass mask.to_numpy() to match by position."
+            )
+        return np.flatnonzero(picks.to_numpy(dtype=bool, na_value=False))
+    if picks.inferred_type == "integer":
+        numbers = picks.to_numpy(dtype=np.intp)
+        if (outside := numbers[(numbers < -size) | (numbers >= size)]).size:
+            raise IndexError(
+                f"There is no {axis} at position {outside[0]}: there are {size}, and integers "
+                "are positions from 0."
+            )
+        return numbers % size
+    found = labels.get_indexer_for(picks)
+    if (found < 0).any():
+        missing = [pick for pick in picks if pick not in labels]
+        hint = " Features come second: explanation[:, name]." if axis == "row" else ""
+        raise KeyError(
+            f"There is no {axis} named {listed(missing)}. Choose from {listed(list(labels))}.{hint}"
+        )
+    return found

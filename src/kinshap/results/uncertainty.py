@@ -1,0 +1,82 @@
+"""Errors of sums of values. Rows share their random draws, so their errors don't add in squares.
+
+A value's error has the size of its standard error and the direction of its error draws.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kinshap.arrays import Floats
+
+Z95 = 1.959963984540054
+_BLOCK_CELLS = 1 << 16
+
+
+def row_blocks(rows: int, width: int, cells: int = _BLOCK_CELLS) -> Iterator[slice]:
+    """Slices of rows that hold about `cells` cells each, to bound temporary arrays."""
+    step = max(1, cells // max(width, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def sum_draws(signed_errors: Floats, draws: Floats | None, axis: int) -> Floats:
+    """Error draws of a weighted sum along `axis`, given weight × standard error for each term.
+
+    They are NaN where a term has an error but no draws, since its correlations are unknown.
+    """
+    if draws is None:
+        return np.full_like(signed_errors.sum(axis), np.nan)[..., None]
+    draws = draws.astype(float)
+    lengths = np.sqrt(np.einsum("...r,...r->...", draws, draws))
+    unknown = np.where(signed_errors == 0, 0.0, np.nan)
+    scales = np.divide(signed_errors, lengths, out=unknown, where=lengths > 0)
+    return np.einsum("k...,k...r->...r", np.moveaxis(scales, axis, 0), np.moveaxis(draws, axis, 0))
+
+
+def error_of_sum(summed_draws: Floats, worst_case: Floats) -> Floats:
+    """The standard error of a sum, such that ±1.96 of it covers 95%.
+
+    So few draws call for Student's t. The error can't pass `worst_case`, the sum of the terms'
+    errors, which also stands in where correlations are unknown.
+    """
+    from scipy.special import stdtrit
+
+    widening = stdtrit(summed_draws.shape[-1], 0.975) / Z95
+    return np.fmin(widening * np.linalg.norm(summed_draws, axis=-1), worst_case)
+
+
+def sum_features(errors: Floats, draws: Floats | None) -> tuple[Floats, Floats | None]:
+    """The standard error and the error draws of each row's sum over features."""
+    worst_case = errors.sum(axis=1)
+    if draws is None:
+        return worst_case, None
+    summed = np.empty(worst_case.shape + draws.shape[-1:])
+    for block in row_blocks(len(errors), int(np.prod(errors.shape[1:]))):
+        summed[block] = sum_draws(errors[block], draws[block], axis=1)
+    return error_of_sum(summed, worst_case), np.nan_to_num(summed).astype(np.float32)
+
+
+def mean_absolute(values: Floats, errors: Floats, draws: Floats | None) -> tuple[Floats, Floats]:
+    """The mean of |value| over rows, and its root-mean-square error.
+
+    A value far from 0 passes its error on with its sign, and such errors can cancel between rows.
+    Near 0, noise can only raise |value|, and that never averages out. Each row's variance is split
+    between the two by its expected sign s, as s² and 1 − s². For pure noise the second part comes
+    to π/4 of a standard error, against a true bias of √(2/π), and one row keeps its own error.
+    """
+    from scipy.special import erf
+
+    size, worst_case, bias = np.zeros((3, *values.shape[1:]))
+    summed = np.zeros((*size.shape, 1 if draws is None else draws.shape[-1]))
+    for block in row_blocks(len(values), size.size):
+        value, error = values[block], errors[block]
+        size += np.abs(value).sum(axis=0)
+        if not error.any():
+            continue
+        sign = erf(np.divide(value, np.sqrt(2) * error, out=np.zeros_like(value), where=error > 0))
+        summed += sum_draws(sign * error, None if draws is None else draws[block], axis=0)
+        worst_case += (np.abs(sign) * error).sum(axis=0)
+        bias += (np.sqrt(1 - sign**2) * error).sum(axis=0)
+    return size / len(values), np.hypot(error_of_sum(summed, worst_case), bias) / len(values)
