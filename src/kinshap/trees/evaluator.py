@@ -1,0 +1,54 @@
+"""An ensemble's raw scores, fast."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.trees.bins import Bins, as_columns
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.evaluator_blend import MOST_LEAVES, add_blended, plan_blend
+from kinshap.trees.evaluator_sets import tabulate_sets
+from kinshap.trees.evaluator_walk import add_walked, plan_walk
+
+_MOST_SET_TABLES = 2048
+"""Blending spreads every distinct set over a block of rows, and those blocks must fit a cache."""
+
+
+class Evaluator:
+    """Small trees are tested whole on many rows at once, and large ones are walked.
+
+    Each row's leaves are added in float64 and in one fixed order.
+    """
+
+    def __init__(self, ensemble: Ensemble, bins: Bins) -> None:
+        sets = tabulate_sets(ensemble, bins)
+        small = (_count_leaves(ensemble) <= MOST_LEAVES) & (len(sets.starts) <= _MOST_SET_TABLES)
+        self._offset, self._guide = ensemble.offset, bins.guide
+        self._blend = plan_blend(ensemble, bins, sets, small) if small.any() else None
+        self._walk = None if small.all() else plan_walk(ensemble, bins, sets, ~small)
+
+    def __call__(self, matrix: Floats) -> Floats:
+        """(rows, features) values to (outputs, rows) scores."""
+        columns = as_columns(matrix)
+        if len(columns) != len(self._guide.curves):
+            raise ValueError(f"Got {len(columns)} columns for {len(self._guide.curves)} features.")
+        scores = np.repeat(self._offset[:, None], len(matrix), axis=1)
+        if self._blend is not None:
+            add_blended(columns, self._guide, self._blend, scores)
+        if self._walk is not None:
+            add_walked(columns, self._guide, self._walk, scores)
+        return scores
+
+
+def seconds_per_row(ensemble: Ensemble) -> float:
+    """One core's cost of a row, from the ensemble's shape alone."""
+    leaves = _count_leaves(ensemble)
+    routing = np.where(leaves <= MOST_LEAVES, 0.012 * leaves, 1.6 * np.log2(leaves))
+    used = np.count_nonzero(np.bincount(ensemble.feature[ensemble.left >= 0]))
+    adding = 0.25 * len(leaves) * ensemble.values.shape[1]
+    return 1e-9 * float(2 + 1.5 * used + routing.sum() + adding)
+
+
+def _count_leaves(ensemble: Ensemble) -> np.ndarray:
+    return (np.diff(ensemble.roots, append=len(ensemble.left)) + 1) // 2

@@ -1,0 +1,60 @@
+"""The part of Universal Binary JSON that XGBoost writes. It is several times as fast to get and
+to read as XGBoost's JSON, and holds each float32 exactly."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import Any
+
+import numpy as np
+
+from kinshap.arrays import Ints
+
+_NUMBERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q", b"d": ">f", b"D": ">d"}
+_CONSTANTS = {b"T": True, b"F": False, b"Z": None}
+
+
+def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
+    """The value that begins at `at`, and where it ends."""
+    marker, at = data[at : at + 1], at + 1
+    if marker in _NUMBERS:
+        layout = _NUMBERS[marker]
+        return struct.unpack_from(layout, data, at)[0], at + struct.calcsize(layout)
+    if marker == b"S":
+        return _read_text(data, at)
+    if marker == b"{":
+        members = {}
+        while data[at : at + 1] != b"}":
+            key, at = _read_text(data, at)
+            members[key], at = read_value(data, at)
+        return members, at + 1
+    if marker != b"[":
+        return _CONSTANTS[marker], at
+    if data[at : at + 1] == b"$":
+        count, start = read_value(data, at + 3)
+        array = np.frombuffer(data, _NUMBERS[data[at + 1 : at + 2]], count, start)
+        return array, start + array.nbytes
+    count, at = read_value(data, at + 1)
+    items = []
+    for _ in range(count):
+        item, at = read_value(data, at)
+        items.append(item)
+    return items, at
+
+
+def gather_arrays(data: bytes, key: str) -> tuple[Any, Ints]:
+    """All typed arrays under one key, end to end, and their lengths. Nothing else is parsed."""
+    start = re.escape(bytes([len(key)]) + key.encode() + b"[$")
+    found = list(re.finditer(start + rb"(.)#L(.{8})", data, re.DOTALL))
+    (marker,) = {match[1] for match in found}
+    dtype = np.dtype(_NUMBERS[marker])
+    counts = np.frombuffer(b"".join(match[2] for match in found), ">q").astype(np.int64)
+    sizes = zip(map(re.Match.end, found), (counts * dtype.itemsize).tolist(), strict=True)
+    joined = b"".join(data[at : at + size] for at, size in sizes)
+    return np.frombuffer(joined, dtype).astype(dtype.newbyteorder("=")), counts
+
+
+def _read_text(data: bytes, at: int) -> tuple[str, int]:
+    size, at = read_value(data, at)
+    return data[at : at + size].decode(), at + size

@@ -1,0 +1,152 @@
+"""XGBoost's boosters and their scikit-learn wrappers."""
+
+from __future__ import annotations
+
+import json
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Floats
+from kinshap.tables import Schema
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.links import IDENTITY, Link
+from kinshap.trees.loaders import folding
+from kinshap.trees.loaders.assembly import (
+    SINGLE,
+    Loaded,
+    Unrepresentable,
+    assemble,
+    check_columns,
+    keep_reachable,
+    positions_of,
+)
+from kinshap.trees.loaders.ubjson import gather_arrays, read_value
+
+_LINKS = {
+    "binary:logistic": "logistic",
+    "reg:logistic": "logistic",
+    "binary:hinge": "step",
+    "multi:softprob": "softmax",
+    "multi:softmax": "softmax",
+    "count:poisson": "exp",
+    "reg:gamma": "exp",
+    "reg:tweedie": "exp",
+    "survival:cox": "exp",
+    "survival:aft": "exp",
+}
+_BELOW_ZERO = float(folding.below(0))
+
+
+def load(model: Any, schema: Schema, raw: bool) -> Loaded:
+    wrapped = hasattr(model, "get_booster")
+    learner, trees, width = _split(
+        bytes((model.get_booster() if wrapped else model).save_raw("ubj"))
+    )
+    check_columns(int(learner["learner_model_param"]["num_feature"]), len(schema.columns))
+    booster = learner["gradient_booster"]
+    forest = booster.get("gbtree", booster)["model"]
+    link = _LINKS.get(learner["objective"]["name"], "identity")
+    weights = booster.get("weight_drop", forest.get("weight_drop", ()))
+    ensemble = _read_trees(trees, width, forest, weights, schema, _offset(learner, link))
+    n_trees = len(ensemble.roots)
+    # Only the wrappers stop at the best round.
+    if wrapped and (best := learner["attributes"].get("best_iteration")) is not None:
+        n_trees = forest["iteration_indptr"][int(best) + 1]
+    ensemble = keep_reachable(ensemble, np.arange(len(ensemble.roots)) < n_trees)
+    splits = ensemble.left >= 0
+    if wrapped and model.missing is not None and not np.isnan(model.missing):
+        sentinel = float(np.float32(model.missing))
+        ensemble = folding.through_gaps(ensemble, splits, float(folding.below(sentinel)), sentinel)
+    ensemble = folding.through_cast(ensemble, np.float32)
+    ensemble = folding.through_decoding(ensemble, schema, _recode(forest, schema))
+    if schema.is_sparse:
+        ensemble = folding.through_gaps(ensemble, splits, _BELOW_ZERO, 0.0)
+    return Loaded(ensemble, IDENTITY if raw else Link(link), SINGLE, schema.is_sparse)
+
+
+def _split(data: bytes) -> tuple[Any, bytes, int]:
+    """The parsed model without its trees, the trees' bytes, and the number of values a leaf."""
+    opening, last_key = b"\x05trees[#L", b"\x10size_leaf_vector"
+    if opening not in data or last_key not in data:
+        raise Unrepresentable("The XGBoost model holds no trees.")
+    start = data.index(opening) + len(opening)
+    width, end = read_value(data, data.rindex(last_key) + len(last_key))
+    document, _ = read_value(data[:start] + bytes(8) + data[end + len(b"}}") :])
+    return document["learner"], data[start:end], max(1, int(width))
+
+
+def _offset(learner: Any, link: str) -> Floats:
+    shape = learner["learner_model_param"]
+    base = np.array(json.loads(shape["base_score"]), dtype=np.float32)
+    if link == "logistic":
+        base = -np.log(1 / base - 1)
+    elif link == "exp":
+        base = np.log(base)
+    return np.broadcast_to(base, max(int(shape["num_class"]), int(shape.get("num_target", 1))))
+
+
+def _read_trees(
+    trees: bytes, width: int, forest: Any, weights: Any, schema: Schema, offset: Floats
+) -> Ensemble:
+    def gather(key: str) -> Any:
+        return gather_arrays(trees, key)[0]
+
+    left, sizes = gather_arrays(trees, "left_children")
+    right, conditions = gather("right_children"), gather("split_conditions")
+    values = conditions.astype(float)[:, None]
+    if width > 1:
+        leaves, counts = gather_arrays(trees, "leaf_weights")
+        first = np.repeat((np.cumsum(counts) - counts) // width, sizes)
+        values = leaves.reshape(-1, width)[np.where(left < 0, first + right, 0)].astype(float)
+    if len(weights):
+        values *= np.repeat(np.asarray(weights, dtype=float), sizes)[:, None]
+    ensemble = assemble(
+        len(schema.columns),
+        sizes,
+        left=left,
+        right=right,
+        feature=gather("split_indices"),
+        threshold=np.nextafter(conditions, np.float32(-np.inf)),
+        gap_left=gather("default_left"),
+        values=values,
+        cover=gather("sum_hessian"),
+        first_output=forest["tree_info"],
+        offset=offset,
+    )
+    if not gather("split_type").any():
+        return ensemble
+    nodes, counts = gather_arrays(trees, "categories_nodes")
+    nodes = nodes + np.repeat(ensemble.roots, counts)
+    owner = np.repeat(np.arange(len(nodes)), gather("categories_sizes"))
+    codes, gap_left = gather("categories"), ensemble.gap_left[nodes]
+    sets = folding.code_sets(nodes, owner, codes, gap_left, members_left=False, floor=_BELOW_ZERO)
+    return folding.reroute(ensemble, [sets])
+
+
+def _recode(forest: Any, schema: Schema) -> dict[int, Floats]:
+    """The training code of each label of each categorical column."""
+    stored = forest.get("cats", {}).get("enc", ())
+    recoded = {}
+    for k, column in enumerate(schema.columns):
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            continue
+        labels = column.dtype.categories
+        if not stored or not len(stored[k]["values"]):
+            recoded[k] = np.arange(len(labels), dtype=float)
+        elif "offsets" not in stored[k]:
+            recoded[k] = positions_of(labels, stored[k]["values"].tolist())
+        else:
+            known = _cut(stored[k]["values"].tobytes(), stored[k]["offsets"])
+            recoded[k] = positions_of([label.encode() for label in labels], known)
+            if np.isnan(recoded[k]).any():
+                # From pandas, XGBoost cuts the labels' bytes at offsets that count characters.
+                cut = _cut("".join(labels).encode(), np.cumsum([0, *map(len, labels)]))
+                recoded[k] = positions_of(cut, known)
+    return recoded
+
+
+def _cut(text: bytes, offsets: Any) -> list[bytes]:
+    return [text[start:end] for start, end in pairwise(offsets)]

@@ -1,0 +1,68 @@
+"""The steps of a Pipeline that come before its trees, as a map between encoded matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kinshap.arrays import Floats
+from kinshap.tables import Schema, read_table
+from kinshap.workers import slices
+
+_CELLS_PER_BLOCK = 4_000_000
+_SAMPLE_ROWS = 256
+
+
+def split_pipeline(model: Any) -> tuple[list[Any], Any]:
+    """The transformers, and the model at the end. Any other model has no transformers."""
+    steps: list[Any] = []
+    while type(model).__module__ == "sklearn.pipeline" and hasattr(model, "steps"):
+        *before, model = (step for _, step in model.steps)
+        steps += [step for step in before if step is not None and not isinstance(step, str)]
+    return steps, model
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    steps: list[Any]
+    input: Schema
+    output: Schema
+    sample: Floats
+    """Some background rows, transformed."""
+
+    @classmethod
+    def of(cls, steps: list[Any], schema: Schema, background: Floats) -> Transform:
+        rows = np.asfortranarray(background[:_SAMPLE_ROWS])
+        table = read_table(_apply(steps, schema.decode(rows)), "The transformed table")
+        return cls(steps, schema, table.schema, table.matrix)
+
+    @property
+    def seconds_per_row(self) -> float:
+        labelled = sum(column.labels is not None for column in self.input.columns)
+        return 1e-9 * (150 * labelled + 10 * len(self.steps) * len(self.output.columns))
+
+    def blocks(self, matrix: Floats) -> Iterator[Floats]:
+        """The transformed rows, a bounded number at a time."""
+        for rows in slices(len(matrix), _CELLS_PER_BLOCK // len(self.output.columns)):
+            yield self._encode(_apply(self.steps, self.input.decode(matrix[rows])))
+
+    def _encode(self, table: Any) -> Floats:
+        if any(column.labels is not None for column in self.output.columns):
+            encoded = self.output.encode(table, "The transformed table")
+            pairs = zip(encoded.schema.columns, self.output.columns, strict=True)
+            if any(new.labels is not old.labels for new, old in pairs):
+                raise ValueError("The transformed table has labels that its sample lacked.")
+            return encoded.matrix
+        if sparse.issparse(table):
+            table = table.toarray()
+        return np.asfortranarray(table, dtype=float)
+
+
+def _apply(steps: list[Any], table: Any) -> Any:
+    for step in steps:
+        table = step.transform(table)
+    return table

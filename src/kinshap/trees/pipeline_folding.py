@@ -1,0 +1,181 @@
+"""Folding a column-wise transform into the splits.
+
+The transformers' types say what kind of function each column is. Its values come from running the
+user's own transform, so none of its arithmetic is repeated here.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from kinshap.arrays import Floats, Ints
+from kinshap.tables import Column
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.loaders import folding
+from kinshap.trees.pipeline import Transform
+from kinshap.trees.pipeline_tracing import Trace, Unfoldable, trace_columns
+from kinshap.trees.verification import answer, neighbour, snap, takes_gaps
+
+_MOST_REFUSALS = 200
+_REACH = 1e18
+"""Splits are sought within this of zero, or further where the background is that large."""
+_PROBES_PER_ROUND = 512
+
+
+def fold_transform(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensemble | None:
+    """The same trees over the transform's input, or None where that can't be done exactly."""
+    try:
+        return _fold(ensemble, transform, background)
+    except (Unfoldable, ValueError):
+        return None
+
+
+def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensemble:
+    columns = transform.input.columns
+    traces = trace_columns(transform.steps, transform.input)
+    if len(traces) != ensemble.n_features:
+        raise Unfoldable
+    routes = folding.routes_by_feature(ensemble, range(len(traces)))
+    outputs_of = defaultdict(list)
+    for output in routes:
+        outputs_of[traces[output]].append(output)
+        if traces[output].kind != "table" and transform.output.columns[output].labels is not None:
+            raise Unfoldable
+    probes = {trace: _listed_values(trace, columns[trace.source]) for trace in outputs_of}
+    numbers = _look_up(transform, background[0], probes, outputs_of)
+    searches = {
+        output: _Search(columns[trace.source], trace.source, routes[output].edges, background)
+        for trace, outputs in outputs_of.items()
+        if trace.kind == "rising"
+        for output in outputs
+    }
+    _run_searches(transform, background[0], searches)
+    changes = []
+    for output, old in routes.items():
+        trace, listed, gap = traces[output], numbers[output][:-1], numbers[output][-1]
+        if columns[trace.source].labels is not None:
+            changes.append(old.through_labels(listed, gap))
+        elif trace.kind == "table":
+            changes.append(old.through_points(np.array(trace.points), listed[:-1], listed[-1], gap))
+        else:
+            edges = searches[output].highest(old.edges) if output in searches else old.edges
+            gap_left = old.goes_left(np.array([gap]))[:, 0]
+            changes.append(old._replace(edges=edges, gap_left=gap_left))
+    folded = folding.reroute(ensemble, changes)
+    source = np.array([trace.source for trace in traces])
+    folded = replace(folded, n_features=len(columns), feature=source[folded.feature])
+    return folding.through_column_types(folded, transform.input)
+
+
+def _listed_values(trace: Trace, column: Column) -> Floats:
+    """A table's labels, or its points and one other number; then a gap."""
+    values: Floats = np.zeros(0)
+    if column.labels is not None:
+        values = np.arange(len(column.labels), dtype=float)
+    elif trace.kind == "table":
+        others = np.setdiff1d(snap(np.arange(-1.0, len(trace.points) + 1), column), trace.points)
+        values = np.append(snap(np.array(trace.points), column), others[0] if len(others) else 0)
+    return np.append(values, np.nan)
+
+
+def _look_up(
+    transform: Transform,
+    filler: Floats,
+    probes: dict[Trace, Floats],
+    outputs_of: dict[Trace, list[int]],
+) -> dict[int, Floats]:
+    """Each output's numbers at its trace's probes: NaN where the transform refuses the value."""
+    traces = list(probes)
+    values = np.concatenate([np.zeros(0), *probes.values()])
+    counts = [len(probes[trace]) for trace in traces]
+    owner = np.repeat(np.arange(len(traces)), counts)
+    source = np.array([trace.source for trace in traces], dtype=int)[owner]
+    first = np.cumsum([0, *counts])
+    tables = [np.full((len(probes[trace]), len(outputs_of[trace])), np.nan) for trace in traces]
+    gaps_fit = np.array([takes_gaps(column) for column in transform.input.columns])
+    possible = np.flatnonzero(gaps_fit[source] | ~np.isnan(values))
+    batches = np.array_split(possible, len(possible) // _PROBES_PER_ROUND + 1)
+    refusals = 0
+    while batches:
+        if not len(batch := batches.pop()):
+            continue
+        rows = np.tile(filler, (len(batch), 1))
+        rows[np.arange(len(batch)), source[batch]] = values[batch]
+        result = answer(lambda matrix: np.concatenate(list(transform.blocks(matrix))), rows)
+        if result is not None:
+            for k in np.unique(owner[batch]):
+                own = owner[batch] == k
+                tables[k][batch[own] - first[k]] = result[np.ix_(own, outputs_of[traces[k]])]
+        elif (refusals := refusals + 1) > _MOST_REFUSALS:
+            raise Unfoldable
+        elif len(batch) > 1:
+            batches += np.array_split(batch, 2)
+    return {
+        output: numbers
+        for trace, table in zip(traces, tables, strict=True)
+        for output, numbers in zip(outputs_of[trace], table.T, strict=True)
+    }
+
+
+class _Search:
+    """For a rising function f of a column, the largest x with f(x) <= t, for each edge t.
+
+    It keeps every (x, f(x)) seen, and asks for more until each edge lies between neighbours.
+    """
+
+    def __init__(self, column: Column, source: int, edges: Floats, background: Floats) -> None:
+        self.column, self.source, self.targets = column, source, np.unique(edges)
+        self.x: Floats = np.zeros(0)
+        self.y: Floats = np.zeros(0)
+        seen = background[:_PROBES_PER_ROUND, source]
+        seen = seen[~np.isnan(seen)]
+        reach = max(_REACH, 1e3 * np.abs(seen).max(initial=0))
+        self.wanted = np.unique(snap(np.append(seen, [-reach, 0, reach]), column))
+
+    def learn(self, numbers: Floats) -> None:
+        self.x, first = np.unique(np.append(self.x, self.wanted), return_index=True)
+        self.y = np.append(self.y, numbers)[first]
+        if not np.all(self.y[1:] >= self.y[:-1]):
+            raise Unfoldable
+        above = np.searchsorted(self.y, self.targets, side="right")
+        inside = (above > 0) & (above < len(self.x))
+        inside[inside] = (
+            neighbour(self.x[above[inside] - 1], self.column, 1) < self.x[above[inside]]
+        )
+        above = above[inside]
+        low, high = self.x[above - 1], self.x[above]
+        share = (self.targets[inside] - self.y[above - 1]) / (self.y[above] - self.y[above - 1])
+        guess = snap(low + np.nan_to_num(share) * (high - low), self.column)
+        up, down = neighbour(guess, self.column, 1), neighbour(guess, self.column, -1)
+        # A straight line nearly always finds the place. Even cuts make sure of it.
+        n_cuts = max(2, _PROBES_PER_ROUND // max(1, len(above)))
+        start, end = _ordinal(low.view(np.int64)), _ordinal(high.view(np.int64))
+        cuts = start + (end // n_cuts - start // n_cuts) * np.arange(1, n_cuts)[:, None]
+        even = snap(_ordinal(cuts).view(float).ravel(), self.column)
+        next_up = neighbour(low, self.column, 1)
+        self.wanted = np.setdiff1d(np.concatenate([guess, up, down, even, next_up]), self.x)
+
+    def highest(self, edges: Floats) -> Floats:
+        ends = np.concatenate([[-np.inf], self.x[:-1], [np.inf]])
+        return ends[np.searchsorted(self.y, edges, side="right")]
+
+
+def _ordinal(bits: Ints) -> Ints:
+    """A float64's bits to an integer in the floats' order, and back."""
+    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+
+
+def _run_searches(transform: Transform, filler: Floats, searches: dict[int, _Search]) -> None:
+    """Run the searches side by side, since a call of the transform is what costs."""
+    while searches := {k: search for k, search in searches.items() if len(search.wanted)}:
+        # Two outputs of one source take turns.
+        turn = list({search.source: k for k, search in searches.items()}.values())
+        rows = np.tile(filler, (max(len(searches[k].wanted) for k in turn), 1))
+        for k in turn:
+            rows[: len(searches[k].wanted), searches[k].source] = searches[k].wanted
+        numbers = np.concatenate([block[:, turn] for block in transform.blocks(rows)])
+        for k, found in zip(turn, numbers.T, strict=True):
+            searches[k].learn(found[: len(searches[k].wanted)])

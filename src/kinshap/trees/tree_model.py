@@ -1,0 +1,140 @@
+"""A user's tree model, loaded, checked against its own predictions, and fast to evaluate."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.tables import Schema
+from kinshap.trees.bins import Bins
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.evaluator import Evaluator, seconds_per_row
+from kinshap.trees.links import IDENTITY
+from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
+from kinshap.trees.loaders.assembly import check_form
+from kinshap.trees.pipeline import Transform, split_pipeline
+from kinshap.trees.pipeline_folding import fold_transform
+from kinshap.trees.verification import verify
+
+__all__ = ["TreeModel", "Unrepresentable", "load_trees"]
+
+_MOST_UNFOLDED_SPARSE_COLUMNS = 500
+"""Beyond this, making a transform's output dense costs more than the evaluator saves."""
+
+
+class TreeModel:
+    """Trees and a link, behind a Pipeline's transform where that could not be folded in."""
+
+    def __init__(self, loaded: Loaded, transform: Transform | None = None) -> None:
+        check_form(loaded.ensemble)
+        self._loaded, self._transform = loaded, transform
+        self.thread_safe = transform is None
+        self.ensemble: Ensemble | None = loaded.ensemble if transform is None else None
+        """The trees over the encoded matrix."""
+        self.additive = transform is None and loaded.link == IDENTITY
+        """Whether the output is the ensemble's raw score."""
+        self.seconds_per_row = seconds_per_row(loaded.ensemble)
+        """One core's cost of a prediction, estimated from the model's shape."""
+        if transform is not None:
+            self.seconds_per_row += transform.seconds_per_row
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in ("bins", "_scores")}
+
+    @cached_property
+    def bins(self) -> Bins:
+        """The bins of `ensemble`."""
+        return Bins.of(self._loaded.ensemble)
+
+    @cached_property
+    def _scores(self) -> Evaluator:
+        return Evaluator(self._loaded.ensemble, self.bins)
+
+    def predict(self, matrix: Floats) -> Floats:
+        """(rows, columns) encoded values to (rows, outputs), on the calling thread."""
+        if self._transform is None:
+            return self._loaded.link(self._scores(matrix))
+        scores = [self._scores(block) for block in self._transform.blocks(matrix)]
+        return self._loaded.link(np.concatenate(scores, axis=1))
+
+    def agrees(self, matrix: Floats, expected: Floats) -> bool:
+        """Whether the model's own predictions differ from ours by its rounding at most."""
+        ensemble, link, precision = self._loaded.ensemble, self._loaded.link, self._loaded.precision
+        ours = self.predict(matrix)
+        if ours.shape != expected.shape:
+            return False
+        largest = np.maximum.reduceat(np.abs(ensemble.values), ensemble.roots)
+        outputs = ensemble.first_output[:, None] + np.arange(largest.shape[1])
+        reach = np.abs(ensemble.offset)
+        np.add.at(reach, outputs, largest)
+        # Each addition rounds a partial sum, and those errors add up like a random walk.
+        allowed = precision * reach * (2 + np.sqrt(np.bincount(outputs.ravel()).max()))
+        if link != IDENTITY:
+            allowed = 2 * link.scale * allowed.max() * np.abs(ours) + 4 * precision * (
+                1 + abs(ours)
+            )
+            if link.name in ("signed_square", "mean_and_variance"):
+                allowed += precision * reach.max() * len(ensemble.roots)
+        return bool(np.all(np.abs(ours - expected) <= allowed))
+
+
+def load_trees(
+    model: Any, schema: Schema, raw: bool, predict: Callable[[Floats], Floats], background: Floats
+) -> TreeModel | None:
+    """The model as a TreeModel, or None if it is no tree model.
+
+    `predict` is the model's own prediction on encoded rows: the margin if `raw`. Raises
+    Unrepresentable for a tree model that can't be reproduced exactly.
+    """
+    steps, final = split_pipeline(model)
+    if (loader := find_loader(final)) is None:
+        return None
+    try:
+        # Probe rows make encoders and casts warn about values that the user never passed.
+        with warnings.catch_warnings(action="ignore"):
+            transform = Transform.of(steps, schema, background) if steps else None
+            loaded = loader(final, schema if transform is None else transform.output, raw)
+            loaded = _for_positive_class(loaded, final)
+            _refuse_stored_zeros(loaded, background if transform is None else transform.sample)
+            trees = _join(loaded, transform, background)
+            bins = None if trees.ensemble is None else trees.bins
+            verify(trees.agrees, predict, schema, background, bins)
+    except Unrepresentable:
+        raise
+    except Exception as error:
+        raise Unrepresentable(
+            f"kinshap could not read the trees of this {type(final).__name__} "
+            f"({type(error).__name__}: {str(error).partition(chr(10))[0][:200]})."
+        ) from error
+    return trees
+
+
+def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:
+    """A classifier of two classes that was trained as a multiclass one has one output too."""
+    if loaded.link.name != "softmax" or len(getattr(model, "classes_", ())) != 2:
+        return loaded
+    return replace(loaded, link=replace(loaded.link, positive_only=True))
+
+
+def _refuse_stored_zeros(loaded: Loaded, rows: Floats) -> None:
+    if loaded.absent_is_gap and np.signbit(rows[rows == 0]).any():
+        raise Unrepresentable("The sparse table stores zeros, which this model tells from gaps.")
+
+
+def _join(loaded: Loaded, transform: Transform | None, background: Floats) -> TreeModel:
+    if transform is None:
+        return TreeModel(loaded)
+    if (folded := fold_transform(loaded.ensemble, transform, background)) is not None:
+        return TreeModel(replace(loaded, ensemble=folded))
+    output = transform.output
+    if output.is_sparse and len(output.columns) > _MOST_UNFOLDED_SPARSE_COLUMNS:
+        raise Unrepresentable("The Pipeline gives its trees a wide sparse table.")
+    if any(column.labels is not None for column in output.columns):
+        raise Unrepresentable("The Pipeline mixes columns, and gives its trees categories.")
+    return TreeModel(loaded, transform)
