@@ -225,7 +225,8 @@ class Explanation:
     def _with_line(
         self, kept: Any, name: str, values: Any, errors: Any, draws: Any, n_omitted: int
     ) -> Explanation:
-        parts = self._parts() | self._feature_parts(kept) | {"n_omitted": n_omitted}
+        parts = self._parts() | self._feature_parts(kept)
+        parts["n_omitted"] = n_omitted
         for member, line in (("values", values), ("std_errors", errors), ("error_draws", draws)):
             if line is not None:
                 parts[member] = np.concatenate([parts[member][:, kept], line[:, None]], axis=1)

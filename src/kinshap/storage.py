@@ -128,7 +128,7 @@ def _data_columns(explanation: Explanation) -> tuple[list[str], list[Any], dict[
 def _array_names(explanation: Explanation) -> Iterator[str]:
     outputs = [explanation.output_names] if len(explanation.shape) == 3 else []
     by_feature = [explanation.feature_names, *outputs]
-    axes = (by_feature, by_feature, outputs, outputs, [], [])
+    axes: tuple[list[list[str]], ...] = (by_feature, by_feature, outputs, outputs, [], [])
     for prefix, labels in zip(_PREFIXES.values(), axes, strict=True):
         yield from map(":".join, product([prefix], *labels))
 

@@ -1,0 +1,134 @@
+"""One feature's values against its data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Floats
+from kinshap.plots import canvas, words
+from kinshap.plots.scales import as_levels, as_numbers, is_date
+from kinshap.plots.selection import sample_rows, strongest_features
+from kinshap.results.uncertainty import Z95
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kinshap.explanation import Explanation
+
+_MAX_ROWS = 5000
+_MAX_LEVELS = 16
+_MARKERS = "os^DvPX"
+
+
+def draw(
+    explanation: Explanation, feature: int | str | None, color: int | str | None, ax: Axes | None
+) -> Axes:
+    if feature is None:
+        feature = int(strongest_features(explanation, 1)[0])
+    shown = explanation[:, feature]
+    rows = sample_rows(shown.values, _MAX_ROWS)
+    data = _data(shown).iloc[rows]
+    tint = None if color is None else explanation[rows, color]
+    (label,) = words.feature_labels(shown)
+
+    ax = canvas.new_axes(ax, 7.2 if tint is None else 8.2, 5)
+    ax.grid(axis="y", color=canvas.FAINT, linewidth=0.7)
+    ax.axhline(0, color=canvas.MUTED, linewidth=0.8, zorder=1)
+    ax.ticklabel_format(scilimits=(-3, 7))
+    x, xlabel = _place(ax, data, label)
+    y, reach = shown.values[rows, 0], Z95 * shown.std_errors[rows, 0]
+    many = len(rows) > canvas.MAX_VECTOR_DOTS // 4
+    if (reach > 0).any():
+        shade = canvas.NEUTRAL if many else canvas.MUTED
+        ax.vlines(x, y - reach, y + reach, color=shade, linewidth=0.6, rasterized=many, zorder=1)
+    size = np.interp(len(rows), [20, 300, _MAX_ROWS], [30, 16, 7])
+    style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.85, "rasterized": many}
+    notes = words.sample_note(len(rows), len(shown)) + words.error_notes(shown)
+    if tint is None:
+        ax.scatter(x, y, color=canvas.PALETTE[0], **style)
+    else:
+        notes += _tinted_dots(ax, x, y, _data(tint), words.feature_labels(tint)[0], style)
+    ax.set_ylabel(words.value_label(shown), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
+    notes += words.caveats(explanation, [label])
+    return canvas.caption(ax, "Shapley value by data value", words.subtitle(shown), xlabel, notes)
+
+
+def _data(explanation: Explanation) -> pd.DataFrame:
+    data = explanation.feature_data(0)
+    if not data.shape[1]:
+        name = explanation.feature_names[0]
+        raise ValueError(f"{name!r} has no data to plot against. Use bar or waterfall.")
+    return data
+
+
+def _continuous(data: pd.DataFrame) -> Floats | None:
+    """The data as numbers, or None where it reads better as levels."""
+    numbers = as_numbers(data.iloc[:, 0]) if data.shape[1] == 1 else None
+    return None if numbers is None or len(np.unique(numbers[~np.isnan(numbers)])) <= 2 else numbers
+
+
+def _place(ax: Axes, data: pd.DataFrame, label: str) -> tuple[Floats, str]:
+    """Set up the x axis, and give each row's place on it and the axis' label."""
+    # A group of measurements has no levels to show, unlike a one-hot block or a few labels.
+    if data.shape[1] > 1 and _continuous(data.iloc[:, :1]) is not None:
+        data = data.iloc[:, :1]
+        label = f"{words.wrapped(data.columns[0])}, the first column of {label}"
+    jitter = np.random.default_rng(1).uniform(-1, 1, len(data)) * (len(data) > 1)
+    if (numbers := _continuous(data)) is None:
+        levels, names = as_levels(data, _MAX_LEVELS)
+        slanted = len(names) * max(map(len, names)) > 64
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        ax.set_xticks(range(len(names)), names, **(slant if slanted else {}), **canvas.PLAIN)
+        ax.set_xlim(-0.6, len(names) - 0.4)
+        return levels + 0.22 * jitter, label
+    if is_date(data.iloc[:, 0]):
+        _date_ticks(ax.xaxis)
+    if (gaps := np.isnan(numbers)).any():
+        low, high = float(np.nanmin(numbers)), float(np.nanmax(numbers))
+        step = (high - low) / 20
+        ax.set_xlim(low, high)
+        ticks = ax.get_xticks()
+        ax.set_xticks(ticks[(ticks >= low - step) & (ticks <= high + step)])
+        ax.set_xlim(low - 4 * step, high + step)
+        ax.axvline(low - step, color=canvas.MUTED, linewidth=0.7, linestyle=":")
+        place: dict[str, Any] = {
+            "xycoords": ("data", "axes fraction"),
+            "textcoords": "offset points",
+        }
+        ax.annotate(
+            "missing", (low - 2.7 * step, 0), (0, -7), ha="center", va="top", fontsize=9, **place
+        )
+        numbers = np.where(gaps, low + (0.8 * jitter - 2.5) * step, numbers)
+    return numbers, label
+
+
+def _date_ticks(axis: Any) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axis.set_major_locator(locator := AutoDateLocator())
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def _tinted_dots(
+    ax: Axes, x: Floats, y: Floats, data: pd.DataFrame, label: str, style: dict[str, Any]
+) -> list[str]:
+    if (numbers := _continuous(data)) is None:
+        levels, names = as_levels(data, len(_MARKERS))
+        handles = [
+            ax.scatter(x[levels == k], y[levels == k], color=color, marker=marker, **style)
+            for k, color, marker in zip(range(len(names)), canvas.PALETTE, _MARKERS, strict=False)
+        ]
+        canvas.legend(ax, handles, names, label)
+        return []
+    low, high = np.nanquantile(numbers, [0.02, 0.98])
+    limits = {"vmin": low, "vmax": high} if low < high else {}
+    dots = ax.scatter(
+        x, y, c=numbers, cmap=canvas.low_to_high(), plotnonfinite=True, **limits, **style
+    )
+    bar = canvas.color_bar(ax, dots, label, extend="both" if limits else "neither")
+    if is_date(data.iloc[:, 0]):
+        _date_ticks(bar.ax.yaxis)
+    return ["Grey: the colouring feature is missing."] if np.isnan(numbers).any() else []

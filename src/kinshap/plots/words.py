@@ -1,0 +1,132 @@
+"""The text on plots."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Floats
+from kinshap.results.text import counted, printable, question
+from kinshap.results.uncertainty import Z95
+
+if TYPE_CHECKING:
+    from kinshap.explanation import Explanation
+
+_LINE = 38
+UNREAD = " †"
+
+
+def number(value: float, digits: int = 3) -> str:
+    whole = 10 ** (digits - 1) <= abs(value) < 1e12
+    return format(value + 0.0, ",.0f" if whole else f",.{digits}g").replace("-", "−")
+
+
+def column(values: Floats, errors: Floats | None = None, sign: str = "") -> list[str]:
+    """Numbers with the same decimals, each with its 95% error rounded up where it has one."""
+    power = int(np.floor(np.log10(np.abs(values).max() or 1)))
+    unit, suffix = (1.0, "") if -4 <= power < 9 else (10.0**power, f"e{power}")
+    decimals = 2 if suffix else max(0, (3 if -2 < power < 0 else 2) - power)
+    texts = [f"{value / unit:{sign},.{decimals}f}{suffix}" if value else "0" for value in values]
+    if errors is not None:
+        reaches = np.ceil(Z95 * errors / unit * 10**decimals) / 10**decimals
+        for k in np.flatnonzero(reaches > 0):
+            texts[k] += f" ± {reaches[k]:,.{decimals}f}{suffix}"
+    return [text.replace("-", "−") for text in texts]
+
+
+def cell(value: Any) -> str:
+    """One data value."""
+    if pd.isna(value) is True:
+        return "missing"
+    if isinstance(value, float | np.floating):
+        return number(float(value), 5).replace(",", "")
+    if isinstance(value, pd.Timestamp):
+        return str(value).removesuffix(" 00:00:00")
+    return printable(value, 24)
+
+
+def cells(names: list[str], values: tuple[Any, ...]) -> str:
+    """One row of a feature's columns. A one-hot row goes by the name of its hot column."""
+    texts = [cell(value) for value in values]
+    hot = [name for name, text in zip(names, texts, strict=True) if text not in ("0", "False")]
+    if len(names) > 1 and len(hot) == 1 and {"1", "True"} & set(texts):
+        return printable(hot[0], 24)
+    return printable(", ".join(texts), 30)
+
+
+def wrapped(name: str) -> str:
+    """A name on at most two lines."""
+    name = printable(name, 2 * _LINE - 5)
+    if len(name) <= _LINE:
+        return name
+    breaks = [k for k in range(len(name) - _LINE, _LINE + 1) if name[k - 1] in " _-./"]
+    cut = min(breaks or [len(name) // 2], key=lambda k: abs(2 * k - len(name)))
+    return f"{name[:cut].rstrip()}\n{name[cut:]}"
+
+
+def feature_labels(explanation: Explanation) -> list[str]:
+    """Features' names, with a mark on those that the model never reads."""
+    extra = set(map(str, explanation.info.get("extra_features") or ()))
+    groups = explanation.feature_columns
+    return [
+        wrapped(name) + (UNREAD if set(groups.get(name) or [name]) <= extra else "")
+        for name in explanation.feature_names
+    ]
+
+
+def row_labels(row: Explanation) -> list[str]:
+    """`feature_labels`, each with the one row's data value."""
+    labels = feature_labels(row)
+    for k, name in enumerate(row.feature_names):
+        if (data := row.feature_data(name)).shape[1]:
+            labels[k] += f" = {cells(list(data.columns), next(data.itertuples(index=False)))}"
+    return labels
+
+
+def subtitle(explanation: Explanation, *, named: bool = True) -> str:
+    """Which question the values answer, for which output and how many rows."""
+    asked = question(explanation.info)
+    parts = [f"{asked[0].upper()}{asked[1:]} Shapley values"] if named else []
+    if len(explanation.output_names) == 1:
+        parts.append(f"output: {printable(explanation.output_names[0], 30)}")
+    if len(explanation) > 1:
+        parts.append(counted(len(explanation), "row"))
+    return "  ·  ".join(parts)
+
+
+def value_label(explanation: Explanation, what: str = "Shapley value") -> str:
+    return f"{what} ({explanation.info['scale']})"
+
+
+def error_notes(explanation: Explanation, *, bars: bool = True) -> list[str]:
+    errors = explanation.std_errors
+    if np.isnan(errors).any():
+        return ["The method is biased, so its errors are unknown."]
+    if not errors.any():
+        return []
+    if bars:
+        return ["Error bars are 95% intervals for the error of the computation."]
+    return [f"The widest 95% error of a value is ± {number(Z95 * errors.max(), 2)}."]
+
+
+def caveats(explanation: Explanation, labels: list[str]) -> list[str]:
+    notes = []
+    if count := explanation.n_omitted:
+        notes.append(f"Not shown: {counted(count, 'feature')} sliced away.")
+    if count := len(explanation) - int(explanation.converged.sum()):
+        notes.append(f"{counted(count, 'row')} did not converge.")
+    if any(UNREAD in label for label in labels):
+        notes.append("† The model never reads this feature.")
+    return notes
+
+
+def sample_note(shown: int, rows: int) -> list[str]:
+    note = f"{shown:,} of {rows:,} rows are drawn: a random sample, and the extremes."
+    return [note] if shown < rows else []
+
+
+def paragraph(notes: list[str], width: int) -> str:
+    return textwrap.fill(" ".join(dict.fromkeys(notes)), width)
