@@ -97,6 +97,13 @@ def test_as_many_classes_as_features(ax):
         assert any("output: yes" in text for text in texts(drawn))
 
 
+def test_long_names_wrap_and_keep_both_ends(ax):
+    names = ["months since the applicant last missed a payment", "a" * 500 + "z"]
+    explanation_of([[2, 1]], data=pd.DataFrame([[1, 2]], columns=names)).plot.bar(ax=ax)
+    assert lines(ax)[0].replace("\n", " ") == names[0]
+    assert lines(ax)[1] == f"{'a' * 47}…\n{'a' * 47}z"
+
+
 def test_a_game_has_bars_and_no_scatter(ax):
     game = explanation_of([[1, 2]], data=pd.DataFrame(), feature_names=["a", "b"])
     assert lines(game.plot.waterfall(ax=ax))[1:3] == ["b", "a"]

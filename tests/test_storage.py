@@ -30,6 +30,7 @@ COLUMNS = [
     pd.Series([pd.Timestamp(1, tz="Asia/Tokyo"), pd.NaT, pd.Timedelta(1)], dtype=object),
     pd.Series(["2020-01-01", None, "1600-01-01"], dtype="datetime64[s]"),
     pd.Series(DAYS.tz_localize("Europe/Oslo").as_unit("s")),
+    pd.Series(DAYS.tz_localize("dateutil/Europe/Oslo")),
     pd.Series(DAYS - DAYS[0]),
     pd.Series(DAYS.to_period("M")),
     pd.Series(pd.interval_range(0, 3)),

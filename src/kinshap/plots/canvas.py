@@ -70,7 +70,7 @@ def error_bars(
 
 def margin_text(ax: Axes, line: float, text: str, **style: Any) -> None:
     """Text to the right of a line, where it can't cover a bar."""
-    style = {"color": INK, "fontsize": 9, "va": "center"} | style
+    style = {"color": INK, "fontsize": 9, "va": "center", **style}
     place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
     ax.annotate(text, (1, line), (8, 0), annotation_clip=False, **place, **style, **PLAIN)
 

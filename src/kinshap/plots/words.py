@@ -15,7 +15,7 @@ from kinshap.results.uncertainty import Z95
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
-_LINE = 38
+_SHORT, _LINE = 38, 48
 UNREAD = " †"
 
 
@@ -58,12 +58,17 @@ def cells(names: list[str], values: tuple[Any, ...]) -> str:
 
 
 def wrapped(name: str) -> str:
-    """A name on at most two lines."""
-    name = printable(name, 2 * _LINE - 5)
-    if len(name) <= _LINE:
+    """A name on at most two lines. One too long for that loses its middle."""
+    name = printable(name, len(name))
+    if len(name) <= _SHORT:
         return name
-    breaks = [k for k in range(len(name) - _LINE, _LINE + 1) if name[k - 1] in " _-./"]
-    cut = min(breaks or [len(name) // 2], key=lambda k: abs(2 * k - len(name)))
+    breaks = [k for k in range(1, len(name)) if name[k - 1] in " _-./"]
+    if len(name) > 2 * _LINE:
+        head = max((k for k in breaks if _SHORT <= k < _LINE), default=_LINE - 1)
+        tail = min((k for k in breaks if _SHORT <= len(name) - k <= _LINE), default=-_LINE)
+        return f"{name[:head]}…\n{name[tail:]}"
+    fitting = [k for k in breaks if max(k, len(name) - k) <= _LINE] or [len(name) // 2]
+    cut = min(fitting, key=lambda k: abs(2 * k - len(name)))
     return f"{name[:cut].rstrip()}\n{name[cut:]}"
 
 

@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+from pyarrow.lib import string_to_tzinfo, tzinfo_to_string
 
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -62,7 +63,8 @@ _TYPES: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     type(pd.NaT): ("NaT", lambda _: None, lambda _: pd.NaT),
 }
 _READERS = {tag: read for tag, _, read in _TYPES.values()} | {
-    "numpy": lambda p: np.array(p[1], dtype=p[0])[()]
+    "numpy": lambda p: np.array(p[1], dtype=p[0])[()],
+    "dateutil": lambda name: pd.DatetimeTZDtype(tz=f"dateutil/{name}").tz,
 }
 
 
@@ -82,9 +84,9 @@ def _tagged(value: Any) -> Any:
     if isinstance(value, np.generic) and value.dtype.kind != "V":
         return {"numpy": [value.dtype.str, _plain(value)]}
     if isinstance(value, dt.tzinfo):
-        # pytz and dateutil zones are stored by name, and come back as the standard library's.
-        from pyarrow.lib import string_to_tzinfo, tzinfo_to_string
-
+        # Other libraries' zones go by name. pandas holds pytz's equal to the standard library's.
+        if kind.__name__ == "tzfile":
+            return {"dateutil": tzinfo_to_string(value)}
         zone = string_to_tzinfo(tzinfo_to_string(value))
         offset = zone.utcoffset(None)
         return _tagged(ZoneInfo(str(zone)) if offset is None else dt.timezone(offset))
