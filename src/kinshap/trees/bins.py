@@ -91,24 +91,26 @@ def edges_of_sets(ensemble: Ensemble) -> tuple[Ints, Floats]:
 
 def _build_guide(starts: Ints, edges: Floats) -> Guide:
     counts = np.diff(starts)
-    features = np.arange(len(counts))
     tame = np.append(np.clip(edges, -1e30, 1e30), 0.0)
     low, centre, high = (tame[starts[:-1] + counts * quarter // 4] for quarter in (1, 2, 3))
     spread = np.where(high > low, np.maximum((high - low) / 2, 1e-30), 1.0)
     half = np.minimum(counts * _CELLS_PER_EDGE + 1, _MOST_CELLS)
-    owner = np.repeat(features, counts)
+    owner = np.repeat(np.arange(len(counts)), counts)
     with np.errstate(over="ignore"):
         cell = _cell.py_func(edges, centre[owner], spread[owner], half[owner]).astype(np.int64)
     cell_starts = np.concatenate([[0], np.cumsum(2 * half + 3)])
-    below = np.bincount(cell_starts[owner] + cell + 1, minlength=cell_starts[-1]).cumsum()
-    first_bin = below - np.repeat(starts[:-1], 2 * half + 3)
-    first_bin[cell_starts[1:] - 1] += 1
-    fences = np.full(len(edges) + 2 * len(counts), np.inf)
-    fences[np.arange(len(edges)) + 2 * owner] = edges
+    fence_starts, places = starts + 2 * np.arange(len(starts)), np.arange(len(edges)) + 2 * owner
+    fences = np.full(fence_starts[-1], np.inf)
+    fences[places] = edges
+    # A bin is the first one of every cell up to that of its upper edge.
+    last_cell = np.repeat(cell_starts[1:] - 1, counts + 2)
+    last_cell[fence_starts[1:] - 2] -= 1
+    last_cell[places] = cell_starts[owner] + cell
+    bins = np.arange(len(fences)) - np.repeat(fence_starts[:-1], counts + 2)
     return Guide(
         np.column_stack([centre, spread, half]),
-        np.column_stack([cell_starts[:-1], starts[:-1] + 2 * features]).astype(np.uint64),
-        first_bin.astype(np.uint32),
+        np.column_stack([cell_starts[:-1], fence_starts[:-1]]).astype(np.uint64),
+        np.repeat(bins.astype(np.uint32), np.diff(last_cell, prepend=-1)),
         fences,
     )
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap.arrays import Floats, Ints
 from kinshap.trees.bins import Bins, as_columns
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator_blend import MOST_LEAVES, add_blended, plan_blend
+from kinshap.trees.evaluator_pieces import cut_into_pieces
 from kinshap.trees.evaluator_sets import tabulate_sets
 from kinshap.trees.evaluator_walk import add_walked, plan_walk
 
+_LEAVES_PER_PIECE = 220
+_MOST_CUT_LEAVES = 3 * _LEAVES_PER_PIECE
+"""Up to this size, blending a tree's pieces was measured to beat walking it."""
 _MOST_SET_TABLES = 2048
 """Blending spreads every distinct set over a block of rows, and those blocks must fit a cache."""
 
@@ -22,6 +28,10 @@ class Evaluator:
     """
 
     def __init__(self, ensemble: Ensemble, bins: Bins) -> None:
+        leaves = _count_leaves(ensemble)
+        if (to_cut := (leaves > MOST_LEAVES) & (leaves <= _MOST_CUT_LEAVES)).any():
+            ensemble, origin = cut_into_pieces(ensemble, to_cut, _LEAVES_PER_PIECE)
+            bins = replace(bins, rank=bins.rank[origin])
         sets = tabulate_sets(ensemble, bins)
         small = (_count_leaves(ensemble) <= MOST_LEAVES) & (len(sets.starts) <= _MOST_SET_TABLES)
         self._offset, self._guide = ensemble.offset, bins.guide
@@ -44,11 +54,11 @@ class Evaluator:
 def seconds_per_row(ensemble: Ensemble) -> float:
     """One core's cost of a row, from the ensemble's shape alone."""
     leaves = _count_leaves(ensemble)
-    routing = np.where(leaves <= MOST_LEAVES, 0.012 * leaves, 1.6 * np.log2(leaves))
+    routing = np.where(leaves <= _MOST_CUT_LEAVES, 0.017 * leaves, 2.2 * np.log2(leaves))
     used = np.count_nonzero(np.bincount(ensemble.feature[ensemble.left >= 0]))
-    adding = 0.25 * len(leaves) * ensemble.values.shape[1]
-    return 1e-9 * float(2 + 1.5 * used + routing.sum() + adding)
+    adding = 0.3 * len(leaves) * ensemble.values.shape[1]
+    return 1e-9 * float(2 + 2.2 * used + routing.sum() + adding)
 
 
-def _count_leaves(ensemble: Ensemble) -> np.ndarray:
+def _count_leaves(ensemble: Ensemble) -> Ints:
     return (np.diff(ensemble.roots, append=len(ensemble.left)) + 1) // 2

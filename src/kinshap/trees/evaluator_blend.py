@@ -16,6 +16,7 @@ from kinshap.arrays import Bools, Floats, Ints
 from kinshap.trees.bins import Bins, Guide, bin_run
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator_sets import SetTables
+from kinshap.trees.levels import Levels
 
 MOST_LEAVES = 256
 
@@ -54,29 +55,30 @@ def plan_blend(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) -
     children = np.column_stack(
         [np.where(is_leaf, itself, side) for side in (ensemble.left, ensemble.right)]
     )
+    roots = ensemble.roots[trees]
+    levels = Levels(ensemble, roots)
     tree = np.zeros_like(itself)
-    tree[ensemble.roots[trees]] = np.arange(len(trees))
-    levels = [ensemble.roots[trees]]
-    while len(parents := levels[-1][~is_leaf[levels[-1]]]):
-        levels.append(children[parents].ravel())
-        tree[levels[-1]] = np.repeat(tree[parents], 2)
-    nodes = np.concatenate(levels)
+    tree[roots] = np.arange(len(trees))
+    for parents, left, right in levels.families:
+        tree[left] = tree[right] = tree[parents]
+    nodes = np.concatenate(levels.nodes)
     recipes, n_lanes, lane, limit = _plan_lanes(ensemble, bins, sets, nodes[~is_leaf[nodes]])
-    n_leaves, state, kind = _plan_cuts(levels, children, is_leaf)
+    n_leaves, state = levels.count_leaves()
+    kind = _cheapest_kinds(levels, len(is_leaf))
     test = np.where(is_leaf, -1, lane * 256 + limit - _LOWEST)
     symmetric = np.ones(len(trees), dtype=bool)
-    for level in levels:
+    for level in levels.nodes:
         unlike = (np.diff(tree[level]) == 0) & (np.diff(test[level]) != 0)
         symmetric[tree[level[1:][unlike]]] = False
     kind[symmetric[tree]] = _SYMMETRIC
-    heaps = _cut(levels[0], children, is_leaf, kind)
+    heaps = _cut(roots, children, is_leaf, kind)
     heaps = heaps[np.argsort(tree[heaps[:, 0]], kind="stable")]
     top, splits = heaps[:, 0], heaps[:, :7]
 
     outputs = ensemble.first_output[trees]
     place = (np.arange(len(trees)) - np.searchsorted(outputs, outputs)) % _TEAM
     team = np.cumsum(place == 0) - 1
-    leaf_starts = np.concatenate([[0], np.cumsum(n_leaves[levels[0]])])
+    leaf_starts = np.concatenate([[0], np.cumsum(n_leaves[roots])])
     ends = nodes[is_leaf[nodes]]
     leaves = np.zeros((ensemble.values.shape[1], leaf_starts[-1] + 1))
     leaves[:, leaf_starts[tree[ends]] + state[ends]] = ensemble.values[ends].T
@@ -124,22 +126,17 @@ def _plan_lanes(
     return recipes[np.argsort(feature, kind="stable")], len(keys) + 8 * len(tables), lane, limit
 
 
-def _plan_cuts(levels: list[Ints], children: Ints, is_leaf: Bools) -> tuple[Ints, Ints, Ints]:
-    """Each node's number of leaves, its state, and the cheapest kind of step to start there."""
-    n_leaves = np.ones(len(is_leaf), np.int64)
-    state, kind, cost, one_down, two_down = np.zeros((5, len(is_leaf)), np.int64)
-    families = [(nodes := level[~is_leaf[level]], *children[nodes].T) for level in levels]
-    for parents, left, right in reversed(families):
-        n_leaves[parents] = n_leaves[left] + n_leaves[right]
+def _cheapest_kinds(levels: Levels, n_nodes: int) -> Ints:
+    """The kind of step that covers each node's subtree at the least cost."""
+    kind, cost, one_down, two_down = np.zeros((4, n_nodes), np.int64)
+    for parents, left, right in reversed(levels.families):
         one_down[parents] = cost[left] + cost[right]
         two_down[parents] = one_down[left] + one_down[right]
         two = _COST_OF_TWO + two_down[parents]
         three = _COST_OF_THREE + two_down[left] + two_down[right]
         cost[parents] = np.minimum(two, three)
         kind[parents] = np.where(three < two, _THREE_LEVELS, _TWO_LEVELS)
-    for parents, left, right in families:
-        state[left], state[right] = state[parents], state[parents] + n_leaves[left]
-    return n_leaves, state, kind
+    return kind
 
 
 def _cut(tops: Ints, children: Ints, is_leaf: Bools, kind: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -14,6 +14,7 @@ from kinshap.trees.evaluator_sets import SetTables
 
 _BLOCK = 2048
 _STRIDE = _BLOCK + 16  # Lanes that are a power of two apart would evict each other.
+_STEPS = 2  # Levels in one pass over the rows.
 _LEAF = 2**31 - 1
 
 
@@ -22,7 +23,7 @@ class WalkPlan(NamedTuple):
     """(lanes, 3) A lane of bins: its feature, that feature's gap bin, and what replaces it."""
     goes_right: Ints
     nodes: Ints
-    """(nodes, 4) Where the lane begins, the limit, the left child, and the row of `values`.
+    """(4 × nodes,) Where the lane begins, the limit, the left child, and the row of `values`.
 
     The roots come first, and a right child follows its sibling. A leaf is its own child. A set
     has a negative limit: the complement of 8 × its table's start + its bit.
@@ -51,6 +52,7 @@ def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) ->
     nodes[:, 1], nodes[:, 2], nodes[:, 3] = _LEAF, np.arange(len(order)), order
     lane = np.cumsum(used)[key] - 1
     nodes[position[splits], :3] = np.column_stack([lane * _STRIDE, limit, position[children[:, 0]]])
+    nodes[:, 2] *= 4
     return WalkPlan(
         np.column_stack([feature, gap_bin, np.where(gap_left, 0, gap_bin)]),
         sets.goes_right,
@@ -66,7 +68,7 @@ def add_walked(columns: Floats, guide: Guide, plan: WalkPlan, scores: Floats) ->
     recipes, goes_right, nodes, values, first_output = plan
     run = np.empty(_BLOCK, np.uint32)
     lanes = np.empty(max(1, len(recipes)) * _STRIDE, np.int32)
-    reached, walking = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    scratch = np.empty((3, _STRIDE), np.uint32)
     for start in range(0, columns.shape[1], _BLOCK):
         size = min(_BLOCK, columns.shape[1] - start)
         for lane in range(len(recipes)):
@@ -76,37 +78,43 @@ def add_walked(columns: Floats, guide: Guide, plan: WalkPlan, scores: Floats) ->
             for row in range(size):
                 lanes[lane * _STRIDE + row] = gap if run[row] == gap_bin else run[row]
         for tree in range(len(first_output)):
-            _walk(nodes, goes_right, lanes, tree, size, walking, reached)
+            _walk(nodes, goes_right, lanes, tree, size, scratch)
             for k in range(values.shape[1]):
                 totals = scores[first_output[tree] + k]
                 for row in range(size):
-                    leaf = np.uint32(nodes[np.uint64(4 * reached[row] + 3)])
+                    leaf = np.uint32(nodes[np.uint64(scratch[0, row] + 3)])
                     totals[np.uint64(start + row)] += values[leaf, k]
 
 
 @njit(nogil=True)
-def _walk(
-    nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, walking: Ints, reached: Ints
-) -> None:
+def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scratch: Ints) -> None:
+    """Leave each row's leaf in scratch[0]."""
+    reached, rows, current = scratch[0], scratch[1], scratch[2]
     for row in range(size):
-        walking[row], reached[row] = row, root
+        rows[row], current[row] = row, 4 * root
     while size:
-        left = np.uint64(0)
+        walking = 0
         for k in range(size):
-            walker = walking[k]
-            node = _descend(nodes, goes_right, lanes, walker, np.uint64(reached[walker]))
-            child = _descend(nodes, goes_right, lanes, walker, node)
-            reached[walker], walking[left] = child, walker
-            left += np.uint64(child != node)
-        size = np.int64(left)  # type: ignore[assignment]
-
-
-@njit(inline="always")
-def _descend(nodes: Ints, goes_right: Ints, lanes: Ints, row: Any, node: Any) -> Any:
-    at = np.uint64(4) * node
-    level = lanes[np.uint64(np.uint32(nodes[at]) + row)]
-    limit = nodes[at + np.uint64(1)]
-    right = np.uint64(level > limit)
-    if limit < 0:
-        right = np.uint64((goes_right[np.uint64((~limit >> 3) + level)] >> (~limit & 7)) & 1)
-    return np.uint32(nodes[at + np.uint64(2)]) + right
+            node = np.uint64(current[k])
+            for _ in range(_STEPS):
+                level = lanes[np.uint64(np.uint32(nodes[node])) + rows[k]]
+                limit = nodes[node + np.uint64(1)]
+                right = np.uint64(level > limit)
+                # The length lets the compiler make a faster loop for trees without sets.
+                if len(goes_right) and limit < 0:
+                    bits = goes_right[np.uint64((~limit >> 3) + level)]
+                    right = np.uint64((bits >> (~limit & 7)) & 1)
+                node = np.uint32(nodes[node + np.uint64(2)]) + np.uint64(4) * right
+            current[k] = node
+            walking += nodes[node + np.uint64(1)] != _LEAF
+        # Dropping finished rows costs as much as several steps, so wait until most are.
+        if 3 * walking > size:
+            continue
+        for k in range(size):
+            reached[rows[k]] = current[k]
+        kept = np.uint64(0)
+        for k in range(size if walking else 0):
+            row, node = rows[k], np.uint64(current[k])
+            rows[kept], current[kept] = row, node
+            kept += np.uint64(nodes[node + np.uint64(1)] != _LEAF)
+        size = walking

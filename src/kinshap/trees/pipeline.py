@@ -36,7 +36,11 @@ class Transform:
 
     @classmethod
     def of(cls, steps: list[Any], schema: Schema, background: Floats) -> Transform:
-        rows = np.asfortranarray(background[:_SAMPLE_ROWS])
+        # A column of labels that is passed through has to bring them all.
+        pairs = zip(schema.columns, background.T, strict=True)
+        firsts = [np.unique(v, return_index=True)[1] for c, v in pairs if c.labels is not None]
+        leading = np.arange(min(len(background), _SAMPLE_ROWS))
+        rows = np.asfortranarray(background[np.unique(np.concatenate([leading, *firsts]))])
         table = read_table(_apply(steps, schema.decode(rows)), "The transformed table")
         return cls(steps, schema, table.schema, table.matrix)
 
@@ -48,9 +52,13 @@ class Transform:
     def blocks(self, matrix: Floats) -> Iterator[Floats]:
         """The transformed rows, a bounded number at a time."""
         for rows in slices(len(matrix), _CELLS_PER_BLOCK // len(self.output.columns)):
-            yield self._encode(_apply(self.steps, self.input.decode(matrix[rows])))
+            yield self.encode(self.apply(matrix[rows]))
 
-    def _encode(self, table: Any) -> Floats:
+    def apply(self, matrix: Floats) -> Any:
+        """The table that the trees' own library would get."""
+        return _apply(self.steps, self.input.decode(matrix))
+
+    def encode(self, table: Any) -> Floats:
         if any(column.labels is not None for column in self.output.columns):
             encoded = self.output.encode(table, "The transformed table")
             pairs = zip(encoded.schema.columns, self.output.columns, strict=True)

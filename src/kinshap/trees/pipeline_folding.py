@@ -104,8 +104,8 @@ def _look_up(
             continue
         rows = np.tile(filler, (len(batch), 1))
         rows[np.arange(len(batch)), source[batch]] = values[batch]
-        result = answer(lambda matrix: np.concatenate(list(transform.blocks(matrix))), rows)
-        if result is not None:
+        if (transformed := answer(transform.apply, rows)) is not None:
+            result = transform.encode(transformed)
             for k in np.unique(owner[batch]):
                 own = owner[batch] == k
                 tables[k][batch[own] - first[k]] = result[np.ix_(own, outputs_of[traces[k]])]

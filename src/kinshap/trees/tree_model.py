@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,6 +25,8 @@ from kinshap.trees.verification import verify
 
 __all__ = ["TreeModel", "Unrepresentable", "load_trees"]
 
+_WARNING_FILTERS = threading.RLock()
+"""The filters are global: two loads that overlap would restore them in the wrong order."""
 _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""
 
@@ -97,7 +100,7 @@ def load_trees(
         return None
     try:
         # Probe rows make encoders and casts warn about values that the user never passed.
-        with warnings.catch_warnings(action="ignore"):
+        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
             transform = Transform.of(steps, schema, background) if steps else None
             loaded = loader(final, schema if transform is None else transform.output, raw)
             loaded = _for_positive_class(loaded, final)
@@ -136,5 +139,5 @@ def _join(loaded: Loaded, transform: Transform | None, background: Floats) -> Tr
     if output.is_sparse and len(output.columns) > _MOST_UNFOLDED_SPARSE_COLUMNS:
         raise Unrepresentable("The Pipeline gives its trees a wide sparse table.")
     if any(column.labels is not None for column in output.columns):
-        raise Unrepresentable("The Pipeline mixes columns, and gives its trees categories.")
+        raise Unrepresentable("The Pipeline gives its trees categories that can't be traced.")
     return TreeModel(loaded, transform)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.levels import Levels, take_nodes
 from kinshap.trees.links import Link
 
 SINGLE = float(np.finfo(np.float32).eps)
@@ -66,21 +67,18 @@ def assemble(
 
 def keep_reachable(ensemble: Ensemble, kept_trees: Bools) -> Ensemble:
     """The kept trees without their pruned nodes, and with parents before children."""
-    levels = [ensemble.roots[kept_trees]]
-    while len(parents := levels[-1][ensemble.left[levels[-1]] >= 0]):
-        levels.append(np.concatenate([ensemble.left[parents], ensemble.right[parents]]))
+    levels = Levels(ensemble, ensemble.roots[kept_trees]).nodes
     nodes = np.concatenate(levels)
     nodes = nodes[np.argsort(np.searchsorted(ensemble.roots, nodes, "right"), kind="stable")]
     position = np.full(len(ensemble.left) + 1, -1)
     position[nodes] = np.arange(len(nodes))
-    by_node = "feature", "threshold", "gap_left", "rule", "values", "cover"
-    return replace(
+    return take_nodes(
         ensemble,
+        nodes,
         roots=position[levels[0]],
         left=position[ensemble.left[nodes]],
         right=position[ensemble.right[nodes]],
         first_output=ensemble.first_output[kept_trees],
-        **{name: getattr(ensemble, name)[nodes] for name in by_node},
     )
 
 
@@ -113,8 +111,8 @@ def check_form(ensemble: Ensemble) -> None:
 
 
 def positions_of(labels: Any, known: Any) -> Floats:
-    """Each label's position among the known ones, or NaN."""
-    position = {label: k for k, label in enumerate(known)}
+    """Each label's first position among the known ones, or NaN."""
+    position = {label: k for k, label in reversed(list(enumerate(known)))}
     return np.array([position.get(label, np.nan) for label in labels], dtype=float)
 
 

@@ -1,0 +1,113 @@
+"""Pipelines that end in trees: folded where each column keeps to itself, and run otherwise."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import preprocessing as prep
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.impute import KNNImputer, MissingIndicator, SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline, make_union
+from tree_zoo import Case, cat, lgb, make_table, skl, xgb
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+MODELS = {
+    "xgboost": lambda: xgb("XGBClassifier", n_estimators=20),
+    "lightgbm": lambda: lgb("LGBMClassifier"),
+    "catboost": lambda: cat("CatBoostClassifier"),
+    "forest": lambda: skl("RandomForestClassifier"),
+}
+
+
+def applicants():
+    X, score = make_table("frame")
+    X["fruit"] = X.fruit.astype(object)
+    X["grade"] = np.digitize(score, [0, 1]) * 10 + 10 * (X.n % 2)
+    return X, score
+
+
+def by_columns(**options):
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), prep.StandardScaler())
+    return make_column_transformer(
+        (prep.OneHotEncoder(handle_unknown="ignore"), ["fruit", "grade", "flag"]),
+        (numbers, ["a", "n"]),
+        (make_pipeline(SimpleImputer(strategy="median"), prep.MinMaxScaler()), ["b"]),
+        **options,
+    )
+
+
+def assert_reproduced(case, *, folded, rows=None):
+    trees = pickle.loads(pickle.dumps(case.load()))
+    assert (trees.ensemble is not None) == trees.thread_safe == folded
+    rows = case.awkward_rows(trees) if rows is None else rows
+    np.testing.assert_allclose(trees.predict(rows), case.predict(rows), 1e-5, 1e-5)
+    return trees
+
+
+@pytest.mark.parametrize("sparse_threshold", [0, 1])
+@pytest.mark.parametrize("model", MODELS)
+def test_encoders_imputers_and_scalers_are_folded(model, sparse_threshold):
+    X, score = applicants()
+    pipeline = make_pipeline(by_columns(sparse_threshold=sparse_threshold), MODELS[model]())
+    case = Case(pipeline.fit(X, score > 0.5), X)
+    assert assert_reproduced(case, folded=True).additive == (model == "forest")
+    assert case.load(raw=True).additive
+
+
+@pytest.mark.parametrize("table", ["gaps", "float32", "large"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda: [prep.RobustScaler()],
+        lambda: [prep.MaxAbsScaler(), "passthrough", prep.MinMaxScaler(clip=True)],
+        lambda: [SimpleImputer(), SelectKBest(f_regression, k=3), prep.StandardScaler()],
+        lambda: [make_union(prep.StandardScaler(), MissingIndicator(features="all"))],
+        lambda: [SimpleImputer(), make_union(prep.Binarizer(threshold=0.5), prep.RobustScaler())],
+    ],
+)
+def test_numeric_steps_are_folded(steps, table):
+    X, score = make_table(table)
+    assert_reproduced(Case(make_pipeline(*steps(), xgb()).fit(X, score), X), folded=True)
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        prep.OneHotEncoder(drop="first", max_categories=4),
+        prep.OrdinalEncoder(),
+        prep.TargetEncoder(),
+    ],
+)
+def test_encoders_that_refuse_unknown_values(encoder):
+    X, score = applicants()
+    X["fruit"] = pd.Categorical(X.fruit.fillna("fig"), [*X.fruit.dropna().unique(), "unused"])
+    columns = make_column_transformer((encoder, ["fruit", "grade"]), remainder="passthrough")
+    case = Case(make_pipeline(columns, lgb()).fit(X, score), X)
+    rows = np.random.default_rng(0).permuted(case.table.matrix, axis=0)
+    assert_reproduced(case, folded=True, rows=rows)
+
+
+def test_categories_passed_through_to_the_trees():
+    X, score = make_table("frame")
+    columns = make_column_transformer((prep.StandardScaler(), ["a"]), remainder="passthrough")
+    pipeline = make_pipeline(columns.set_output(transform="pandas"), lgb())
+    assert_reproduced(Case(pipeline.fit(X, score), X), folded=True)
+
+
+@pytest.mark.parametrize(
+    "step", [PCA(3), prep.Normalizer(), KNNImputer(), prep.FunctionTransformer(np.sin)]
+)
+def test_other_transforms_are_run(step):
+    X, score = make_table("plain")
+    case = Case(make_pipeline(step, xgb()).fit(X, score), X)
+    assert not assert_reproduced(case, folded=False).additive
+
+
+def test_a_pipeline_without_trees_is_left_alone():
+    X, score = make_table("plain")
+    assert Case(make_pipeline(prep.StandardScaler(), Ridge()).fit(X, score), X).load() is None
