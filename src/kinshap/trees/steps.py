@@ -1,0 +1,258 @@
+"""An ensemble as a list of steps from parent to child, which both exact algorithms walk.
+
+A tree is a sum of terms, each a number times "the row reaches this node". Every node stands for
+the leaf that is found by always taking the child with more cover. The other child's term is the
+difference that it makes. That gives fewer terms than leaves, on shorter paths, and Shapley values
+are linear in the terms.
+
+All the conditions that one player has on a path are merged, and have one slot on that path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinshap.arrays import Floats, Ints
+from kinshap.trees.bins import as_columns
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.lanes import WORD, above, kernel, part_of_kernel
+from kinshap.workers import Workers, slices
+
+_STEP = np.dtype(
+    [
+        ("share", "f8"),  # of the parent's cover
+        ("first_edge", "i8"),
+        ("n_edges", "i4"),
+        ("feature", "i4"),
+        ("player", "i4"),
+        ("slot", "i4"),
+        ("n_slots", "i4"),
+        ("depth", "i4"),
+        ("earlier", "i4"),  # the depth of the player's last step on this path, or 0
+        ("size", "i4"),  # this step and those below it, which follow it in the list
+        ("position", "i4"),  # among the steps of its tree
+        ("first_output", "i4"),
+        ("level", "i1"),  # of a stack on which a last child replaces its parent
+        ("parent_level", "i1"),
+        ("odd_meets", "?"),  # a number takes this step when an odd count of edges is below it
+        ("gap_meets", "?"),
+        ("has_term", "?"),
+    ],
+    align=True,
+)
+_FEW_STEPS = 50_000
+
+
+class Block(NamedTuple):
+    """Rows as the kernels read them."""
+
+    columns: Floats
+    """(features, at least a word of rows)"""
+    gaps: Ints
+    """(features, words) A bit a row, set for NaN."""
+    n_rows: int
+
+    @classmethod
+    def of(cls, matrix: Floats) -> Block:
+        n_rows, n_features = matrix.shape
+        if n_rows >= WORD:
+            columns = as_columns(matrix)
+        else:
+            columns = np.zeros((n_features, WORD))
+            columns[:, :n_rows] = matrix.T
+        gaps = np.zeros((n_features, padded(n_rows) // WORD), np.uint32)
+        packed = np.packbits(np.isnan(columns[:, :n_rows]), axis=1, bitorder="little")
+        gaps.view(np.uint8)[:, : packed.shape[1]] = packed
+        return cls(columns, gaps, n_rows)
+
+
+def padded(n_rows: int) -> int:
+    """Kernels work on whole words of rows."""
+    return -(-n_rows // WORD) * WORD
+
+
+@dataclass(frozen=True, eq=False)
+class Walk:
+    """The steps of all trees, depth first."""
+
+    steps: Any
+    terms: Floats
+    """(steps, width)"""
+    edges: Floats
+    mean: Floats
+    """(outputs,) The raw score averaged by cover."""
+    n_features: int
+    n_players: int
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, player_of_feature: Ints, n_players: int) -> Walk:
+        """A child's share is its part of the two children's cover, or half if both have none."""
+        e, n_nodes = ensemble, len(ensemble.left)
+        splits = np.flatnonzero(e.left >= 0)
+        players = np.asarray(player_of_feature)[e.feature[splits]]
+        if np.any((players < 0) | (players >= n_players)):
+            raise ValueError("Every feature that the trees split on needs a player.")
+        roots, first_output, left, right, feature, rule, set_starts, player_of_feature = (
+            np.array(part, np.int64)
+            for part in (
+                *(e.roots, e.first_output, e.left, e.right),
+                *(e.feature, e.rule, e.set_starts, player_of_feature),
+            )
+        )
+        values, mean = np.array(e.values, np.float64, order="C"), np.array(e.offset, np.float64)
+        cover, size = np.array(e.cover, np.float64), np.zeros(n_nodes, np.int64)
+        _take_differences(left, right, cover, values, size)
+        steps, terms = np.zeros(size[roots].sum(), _STEP), np.empty_like(values)
+        deepest = int(size.max(initial=0)) + 2
+        stacks = np.zeros((deepest, 3), np.int64), np.zeros(deepest, np.int64), np.ones(deepest)
+        n_steps = _list_steps(
+            (roots, first_output, left, right, feature, rule, set_starts, size),
+            (np.array(e.gap_left, bool), cover, values, player_of_feature),
+            (*stacks, np.zeros(n_players, np.int64)),
+            (steps, terms, mean),
+        )
+        edges = np.concatenate([e.threshold, e.set_edges], dtype=np.float64)
+        return cls(steps[:n_steps], terms[:n_steps], edges, mean, e.n_features, n_players)
+
+    def most(self, field: str) -> int:
+        return int(self.steps[field].max(initial=0))
+
+    def cut(self, cost: Floats) -> Ints:
+        """The bounds of runs of steps that each cost about 1. Runs fix the order of summation."""
+        whole = np.floor(np.cumsum(cost) - cost)
+        return np.append(np.flatnonzero(np.diff(whole, prepend=-1)), len(cost))
+
+    def add_runs(
+        self,
+        run_values: Callable[[int, Block], Floats],
+        n_runs: int,
+        rows: Floats,
+        most_rows: int,
+        workers: Workers,
+    ) -> Floats:
+        """(rows, players, outputs) The sum over runs of `run_values(run, block)`.
+
+        That returns (outputs, players, rows), and may pad the last two axes.
+        """
+        if rows.ndim != 2 or rows.shape[1] != self.n_features:
+            raise ValueError(f"The trees read {self.n_features} features; got shape {rows.shape}.")
+        total = np.zeros((len(self.mean), self.n_players, len(rows)))
+        if n_runs == 0 or len(rows) == 0:
+            workers.advance(len(rows))
+            return total.T
+        most_rows = min(most_rows, max(WORD, (1 << 21) * len(rows) // total.size))
+        n_blocks = -(-len(rows) // most_rows)
+        size = min(most_rows, padded(-(-len(rows) // n_blocks)))
+        blocks = ((part, Block.of(rows[part])) for part in slices(len(rows), size))
+        tasks = ((run, *block) for block in blocks for run in range(n_runs))
+
+        def task(item: tuple[int, slice, Block]) -> tuple[slice, Floats]:
+            run, part, block = item
+            return part, run_values(run, block)[:, : self.n_players, : block.n_rows]
+
+        # Handing a tiny job to threads takes longer than doing it.
+        tiny = len(self.steps) * len(rows) < _FEW_STEPS and n_runs < 16
+        for part, values in map(task, tasks) if tiny else workers.stream(task, tasks):
+            total[:, :, part] += values
+            workers.advance(values.shape[2] / n_runs)
+        return total.T
+
+
+@part_of_kernel
+def missed_rows(step: Any, edges: Floats, block: Block, word: int) -> Any:
+    """A bit for each row of one word of rows, set if the row fails the step's condition."""
+    columns, gaps, _ = block
+    # The last word is read from further back, so that the columns need no padded copy.
+    start = min(word * WORD, columns.shape[1] - WORD)
+    odd = np.uint32(0)
+    for edge in range(step.first_edge, step.first_edge + step.n_edges):
+        odd ^= above(columns, (step.feature, start), edges[np.uint64(edge)])
+    odd >>= word * WORD - start
+    gap = gaps[np.uint32(step.feature), np.uint64(word)]
+    odd ^= gap & -np.int64(step.odd_meets == step.gap_meets)
+    return np.uint32(odd ^ -np.int64(step.odd_meets))
+
+
+@kernel(cache=True)
+def _take_differences(left: Ints, right: Ints, cover: Floats, values: Floats, size: Ints) -> None:
+    """Turn `values` into terms and `cover` into shares, and count the steps from each node down."""
+    for node in range(len(left) - 1, -1, -1):
+        heavy, light = left[node], right[node]
+        if heavy < 0:
+            continue
+        if cover[light] > cover[heavy]:
+            heavy, light = light, heavy
+        both = cover[heavy] + cover[light]
+        cover[heavy] = cover[heavy] / both if both > 0 else 0.5
+        cover[light] = cover[light] / both if both > 0 else 0.5
+        differs = False
+        for output in range(values.shape[1]):
+            values[node, output] = values[heavy, output]
+            values[light, output] -= values[heavy, output]
+            values[heavy, output] = 0.0
+            differs |= values[light, output] != 0
+        size[heavy] += size[heavy] > 0
+        size[light] += differs or size[light] > 0
+        size[node] = size[heavy] + size[light]
+
+
+@kernel(cache=True)
+def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> int:
+    roots, first_output, left, right, feature, rule, set_starts, size = structure
+    gap_left, share, values, player_of_feature = numbers
+    waiting, path, reach, last_depth = scratch
+    steps, terms, mean = results
+    n_steps = 0
+    for tree in range(len(roots)):
+        node, depth, level, n_waiting, first = roots[tree], 0, 0, 0, n_steps
+        for output in range(values.shape[1]):
+            mean[first_output[tree] + output] += values[node, output]
+        while True:
+            if left[node] >= 0:
+                # The larger child goes last and replaces its parent, which keeps levels few.
+                later, sooner = left[node], right[node]
+                if size[sooner] > size[later]:
+                    later, sooner = sooner, later
+                for child in (later, sooner):
+                    if size[child] > 0:
+                        waiting[n_waiting, 0], waiting[n_waiting, 1] = node, child
+                        waiting[n_waiting, 2] = 2 * depth + (child == sooner)
+                        n_waiting += 1
+            parent_depth = waiting[n_waiting - 1, 2] // 2 if n_waiting else 0
+            while depth > parent_depth:
+                last_depth[steps[path[depth]].player] = steps[path[depth]].earlier
+                depth -= 1
+            if n_waiting == 0:
+                break
+            n_waiting -= 1
+            parent, node, step = waiting[n_waiting, 0], waiting[n_waiting, 1], steps[n_steps]
+            level = steps[path[depth]].level if depth else 0
+            step.parent_level = level
+            step.level = level + 1 if depth == 0 or waiting[n_waiting, 2] % 2 else level
+            n_slots = steps[path[depth]].n_slots if depth else 0
+            depth += 1
+            step.feature, step.player = feature[parent], player_of_feature[feature[parent]]
+            step.earlier = last_depth[step.player]
+            step.slot = steps[path[step.earlier]].slot if step.earlier else n_slots
+            step.n_slots = n_slots if step.earlier else n_slots + 1
+            path[depth], last_depth[step.player] = n_steps, depth
+            step.depth, step.size, step.position = depth, size[node], n_steps - first
+            step.share, step.first_output = share[node], first_output[tree]
+            is_left = node == left[parent]
+            step.gap_meets = gap_left[parent] == is_left
+            step.odd_meets = (rule[parent] >= 0) == is_left
+            step.first_edge, step.n_edges = parent, 1
+            if rule[parent] >= 0:
+                step.first_edge = len(left) + set_starts[rule[parent]]
+                step.n_edges = set_starts[rule[parent] + 1] - set_starts[rule[parent]]
+            reach[depth] = reach[depth - 1] * share[node]
+            for output in range(values.shape[1]):
+                terms[n_steps, output] = values[node, output]
+                step.has_term |= values[node, output] != 0
+                mean[first_output[tree] + output] += reach[depth] * values[node, output]
+            n_steps += 1
+    return n_steps

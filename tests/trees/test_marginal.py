@@ -1,0 +1,136 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from random_trees import (
+    build_ensemble,
+    chain,
+    enumerate_values,
+    random_case,
+    random_ensemble,
+    random_rows,
+    raw_score,
+)
+
+from kinshap.trees import marginal
+from kinshap.trees.marginal import MarginalTreeValues
+from kinshap.workers import Workers
+
+
+def explain(engine, rows, n_threads=1):
+    with Workers(n_threads) as workers:
+        return engine.values(rows, workers)
+
+
+def engine_of(ensemble, background, weights=None):
+    if weights is None:
+        weights = np.full(len(background), 1 / len(background))
+    players = np.arange(ensemble.n_features)
+    return MarginalTreeValues(ensemble, players, len(players), background, weights)
+
+
+def enumerated(ensemble, players, n_players, rows, background, weights):
+    def payoff(known):
+        mixed = np.where(known, rows[:, None], background).reshape(-1, len(known))
+        return weights @ raw_score(ensemble, mixed).reshape(len(rows), len(background), -1)
+
+    return enumerate_values(payoff, players, n_players)
+
+
+@pytest.fixture(params=["kept", "recounted in short runs"])
+def route(request, monkeypatch):
+    if request.param != "kept":
+        monkeypatch.setattr(marginal, "_KEPT_ENTRIES", 0)
+        monkeypatch.setattr(marginal, "_ENTRIES_A_RUN", 1)
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("seed", range(40))
+def test_equals_enumeration(seed):
+    rng, ensemble, players, n_players = random_case(seed)
+    rows = random_rows(rng, rng.choice([1, 3, 9, 70]), ensemble.n_features)
+    background = random_rows(rng, rng.choice([1, 5, 32, 75]), ensemble.n_features)
+    weights = rng.dirichlet(np.ones(len(background)))
+    values = explain(MarginalTreeValues(ensemble, players, n_players, background, weights), rows)
+    truth = enumerated(ensemble, players, n_players, rows, background, weights)
+    assert_allclose(values, truth, atol=1e-12)
+
+
+@pytest.mark.usefixtures("route")
+def test_a_row_has_the_same_bits_alone_in_a_batch_and_on_threads():
+    rng = np.random.default_rng(0)
+    ensemble = random_ensemble(rng, 30, n_trees=6, depth=13, n_outputs=2, stop=0.25)
+    rows, background = random_rows(rng, 700, 30), random_rows(rng, 300, 30)
+    weights = rng.dirichlet(np.ones(300))
+    engine = engine_of(ensemble, background, weights)
+    batch = explain(engine, rows)
+    mean = weights @ raw_score(ensemble, background)
+    assert_allclose(batch.sum(axis=1), raw_score(ensemble, rows) - mean, atol=1e-12)
+    assert_array_equal(explain(engine_of(ensemble, background, weights), rows, 3), batch)
+    for part in (slice(0, 1), slice(697, 700), slice(13, 50)):
+        assert_array_equal(explain(engine, rows[part]), batch[part])
+    copy = pickle.loads(pickle.dumps(engine))
+    with ThreadPoolExecutor(3) as pool:
+        parts = list(pool.map(lambda part: explain(copy, part), np.array_split(rows, 3)))
+    assert_array_equal(np.concatenate(parts), batch)
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("n_rows", [2, 12])
+def test_depth_100_equals_enumeration_over_the_features_that_differ(n_rows):
+    rng = np.random.default_rng(1)
+    ensemble = chain(range(100), rng.normal(size=101), rng.uniform(1, 2, 101))
+    varied = np.array([3, 31, 32, 70, 99])
+    rows, background = np.zeros((n_rows, 100)), np.zeros((40, 100))
+    for table in (rows, background):
+        table[:, varied] = rng.random((len(table), 5)) < 0.3
+    players = np.full(100, 5)
+    players[varied] = range(5)
+    truth = np.zeros((n_rows, 100, 1))
+    truth[:, varied] = enumerated(ensemble, players, 6, rows, background, np.full(40, 1 / 40))[
+        :, :5
+    ]
+    assert_allclose(explain(engine_of(ensemble, background), rows), truth, atol=1e-13)
+
+
+def test_100_features_that_are_all_needed_share_equally():
+    ensemble = chain(range(100), [0.0] * 100 + [1.0], 0.4 ** np.arange(101))
+    zeros, ones = np.zeros((1, 100)), np.ones((1, 100))
+    assert_allclose(explain(engine_of(ensemble, ones), zeros), 0.01, rtol=1e-12)
+    assert_allclose(explain(engine_of(ensemble, zeros), ones), -0.01, rtol=1e-12)
+
+
+def test_unused_and_constant_columns_get_exactly_zero():
+    rng = np.random.default_rng(2)
+    ensemble = random_ensemble(rng, 5, n_trees=20, depth=6)
+    rows, background = random_rows(rng, 50, 5), random_rows(rng, 200, 5)
+    for table in (rows, background):
+        table[:, 1], table[:, 3] = 0.5, np.nan
+    engine = MarginalTreeValues(ensemble, np.arange(5), 6, background, np.full(200, 1 / 200))
+    assert list(explain(engine, rows).any(axis=(0, 2))) == [True, False, True, False, True, False]
+
+
+def test_a_tree_of_over_32767_nodes():
+    rng = np.random.default_rng(3)
+    ensemble = random_ensemble(rng, 3, n_trees=1, depth=15, stop=0)
+    rows, background, weights = random_rows(rng, 5, 3), random_rows(rng, 4, 3), np.full(4, 0.25)
+    truth = enumerated(ensemble, np.arange(3), 3, rows, background, weights)
+    assert_allclose(explain(engine_of(ensemble, background), rows), truth, atol=1e-11)
+
+
+def test_a_single_leaf_and_no_rows():
+    engine = engine_of(build_ensemble([{"value": 2.0, "cover": 1}], 2), np.ones((3, 2)))
+    assert_array_equal(explain(engine, np.zeros((4, 2))), np.zeros((4, 2, 1)))
+    assert explain(engine, np.zeros((0, 2))).shape == (0, 2, 1)
+
+
+def test_wrong_shapes_are_refused():
+    ensemble = chain([0, 1], [1.0, 2.0, 3.0], [1, 1, 1])
+    with pytest.raises(ValueError, match="needs 2 features"):
+        engine_of(ensemble, np.ones((3, 1)))
+    with pytest.raises(ValueError, match="read 2 features"):
+        explain(engine_of(ensemble, np.ones((3, 2))), np.ones((3, 1)))
+    with pytest.raises(ValueError, match="needs a player"):
+        MarginalTreeValues(ensemble, np.array([0, -1]), 1, np.ones((1, 2)), np.ones(1))
