@@ -88,6 +88,15 @@ def test_kinds_of_frame(make, convert):
     assert_reproduced(Case(make().fit(X, score), X))
 
 
+@pytest.mark.parametrize(
+    "make", [lambda: xgb(enable_categorical=True), lambda: skl("HistGradientBoostingRegressor")]
+)
+def test_polars_categories_with_nulls(make):
+    X, score = make_table("frame")
+    X = pl.from_pandas(X).cast({"fruit": pl.Enum(list(X.fruit.cat.categories))})
+    assert_reproduced(Case(make().fit(X, score), X))
+
+
 def test_nullable_columns():
     X, score = make_table("frame")
     X = X.drop(columns="fruit").astype({"n": "Int32", "b": "Float32", "flag": "boolean"})

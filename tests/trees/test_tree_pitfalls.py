@@ -9,7 +9,7 @@ from tree_zoo import Case, cat, fitted, lgb, make_table, skl, xgb
 
 from kinshap.trees.tree_model import Unrepresentable
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*eval_set")
 
 ONE_STEP = {"n_estimators": 1, "learning_rate": 1}
 

@@ -13,14 +13,17 @@ from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator_sets import SetTables
 
 _BLOCK = 2048
-_STRIDE = _BLOCK + 16  # Lanes that are a power of two apart would evict each other.
+_STRIDE = _BLOCK + 32  # Lanes that are a power of two apart would evict each other.
 _STEPS = 2  # Levels in one pass over the rows.
 _LEAF = 2**31 - 1
 
 
 class WalkPlan(NamedTuple):
     recipes: Ints
-    """(lanes, 3) A lane of bins: its feature, that feature's gap bin, and what replaces it."""
+    """(lanes, 3) A lane of bins: its feature, that feature's gap bin, and what replaces it.
+
+    The lanes take this array's type.
+    """
     goes_right: Ints
     nodes: Ints
     """(4 × nodes,) Where the lane begins, the limit, the left child, and the row of `values`.
@@ -53,8 +56,9 @@ def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) ->
     lane = np.cumsum(used)[key] - 1
     nodes[position[splits], :3] = np.column_stack([lane * _STRIDE, limit, position[children[:, 0]]])
     nodes[:, 2] *= 4
+    recipes = np.column_stack([feature, gap_bin, np.where(gap_left, 0, gap_bin)])
     return WalkPlan(
-        np.column_stack([feature, gap_bin, np.where(gap_left, 0, gap_bin)]),
+        recipes.astype(np.uint16 if recipes.max(initial=0) < 2**16 else np.uint32),
         sets.goes_right,
         nodes.ravel(),
         np.require(ensemble.values, np.float64, ["C", "W"]),
@@ -67,7 +71,7 @@ def add_walked(columns: Floats, guide: Guide, plan: WalkPlan, scores: Floats) ->
     """Add the plan's trees to the (outputs, rows) scores."""
     recipes, goes_right, nodes, values, first_output = plan
     run = np.empty(_BLOCK, np.uint32)
-    lanes = np.empty(max(1, len(recipes)) * _STRIDE, np.int32)
+    lanes = np.empty(max(1, len(recipes)) * _STRIDE, recipes.dtype)
     scratch = np.empty((3, _STRIDE), np.uint32)
     for start in range(0, columns.shape[1], _BLOCK):
         size = min(_BLOCK, columns.shape[1] - start)
@@ -107,8 +111,8 @@ def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scra
                 node = np.uint32(nodes[node + np.uint64(2)]) + np.uint64(4) * right
             current[k] = node
             walking += nodes[node + np.uint64(1)] != _LEAF
-        # Dropping finished rows costs as much as several steps, so wait until most are.
-        if 3 * walking > size:
+        # Dropping finished rows costs as much as a pass, so wait until a third are.
+        if 3 * walking > 2 * size:
             continue
         for k in range(size):
             reached[rows[k]] = current[k]

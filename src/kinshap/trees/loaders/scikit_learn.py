@@ -79,12 +79,14 @@ def load_histogram(model: Any, schema: Schema, raw: bool) -> Loaded:
         known = dict(zip(np.flatnonzero(categorical), encoder.categories_, strict=True))
         changes = []
         for k, routes in folding.routes_by_feature(ensemble, known).items():
-            categories = known[k][~pd.isna(known[k])]
             if (labels := schema.columns[k].labels) is not None:
-                recoded[k] = positions_of(labels, categories)
+                # The encoder takes None, which polars gives it, for a label and not for a gap.
+                *codes, gap = positions_of([*labels, None], known[k])
+                changes.append(routes.through_labels(np.array(codes), gap))
+                recoded[k] = np.arange(len(labels), dtype=float)
             else:
-                codes = np.arange(len(categories), dtype=float)
-                changes.append(routes.through_points(categories.astype(float), codes))
+                points = known[k][~pd.isna(known[k])].astype(float)
+                changes.append(routes.through_points(points, np.arange(len(points), dtype=float)))
         ensemble = folding.reroute(ensemble, changes)
     return Loaded(folding.through_decoding(ensemble, schema, recoded), _link(model, raw))
 
