@@ -1,0 +1,55 @@
+"""Shapley values that respect dependence between features, with honest error bars."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kinshap.version import __version__
+
+if TYPE_CHECKING:
+    from kinshap import dependence, methods
+    from kinshap.cooperative import shapley_values
+    from kinshap.explainer import Explainer, explain
+    from kinshap.explanation import Explanation
+    from kinshap.reporting import ConvergenceWarning
+    from kinshap.storage import load
+
+__all__ = [
+    "ConvergenceWarning",
+    "Explainer",
+    "Explanation",
+    "__version__",
+    "dependence",
+    "explain",
+    "load",
+    "methods",
+    "shapley_values",
+]
+
+# Names load on first use, so that the command starts at once.
+_SUBPACKAGES = ("dependence", "methods")
+_MODULE_OF = {
+    "ConvergenceWarning": "reporting",
+    "Explainer": "explainer",
+    "Explanation": "explanation",
+    "explain": "explainer",
+    "load": "storage",
+    "compare_dependence": "studies.dependence_comparison",
+    "compare_methods": "studies.method_comparison",
+    "feature_clusters": "studies.feature_clusters",
+    "dependence_fit": "studies.dependence_fit",
+    "shapley_values": "cooperative",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"kinshap.{name}")
+    if name in _MODULE_OF:
+        return getattr(import_module(f"kinshap.{_MODULE_OF[name]}"), name)
+    raise AttributeError(f"module 'kinshap' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,25 @@
+"""How the unknown features of a row are filled in."""
+
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler
+from kinshap.dependence.copula import Copula
+from kinshap.dependence.gaussian import Gaussian
+from kinshap.dependence.marginal import Marginal
+
+DEPENDENCES: dict[str, type[Dependence]] = {
+    "marginal": Marginal,
+    "gaussian": Gaussian,
+    "copula": Copula,
+}
+
+__all__ = [
+    "DEPENDENCES",
+    "Background",
+    "Copula",
+    "Dependence",
+    "Gaussian",
+    "Marginal",
+    "NotApplicable",
+    "Plan",
+    "Sampler",
+]

@@ -1,0 +1,16 @@
+"""How coalitions are chosen and combined."""
+
+from kinshap.methods.auto import Auto
+from kinshap.methods.base import Estimate, Method, Stopping
+from kinshap.methods.exact import Exact
+from kinshap.methods.kernel import Kernel
+from kinshap.methods.permutation import Permutation
+
+METHODS: dict[str, type[Method]] = {
+    "auto": Auto,
+    "exact": Exact,
+    "kernel": Kernel,
+    "permutation": Permutation,
+}
+
+__all__ = ["METHODS", "Auto", "Estimate", "Exact", "Kernel", "Method", "Permutation", "Stopping"]

@@ -138,7 +138,11 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
 def _open_arrow(table: Any, role: str) -> tuple[pd.DataFrame, ArrowTable]:
     _check_shape(table.shape, role)
     table = table.replace_schema_metadata(None)
-    frame = table.to_pandas(types_mapper=_pandas_type)
+    # Arrow has few kernels for its string views.
+    readable = [
+        f.with_type(pa.large_string()) if f.type == pa.string_view() else f for f in table.schema
+    ]
+    frame = table.cast(pa.schema(readable)).to_pandas(types_mapper=_pandas_type)
     nan_columns = frozenset(
         name
         for k, name in enumerate(table.column_names)

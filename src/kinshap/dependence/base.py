@@ -1,0 +1,105 @@
+"""What a dependence has to provide."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+
+
+class NotApplicable(ValueError):
+    """The dependence can't model this background. The message names one that can."""
+
+
+class Dependence(ABC):
+    """A way to fill in unknown features. It knows the data and not the model."""
+
+    name: ClassVar[str]
+    question: ClassVar[str] = "conditional"
+
+    @abstractmethod
+    def fit(self, background: Background, seed: int) -> Sampler:
+        """Learn from the background, or raise `NotApplicable`."""
+
+
+class Sampler(ABC):
+    """A fitted dependence. It is picklable, and several threads use it at once."""
+
+    background: Background
+    exact_draws: int | None = None
+    """The number of rows, if unknown values always come from one fixed set of weighted rows."""
+    usual_draws: int = 2
+    """The draws over which the work on one coalition is worth spreading."""
+    identity: Hashable = None
+    """Tells apart samplers whose plans are kept in one memo."""
+
+    @property
+    def constant(self) -> Bools:
+        """(columns,) Which columns always get the value of the background's first row."""
+        return self.background.constant
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the fit decided, for `Explanation.info`."""
+        return {}
+
+    @property
+    def bytes_per_coalition(self) -> int:
+        """About how large a plan is, which sets how many coalitions are planned at once."""
+        return 8 * self.background.matrix.shape[1]
+
+    def unreadable(self, rows: Floats) -> Bools:
+        """(rows, columns) Values that say nothing of the others, such as a gap never seen before.
+
+        The model gets them when they are known, and `plan` and `prepare` never see them. Each
+        pattern of them is planned on its own, so this is for what is rare.
+        """
+        return np.zeros(rows.shape, dtype=bool)
+
+    def prepare(self, rows: Floats) -> Any:
+        """Up to 128 rows, (rows, columns), in the form that `Plan.fill` reads."""
+        return np.ascontiguousarray(rows.T)
+
+    @abstractmethod
+    def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
+        """Do the work on some coalitions that all rows share.
+
+        `known` is (coalitions, columns). Coalition c has the draws starts[c] to starts[c + 1],
+        and all their randomness comes from streams[c], through `kinshap.dependence.draws`.
+        The mean over one coalition's draws must be unbiased; the draws need not be independent.
+        """
+
+    def exact_plan(self, known: Bools) -> Plan:
+        """The plan with all `exact_draws` draws for each coalition, and their weights."""
+        raise TypeError(f"{type(self).__name__} has no finite set of draws.")
+
+    def controls(self, streams: Floats) -> Floats:
+        """(columns, streams, k) numbers of mean zero that describe each stream's single draw."""
+        return np.empty((self.background.matrix.shape[1], len(streams), 0))
+
+
+class Plan(ABC):
+    """Coalitions that are ready to be sampled for any rows.
+
+    Make it a dataclass, and mark the fields that it shares with its sampler by
+    `field(metadata=SHARED)`: the others count against the memory for kept plans.
+    """
+
+    weights: Floats | None = None
+    """(draws,) Unequal weights, of mean 1 within each coalition."""
+
+    @abstractmethod
+    def fill(self, rows: Any, coalitions: slice, out: Floats) -> None:
+        """Write valid samples for a run of the coalitions into `out`, (columns, draws, rows).
+
+        Known columns get the row's own value, exactly. A row's samples do not depend on the other
+        rows, or on where the run begins.
+        """
+
+
+SHARED = {"shared": True}

@@ -1,0 +1,131 @@
+"""The conditional distributions of a standard multivariate normal, for many coalitions at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from kinshap.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Regressions:
+    """For each coalition, the regression of its unknown dimensions on its known ones."""
+
+    order: Ints
+    """(coalitions, dimensions) The known dimensions, then the unknown."""
+    n_known: Ints
+    offsets: Ints
+    slopes: Floats
+    """From offsets[c] on, coalition c's (unknown, known) matrix, row by row."""
+
+    def credit_known(self, weights: Floats) -> Floats:
+        """(coalitions, k, dimensions) What each known dimension adds, through the unknown ones,
+        to the expectation of each of the (k, dimensions) weighted sums.
+        """
+        credit = np.zeros((len(self.order), *weights.shape))
+        weights = np.ascontiguousarray(weights)
+        _credit_known(self.order, self.n_known, self.offsets, self.slopes, weights, credit)
+        return credit
+
+
+class Normal:
+    """A normal with mean zero and this correlation matrix."""
+
+    def __init__(self, correlation: Floats) -> None:
+        self.correlation = np.ascontiguousarray(correlation)
+        self.precision = np.ascontiguousarray(np.linalg.inv(correlation))
+        self.factor = np.linalg.cholesky(correlation)
+
+    def regressions(self, known: Bools) -> Regressions:
+        order = np.argsort(~known, axis=1, kind="stable").astype(np.int32, order="C")
+        n_known = known.sum(axis=1)
+        sizes = n_known * (known.shape[1] - n_known)
+        # Replicates of a coalition follow each other, and share its matrix.
+        sizes[1:][(known[1:] == known[:-1]).all(axis=1)] = 0
+        ends = np.cumsum(sizes)
+        offsets = ends - n_known * (known.shape[1] - n_known)
+        slopes = np.empty(ends[-1])
+        todo = np.flatnonzero(sizes)
+        _regress(self.correlation, self.precision, order, n_known, offsets, todo, slopes)
+        return Regressions(order, n_known, offsets, slopes)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _regress(
+    correlation: Floats,
+    precision: Floats,
+    order: Ints,
+    n_known: Ints,
+    offsets: Ints,
+    todo: Ints,
+    slopes: Floats,
+) -> None:
+    """Solve on the smaller side: the slopes are R_KK⁻¹ R_KU, and also −P_UU⁻¹ P_UK."""
+    n = len(correlation)
+    slab = np.empty((n // 2 + 1, n))
+    for coalition in todo:
+        known = n_known[coalition]
+        unknown = n - known
+        few_known = known <= unknown
+        source = correlation if few_known else precision
+        first, size = (0, known) if few_known else (known, unknown)
+        dimensions = order[coalition]
+        for i in range(size):
+            for j in range(n):
+                slab[i, j] = source[dimensions[first + i], dimensions[j]]
+        for pivot in range(size):
+            pivot_row = slab[pivot]
+            inverse = 1.0 / pivot_row[first + pivot]
+            for j in range(n):
+                pivot_row[j] *= inverse
+            for i in range(size):
+                if i != pivot:
+                    row = slab[i]
+                    factor = row[first + pivot]
+                    for j in range(n):
+                        row[j] -= factor * pivot_row[j]
+        matrix = slopes[offsets[coalition] :]
+        for u in range(unknown):
+            for k in range(known):
+                matrix[u * known + k] = slab[k, known + u] if few_known else -slab[u, k]
+
+
+@njit(cache=True, nogil=True)
+def remove_known_part(
+    order: Ints, n_known: Ints, offsets: Ints, slopes: Floats, counts: Ints, draws: Floats
+) -> None:
+    """Turn unconditional draws, counts[c] for coalition c, into conditional noise.
+
+    What a draw's known dimensions don't predict of its unknown ones has the conditional
+    covariance. So one draw serves any coalition, and near coalitions get near samples.
+    """
+    n = draws.shape[1]
+    index = 0
+    for coalition in range(len(counts)):
+        known, dimensions = n_known[coalition], order[coalition]
+        matrix = slopes[offsets[coalition] :]
+        for _ in range(counts[coalition]):
+            draw = draws[index]
+            index += 1
+            for u in range(n - known):
+                predicted = 0.0
+                for k in range(known):
+                    predicted += matrix[u * known + k] * draw[dimensions[k]]
+                draw[dimensions[known + u]] -= predicted
+
+
+@njit(cache=True, nogil=True)
+def _credit_known(
+    order: Ints, n_known: Ints, offsets: Ints, slopes: Floats, weights: Floats, credit: Floats
+) -> None:
+    for coalition in range(len(order)):
+        known, dimensions = n_known[coalition], order[coalition]
+        matrix = slopes[offsets[coalition] :]
+        for output in range(len(weights)):
+            for u in range(len(dimensions) - known):
+                weight = weights[output, dimensions[known + u]]
+                for k in range(known):
+                    credit[coalition, output, dimensions[k]] += weight * matrix[u * known + k]

@@ -1,0 +1,46 @@
+"""Random numbers as a pure function of a stream, so that no state or order affects them."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from kinshap.arrays import Floats, Ints
+
+
+def scramble(keys: Ints) -> Ints:
+    """A bijection of 64-bit words whose outputs pass for independent (SplitMix64's constants)."""
+    words = keys + np.uint64(0x9E3779B97F4A7C15)
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def spread_uniforms(starts: Ints, streams: Floats) -> Floats:
+    """One uniform a draw, evenly spaced within each coalition. A single draw is its stream."""
+    owner, index = _owners(np.diff(starts))
+    return (streams[owner] + index) / np.diff(starts)[owner]
+
+
+def sobol_uniforms(counts: Ints, streams: Floats, n_dimensions: int) -> Floats:
+    """(sum of counts, dimensions) in (0, 1): each stream's own random shift of Sobol points."""
+    owner, index = _owners(counts)
+    keys = scramble(np.ascontiguousarray(streams).view(np.uint64))
+    shifts = scramble(keys[:, None] + np.arange(n_dimensions, dtype=np.uint64)) >> np.uint64(12)
+    if len(owner) > len(counts):
+        shifts = shifts[owner] ^ _sobol_words(n_dimensions, int(index.max()).bit_length())[index]
+    return (shifts + 0.5) * 2.0**-52
+
+
+def _owners(counts: Ints) -> tuple[Ints, Ints]:
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
+
+@lru_cache(maxsize=16)
+def _sobol_words(n_dimensions: int, log_count: int) -> Ints:
+    from scipy.stats.qmc import Sobol
+
+    points = Sobol(n_dimensions, scramble=False).random_base2(log_count)
+    return (points * 2.0**52).astype(np.uint64)

@@ -1,0 +1,39 @@
+"""The fastest method that converges to the true values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from kinshap.game import Game
+from kinshap.methods.base import Estimate, Method, Stopping
+from kinshap.methods.exact import Exact, exact_cost, exact_design
+from kinshap.methods.kernel import Kernel
+from kinshap.methods.permutation import Permutation
+from kinshap.methods.stopping import climb
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """Enumeration where it is as cheap as sampling, else the sampler that suits the game.
+
+    Orders win where a draw is a background row, because each step then changes one player's
+    columns and nothing else. Regression wins everywhere else.
+    """
+
+    name = "auto"
+
+    def choose(self, game: Game, stopping: Stopping) -> Exact | Kernel | Permutation:
+        if exact_cost(game) <= min(stopping.cap, stopping.usual_evaluations):
+            return Exact()
+        walks = game.exact_draws and not game.is_deterministic
+        return Permutation() if walks and stopping.cap >= 16 * game.n_players else Kernel()
+
+    def estimate(self, game: Game, stopping: Stopping) -> Estimate:
+        method = self.choose(game, stopping)
+        if isinstance(method, Exact):
+            estimate = method.estimate(game, stopping)
+        else:
+            shortcut = (exact_cost(game), lambda: exact_design(game))
+            estimate = climb(game, stopping, replace(method.ladder(game, stopping), exact=shortcut))
+        estimate.method = method.name
+        return estimate

@@ -1,0 +1,166 @@
+"""Shapley values as the weighted regression of payoffs on coalitions (Charnes et al., 1988).
+
+Coalitions are sampled in strata, and each payoff is sampled too. The variance is that of a
+two-stage survey: the spread between coalitions counts for the share of a stratum that was left
+out, and the spread between replicates of one coalition for the share that was taken.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinshap.arrays import Bools, Floats
+from kinshap.game import Request
+from kinshap.linalg import product
+from kinshap.methods.base import N_ERROR_DRAWS
+from kinshap.methods.design import Combined, Design
+
+
+@dataclass(frozen=True, eq=False)
+class Stratum:
+    """Equally weighted units. A unit is a coalition, with its complement if they are paired."""
+
+    coalitions: Bools
+    weight: float
+    """The regression weight of the whole stratum."""
+    draws: tuple[int, ...]
+    """The draws of one replicate of a coalition, and then of its complement if it is paired."""
+    replicates: int = 1
+    taken: float = 0.0
+    """The share of the stratum's units in the sample; 0 if sampled with replacement."""
+    centred: bool = False
+    """Whether to take out the stratum's mean, which says nothing about any one player."""
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.draws) * len(self.coalitions) * self.replicates
+
+
+@dataclass(eq=False)
+class RegressionDesign(Design):
+    strata: list[Stratum]
+    request: Request
+    regressors: Floats
+    """(units, players)"""
+    influence: Floats
+    """(players, units) How each unit's response moves the values."""
+    residual_scale: Floats
+    """(units,) Turns a residual into the unit's share of the coalition error; NaN if unknown."""
+    signs: Floats
+
+    @classmethod
+    def of(
+        cls, strata: list[Stratum], rng: np.random.Generator, *, exact_payoffs: bool
+    ) -> RegressionDesign:
+        parts, part_weights = zip(*map(_regressors, strata), strict=True)
+        counts = [len(stratum.coalitions) for stratum in strata]
+        regressors = np.concatenate(parts)
+        weighted = np.ascontiguousarray(regressors.T) * np.repeat(part_weights, counts)
+        # The pseudo-inverse keeps the values adding up, and bounded when the rank is short.
+        eigenvalues, axes = np.linalg.eigh(product(weighted, regressors))
+        kept = eigenvalues > 1e-9 * eigenvalues[-1]
+        inverse = product(axes[:, kept] / eigenvalues[kept], axes[:, kept].T)
+        influence = product(inverse, weighted)
+
+        left_out = np.repeat([1 - stratum.taken for stratum in strata], counts)
+        leverage = np.einsum("pu,up->u", influence, regressors)
+        leverage += np.repeat([s.centred / len(s.coalitions) for s in strata], counts)
+        # A residual is smaller than its error. The power lies between the unbiased correction
+        # and the jackknife's, which allows for the few degrees of freedom of small designs.
+        scale = np.sqrt(left_out) / np.maximum(1 - leverage, 1e-3) ** 0.75
+        n_players = regressors.shape[1]
+        if left_out.any() and (kept.sum() < n_players - 1 or len(scale) < n_players + 4):
+            scale[:] = np.nan
+        signs = rng.choice([-1.0, 1.0], len(scale))
+        request = _request(strata, None if exact_payoffs else rng)
+        return cls(strata, request, regressors, influence, scale, signs)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.request.draws is None and all(s.taken == 1 for s in self.strata)
+
+    def combine(self, payoffs: Floats, empty: Floats, full: Floats) -> Combined:
+        n_units, n_players = self.regressors.shape
+        responses = np.empty((n_units, len(full)))
+        variances, errors = np.zeros_like(responses), np.zeros_like(responses)
+        cell = unit = 0
+        for stratum in self.strata:
+            units = slice(unit, unit + len(stratum.coalitions))
+            cells = payoffs[cell : cell + stratum.n_cells]
+            _summarise(
+                stratum, cells, empty, full, responses[units], variances[units], errors[units]
+            )
+            cell, unit = cell + stratum.n_cells, units.stop
+        departures = product(self.influence, responses)
+        values = departures + (full - empty) / n_players
+        if self.is_exact:
+            return Combined(values, np.zeros_like(values), np.zeros((N_ERROR_DRAWS, *values.shape)))
+
+        responses -= product(self.regressors, departures)
+        responses *= (self.residual_scale * self.signs)[:, None]
+        errors += responses
+        variances += np.square(responses, out=responses)
+        buckets = [slice(k, None, N_ERROR_DRAWS) for k in range(N_ERROR_DRAWS)]
+        draws = np.stack([product(self.influence[:, units], errors[units]) for units in buckets])
+        return Combined(values, product(np.square(self.influence), variances), draws)
+
+
+def _regressors(stratum: Stratum) -> tuple[Floats, float]:
+    """A stratum's (units, players) regressors, and the weight of each unit."""
+    coalitions, n_units = stratum.coalitions, len(stratum.coalitions)
+    regressors = coalitions - coalitions.mean(axis=1, keepdims=True)
+    if not stratum.centred:
+        return regressors, stratum.weight / n_units
+    # Without this factor a centred sample would understate its stratum's covariances.
+    unbiased = (1 - stratum.taken / n_units) / (n_units - 1)
+    return regressors - regressors.mean(axis=0), stratum.weight * unbiased
+
+
+def _request(strata: list[Stratum], rng: np.random.Generator | None) -> Request:
+    """Cells in the order of stratum, side, unit and replicate. Without `rng`, exact ones."""
+    coalitions, draws = [], []
+    for stratum in strata:
+        repeated = np.repeat(stratum.coalitions, stratum.replicates, axis=0)
+        for side, count in enumerate(stratum.draws):
+            coalitions.append(~repeated if side else repeated)
+            draws.append(np.full(len(repeated), count))
+    cells = np.concatenate(coalitions)
+    if rng is None:
+        return Request(cells)
+    return Request(cells, np.concatenate(draws), rng.random(len(cells)))
+
+
+def _summarise(
+    stratum: Stratum,
+    cells: Floats,
+    empty: Floats,
+    full: Floats,
+    responses: Floats,
+    variances: Floats,
+    errors: Floats,
+) -> None:
+    """Fill in each unit's response, and the variance and a stand-in for its draws' error."""
+    n_units, replicates = len(stratum.coalitions), stratum.replicates
+    paired = len(stratum.draws) == 2
+    half = len(cells) // 2
+    observed = (cells[:half] - cells[half:]) / 2 if paired else cells - (empty + full) / 2
+    observed = observed.reshape(n_units, replicates, -1)
+    if replicates == 1:
+        responses[:] = observed[:, 0]
+    else:
+        responses[:] = _sum_replicates(observed) / replicates
+        observed -= responses[:, None]
+        errors[:] = _sum_replicates(observed[:, ::2]) * (2 * stratum.taken**0.5 / replicates)
+        squares = _sum_replicates(np.square(observed, out=observed))
+        variances[:] = squares * (stratum.taken / (replicates * (replicates - 1)))
+    if stratum.centred:
+        responses -= product(np.full((1, n_units), 1 / n_units), responses)
+    else:
+        responses -= (stratum.coalitions.mean(axis=1, keepdims=True) - 0.5) * (full - empty)
+
+
+def _sum_replicates(observed: Floats) -> Floats:
+    n_units, replicates, _ = observed.shape
+    return product(np.ones((n_units, 1, replicates)), observed)[:, 0]

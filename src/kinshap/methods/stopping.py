@@ -1,0 +1,160 @@
+"""Adaptive stopping: each row gets the evaluations that its own errors call for.
+
+Designs come in a ladder of doubling sizes, each made from the seed and its level alone. A row
+starts with a small pilot, and then goes straight to the level that its errors predict. Its
+results are averaged with weights that depend on the designs' sizes and not on their outcomes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.game import Game
+from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Stopping
+from kinshap.methods.design import Design
+
+_DONE, _EXACT = -1, -2
+_DESIGN_CELLS = 2**22
+_SIZE_ADVANTAGE = 1.2
+"""A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
+_PILOT_PROGRESS = 0.02
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The designs of one method for one game."""
+
+    key: Hashable
+    pilot: int
+    """The evaluations of the first design."""
+    build: Callable[[int, np.random.Generator], Design]
+    """Makes a design of at most so many evaluations."""
+    single: bool = False
+    """Whether the pilot is all that a row gets."""
+    exact: tuple[float, Callable[[], Design]] | None = None
+    """The cost and maker of the exact design, which a row takes if sampling would cost as much."""
+
+
+def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
+    """Run designs until every row is within the tolerance or out of evaluations."""
+    tally = _Tally(game)
+    chooser = _LevelChooser(game, stopping, ladder)
+    levels = np.zeros(len(game.full), dtype=int)
+    shown, due = np.zeros(len(levels)), np.full(len(levels), _PILOT_PROGRESS)
+    while (levels != _DONE).any():
+        for level in np.unique(levels[levels != _DONE]):
+            rows = np.flatnonzero(levels == level)
+            design = chooser.design(int(level))
+            tally.add(rows, design, progress=(due - shown)[rows].sum())
+        shown = due
+        shortfall = tally.shortfall(stopping.tolerance)
+        levels, due = chooser.next_levels(levels, tally.n_evaluations, shortfall)
+        due = np.maximum(due, shown)
+    game.workers.advance((1 - shown).sum())
+    estimate = tally.estimate(converged=tally.shortfall(stopping.tolerance) <= 1)
+    estimate.hit_cap = not ladder.single and not estimate.converged.all()
+    return estimate
+
+
+class _LevelChooser:
+    def __init__(self, game: Game, stopping: Stopping, ladder: Ladder) -> None:
+        self.game, self.stopping, self.ladder = game, stopping, ladder
+        pilot = min(ladder.pilot, stopping.cap)
+        largest = _DESIGN_CELLS * 2 * game.usual_draws // game.n_players
+        top = max(0, int(np.log2(max(1, largest / pilot))))
+        # Level 1 repeats the pilot's size, and levels past the top repeat the largest size.
+        self._sizes = [pilot] + [pilot * 2**k for k in range(top + 1)]
+        self._used: list[set[int]] = [{0} for _ in game.full]
+        self._exact_cost = np.inf if ladder.exact is None else ladder.exact[0]
+
+    def size(self, level: int) -> int:
+        return self._sizes[min(level, len(self._sizes) - 1)]
+
+    def design(self, level: int) -> Design:
+        if level == _EXACT and self.ladder.exact is not None:
+            return self.ladder.exact[1]()
+        key = (self.ladder.key, self.game.n_players, self.stopping, level)
+
+        def build() -> Design:
+            rng = np.random.default_rng([int(self.stopping.seed), level])
+            design = self.ladder.build(self.size(level), rng)
+            design.request = replace(design.request, key=key)
+            return design
+
+        return self.game.memo.get(key, build)
+
+    def next_levels(self, levels: Ints, spent: Ints, shortfall: Floats) -> tuple[Ints, Floats]:
+        """Each row's next level, and the share of its work that will be done after it."""
+        following, due = np.full(len(levels), _DONE), np.zeros(len(levels))
+        if self.ladder.single:
+            return following, due
+        for row in np.flatnonzero((levels != _DONE) & ~(shortfall <= 1)):
+            room = self.stopping.cap - spent[row]
+            wanted = np.fmin(room, spent[row] * (shortfall[row] - 1))
+            if self._exact_cost <= min(room, 2 * wanted):
+                following[row], due[row] = _EXACT, 1.0
+            elif (level := self._nearest_unused(self._used[row], wanted, room)) != _DONE:
+                following[row] = level
+                self._used[row].add(level)
+                due[row] = min(0.99, (spent[row] + self.size(level)) / (spent[row] + wanted))
+        return following, due
+
+    def _nearest_unused(self, used: set[int], wanted: float, room: int) -> int:
+        levels = range(1, max(len(self._sizes), max(used) + 2))
+        free = [level for level in levels if level not in used and self.size(level) <= room]
+        enough = (level for level in free if self.size(level) * 1.35 >= wanted)
+        return next(enough, max(free, key=self.size, default=_DONE))
+
+
+class _Tally:
+    """The weighted sums of each row's designs so far."""
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        n_rows, n_outputs = game.full.shape
+        shape = (n_rows, game.n_players, n_outputs)
+        self.values, self.variances = np.zeros(shape), np.zeros(shape)
+        self.error_draws = np.zeros((*shape, N_ERROR_DRAWS))
+        self.weight = np.zeros(n_rows)
+        self.n_evaluations = np.zeros(n_rows, dtype=np.int64)
+        self.is_exact = np.zeros(n_rows, dtype=bool)
+
+    def add(self, rows: Ints, design: Design, progress: float) -> None:
+        values, variances, error_draws = design.run(self.game, rows, progress)
+        cost = design.n_evaluations(self.game)
+        self.n_evaluations[rows] += cost
+        self.weight[rows] += cost**_SIZE_ADVANTAGE
+        self.is_exact[rows] = design.is_exact
+        new = cost**_SIZE_ADVANTAGE / self.weight[rows, None, None]
+        if design.is_exact:
+            new[:] = 1.0
+        old = 1 - new
+        self.values[rows] = old * self.values[rows] + new * values
+        self.variances[rows] = old**2 * self.variances[rows] + new**2 * variances
+        self.error_draws[rows] *= old[..., None]
+        self.error_draws[rows] += new[..., None] * error_draws
+
+    def scale(self) -> Floats:
+        """(rows, 1, outputs) The game's scale or, where it has none, the size of the values."""
+        gain = np.abs(self.game.full - self.game.empty)
+        own = np.maximum(gain, np.abs(self.values).max(axis=1))
+        return np.where(self.game.scale > 0, self.game.scale, own)[:, None]
+
+    def std_errors(self) -> Floats:
+        # Draws that all agree don't prove a value exact: a rarer event may have been missed.
+        unseen = self.scale() / self.n_evaluations[:, None, None]
+        return np.where(self.is_exact[:, None, None], 0.0, np.sqrt(self.variances + unseen**2))
+
+    def shortfall(self, tolerance: float) -> Floats:
+        """(rows,) The largest variance as a multiple of the one allowed."""
+        errors, allowed = self.std_errors(), tolerance * self.scale()
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            return np.where(errors == 0, 0.0, errors / allowed).max(axis=(1, 2)) ** 2
+
+    def estimate(self, converged: Bools) -> Estimate:
+        draws = None if self.is_exact.all() else self.error_draws.astype(np.float32)
+        return Estimate(self.values, self.std_errors(), draws, self.n_evaluations, converged)

@@ -1,0 +1,128 @@
+"""Spending a budget of evaluations on coalitions, size by size.
+
+Evaluations go to many coalitions with few draws each, in proportion to a size's weight in the
+values and to the noise that its unknown features bring. Sizes with few coalitions are enumerated.
+"""
+
+from __future__ import annotations
+
+from itertools import chain, combinations
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from kinshap.arrays import Bools
+from kinshap.methods.regression import Stratum
+
+_MOST_DRAWS = 1024
+_FREEDOM = 48
+"""Replicates to spread over an enumerated stratum at least, so that its variance is well known."""
+_SPARSE_SAMPLE = 0.15
+"""Below this share of a stratum, a sample is as good as one with replacement."""
+
+
+class _Share(NamedTuple):
+    size: int
+    n_units: int
+    replicates: int
+    draws: tuple[int, int]
+
+    @property
+    def cost(self) -> int:
+        return self.n_units * self.replicates * sum(self.draws)
+
+
+def count_pairs(n_players: int, size: int) -> int:
+    """The number of complementary pairs whose smaller coalition has this size."""
+    return comb(n_players, size) // (2 if 2 * size == n_players else 1)
+
+
+def all_strata(n_players: int, draws: int = 1, replicates: int = 1) -> list[Stratum]:
+    """Every coalition, with the same draws."""
+    shares = [
+        _Share(size, count_pairs(n_players, size), replicates, (draws, draws))
+        for size in range(1, n_players // 2 + 1)
+    ]
+    return [_stratum(n_players, share, np.random.default_rng(0), True) for share in shares]
+
+
+def sampled_strata(
+    n_players: int,
+    budget: int,
+    draws: int | None,
+    rng: np.random.Generator,
+    *,
+    enumerate_all: bool = False,
+) -> list[Stratum]:
+    """Paired strata that cost at most `budget`, with at least `draws` draws a replicate.
+
+    `draws` is None where payoffs have no noise. The budget has to allow a few units a size, or
+    with `enumerate_all` two replicates of every coalition.
+    """
+    sizes = np.arange(1, n_players)
+    # Neyman allocation, with a noise variance in proportion to the number of unknown players.
+    need = 1 / np.sqrt(sizes * (n_players - sizes) if draws is None else sizes)
+    need *= budget / need.sum()
+    if draws is None and 2**n_players - 2 <= budget:
+        return all_strata(n_players)
+    while True:
+        shares = [
+            _share(n_players, size, (need[size - 1], need[-size]), draws, enumerate_all)
+            for size in range(1, n_players // 2 + 1)
+        ]
+        if sum(share.cost for share in shares) <= budget:
+            return [_stratum(n_players, share, rng, draws is None) for share in shares]
+        need *= 0.96
+
+
+def _share(
+    n_players: int, size: int, need: tuple[float, float], draws: int | None, enumerate_all: bool
+) -> _Share:
+    n_pairs = min(count_pairs(n_players, size), 2**62)
+    small, large = (need[0] / 2, need[0] / 2) if 2 * size == n_players else need
+    affordable = (small + large) / (2 * (draws or 1))
+    if draws is None:
+        return _Share(size, min(n_pairs, max(2, round(affordable))), 1, (1, 1))
+    if affordable < 1.5 * n_pairs and not enumerate_all:
+        replicates = 1 if affordable <= _SPARSE_SAMPLE * n_pairs else 2
+        n_units = min(n_pairs, max(2, round(affordable / replicates)))
+        return _Share(size, n_units, replicates, (draws, draws))
+    fewest = max(2, _FREEDOM / n_pairs)
+    each = _power_of_two(small / n_pairs / fewest / 2**0.5, draws)
+    replicates = 2 * max(1, round(small / n_pairs / each / 2))
+    return _Share(size, n_pairs, replicates, (each, _power_of_two(each * large / small, draws)))
+
+
+def _power_of_two(wanted: float, least: int) -> int:
+    """Sobol points are balanced in runs of a power of two."""
+    return max(least, min(_MOST_DRAWS, 2 ** round(np.log2(max(wanted, 1)))))
+
+
+def _stratum(n_players: int, share: _Share, rng: np.random.Generator, noiseless: bool) -> Stratum:
+    size, n_units, replicates, draws = share
+    n_pairs, is_middle = count_pairs(n_players, size), 2 * size == n_players
+    if n_pairs <= 4 * n_units:
+        coalitions = _first_coalitions(n_players, size, n_pairs)
+        if n_units < n_pairs:
+            coalitions = coalitions[rng.choice(n_pairs, n_units, replace=False)]
+        taken = n_units / n_pairs if noiseless or replicates > 1 else 0.0
+    else:
+        coalitions, taken = random_coalitions(n_players, np.full(n_units, size), rng), 0.0
+    weight = (1 if is_middle else 2) / (size * (n_players - size))
+    return Stratum(coalitions, weight, draws, replicates, taken, centred=not is_middle)
+
+
+def _first_coalitions(n_players: int, size: int, count: int) -> Bools:
+    """In lexical order, so half of the middle size holds one coalition of each pair."""
+    members = chain.from_iterable(combinations(range(n_players), size))
+    coalitions = np.zeros((count, n_players), dtype=bool)
+    np.put_along_axis(
+        coalitions, np.fromiter(members, int, count * size).reshape(-1, size), True, 1
+    )
+    return coalitions
+
+
+def random_coalitions(n_players: int, sizes: np.ndarray, rng: np.random.Generator) -> Bools:
+    """Independent, uniform coalitions of the given sizes."""
+    return rng.permuted(np.arange(n_players) < sizes[:, None], axis=1)

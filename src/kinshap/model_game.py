@@ -1,0 +1,191 @@
+"""The game v(S) = E[f(X) | X_S = x_S] of a model, a dependence and some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence import Plan, Sampler
+from kinshap.game import Game, Request
+from kinshap.memo import Memo
+from kinshap.models import Evaluator
+from kinshap.tables import Players
+from kinshap.workers import Workers, slices
+
+_PLAN_SAMPLES = 8192
+_PLAN_BYTES = 8 * 2**20
+_BLOCK_ROWS = 128
+_BLOCK_CELLS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """A run of a request's coalitions, ready to be sampled for any rows."""
+
+    first: int
+    starts: Ints
+    plan: Plan
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Some coalitions of a piece for some rows: one call of the model."""
+
+    piece: _Piece
+    coalitions: slice
+    rows: slice
+    prepared: Any = field(repr=False)
+
+    @property
+    def starts(self) -> Ints:
+        return self.piece.starts[self.coalitions.start : self.coalitions.stop + 1]
+
+
+class ModelGame(Game):
+    """Samples rows for coalitions, and averages the model's output on them.
+
+    The work on a coalition is planned once and serves every row. Samples exist only a block at a
+    time, so memory does not grow with rows × evaluations.
+    """
+
+    def __init__(
+        self,
+        model: Evaluator,
+        sampler: Sampler,
+        players: Players,
+        rows: Floats,
+        *,
+        empty: Floats,
+        full: Floats,
+        scale: Floats,
+        workers: Workers,
+        memo: Memo | None = None,
+    ) -> None:
+        self.model, self.sampler, self.players, self.rows = model, sampler, players, rows
+        self.n_players = len(players)
+        self.identity = (players.of_column.tobytes(), sampler.identity)
+        self.empty, self.full, self.scale = np.broadcast_to(empty, full.shape), full, scale
+        self.exact_draws = sampler.exact_draws
+        self.usual_draws = sampler.usual_draws
+        self.draws_match_empty = sampler.exact_draws is not None
+        self.workers, self.memo = workers, memo or Memo()
+
+    def controls(self, streams: Floats) -> Floats:
+        by_column = self.sampler.controls(streams)
+        return by_column[[self.players.columns(player)[0] for player in range(self.n_players)]]
+
+    def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
+        payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
+
+        def evaluate(block: _Block, samples: Floats) -> _Block:
+            self._average(block, self._predict(samples), payoffs)
+            return block
+
+        blocks = self._blocks(request, rows)
+        if self.model.thread_safe:
+            done = self.workers.stream(lambda block: evaluate(block, self._sample(block)), blocks)
+        else:
+            sampled = self.workers.stream(lambda block: (block, self._sample(block)), blocks)
+            done = (evaluate(block, samples) for block, samples in sampled)
+        for block in done:
+            share = (len(block.starts) - 1) * (block.rows.stop - block.rows.start)
+            self.workers.advance(progress * share / payoffs[..., 0].size)
+        return payoffs
+
+    def _blocks(self, request: Request, rows: Ints) -> Iterator[_Block]:
+        size = max(1, min(self.model.batch_rows, _BLOCK_CELLS // self.rows.shape[1]))
+        draws = request.draws
+        if draws is None:
+            assert self.exact_draws is not None
+            draws = np.full(len(request.coalitions), self.exact_draws)
+        n_parts = -(-len(rows) // max(1, min(_BLOCK_ROWS, size // int(draws.max()))))
+        row_parts = slices(len(rows), -(-len(rows) // n_parts))
+        prepared = [self.sampler.prepare(self.rows[rows[part]]) for part in row_parts]
+
+        def plan(part: slice) -> _Piece:
+            if request.key is None:
+                return self._plan(request, draws, part)
+            key = (request.key, self.identity, part.start)
+            return self.memo.get(key, lambda: self._plan(request, draws, part))
+
+        most = max(1, _PLAN_BYTES // self.sampler.bytes_per_coalition)
+        starts = np.concatenate([[0], np.cumsum(draws)])
+        for piece in self.workers.stream(plan, _runs(starts, _PLAN_SAMPLES, most)):
+            for coalitions in _runs(piece.starts, size // row_parts[0].stop, most):
+                for part, ready in zip(row_parts, prepared, strict=True):
+                    yield _Block(piece, coalitions, part, ready)
+
+    def _plan(self, request: Request, draws: Ints, part: slice) -> _Piece:
+        known = self.players.known_columns(request.coalitions[part])
+        starts = np.concatenate([[0], np.cumsum(draws[part])])
+        if request.streams is None:
+            return _Piece(part.start, starts, self.sampler.exact_plan(known))
+        return _Piece(part.start, starts, self.sampler.plan(known, starts, request.streams[part]))
+
+    def _sample(self, block: _Block) -> Floats:
+        starts = block.starts
+        shape = (self.rows.shape[1], starts[-1] - starts[0], block.rows.stop - block.rows.start)
+        samples = np.empty(shape)
+        block.piece.plan.fill(block.prepared, block.coalitions, samples)
+        return samples
+
+    def _predict(self, samples: Floats) -> Floats:
+        """(columns, draws, rows) to (draws, rows × outputs)."""
+        n_columns, n_draws, n_rows = samples.shape
+        flat = samples.reshape(n_columns, -1)
+        if self.exact_draws is not None and not self.model.thread_safe:
+            # Revealing a value that the drawn row has anyway repeats the sample before it.
+            new = _differs_from_previous(samples)
+            if new.mean() < 0.9:
+                outputs = self.model.predict(flat.compress(new.ravel(), axis=1).T)
+                source = np.where(new, np.cumsum(new).reshape(new.shape) - 1, 0)
+                return outputs[np.maximum.accumulate(source, axis=0)].reshape(n_draws, -1)
+        return self.model.predict(flat.T).reshape(n_draws, -1)
+
+    def _average(self, block: _Block, outputs: Floats, payoffs: Floats) -> None:
+        starts, first = block.starts, block.piece.first + block.coalitions.start
+        if (weights := block.piece.plan.weights) is not None:
+            outputs = outputs * weights[starts[0] : starts[-1], None]
+        _average_runs(
+            np.require(outputs, float, "CW"),
+            starts - starts[0],
+            payoffs.reshape(len(payoffs), -1)[first : first + len(starts) - 1],
+            block.rows.start * payoffs.shape[2],
+        )
+
+
+def _runs(starts: Ints, most_draws: int, most_coalitions: int) -> Iterator[slice]:
+    """Cut coalitions into runs within both limits. A run has at least one coalition."""
+    first, total = 0, len(starts) - 1
+    while first < total:
+        last = int(starts.searchsorted(starts[first] + most_draws, side="right")) - 1
+        last = max(first + 1, min(last, first + most_coalitions))
+        yield slice(first, last)
+        first = last
+
+
+@njit(cache=True, nogil=True)
+def _average_runs(outputs: Floats, starts: Ints, means: Floats, offset: int) -> None:
+    width = outputs.shape[1]
+    for run in range(len(starts) - 1):
+        mean = means[run, offset : offset + width]
+        for j in range(width):
+            mean[j] = 0.0
+        for draw in range(starts[run], starts[run + 1]):
+            for j in range(width):
+                mean[j] += outputs[draw, j]
+        count = float(starts[run + 1] - starts[run])
+        for j in range(width):
+            mean[j] /= count
+
+
+def _differs_from_previous(samples: Floats) -> Bools:
+    bits = samples.view(np.int64)
+    new = np.ones(samples.shape[1:], dtype=bool)
+    np.any(bits[:, 1:] != bits[:, :-1], axis=0, out=new[1:])
+    return new

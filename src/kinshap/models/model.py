@@ -1,0 +1,168 @@
+"""A user's model as a function of the encoded matrix."""
+
+from __future__ import annotations
+
+import time
+from copy import copy
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from kinshap.arrays import Floats, Ints
+from kinshap.models.libraries import Predictor
+from kinshap.tables import Schema
+from kinshap.tables.schema import listed
+from kinshap.workers import slices
+
+MAX_OUTPUTS = 1000
+_BATCH_SECONDS = 0.25
+_BATCH_ROWS = (1024, 32768)
+_BATCH_CELLS = 2**22
+
+
+class Evaluator(Protocol):
+    """What a game needs of a model."""
+
+    thread_safe: bool
+    batch_rows: int
+
+    def predict(self, matrix: Floats) -> Floats:
+        """(rows, columns) of the whole encoded table to (rows, outputs)."""
+        ...
+
+
+class Model:
+    """Calls the model's own predict with the user's kind of table, and checks what comes back."""
+
+    thread_safe = False
+
+    def __init__(self, predictor: Predictor, schema: Schema, inputs: Ints) -> None:
+        """`inputs` are the positions in `schema` of the model's columns, in the model's order."""
+        self.predictor, self.inputs = predictor, inputs
+        self.input_schema = schema.select(inputs)
+        self.output_names: list[str] = []
+        self.batch_rows = _BATCH_ROWS[0]
+
+    def for_schema(self, schema: Schema) -> Model:
+        """The same model, for a table of the same columns in wider types."""
+        model = copy(self)
+        model.input_schema = schema.select(self.inputs)
+        return model
+
+    def select_inputs(self, matrix: Floats) -> Floats:
+        if np.array_equal(self.inputs, np.arange(len(self.inputs))):
+            return matrix[:, : len(self.inputs)]
+        return matrix.T[self.inputs].T
+
+    def predict(self, matrix: Floats) -> Floats:
+        return self.predict_inputs(self.select_inputs(matrix), "a row with filled-in features")
+
+    def predict_table(self, matrix: Floats, role: str) -> Floats:
+        """`predict` for a user's rows, of any number."""
+        most = max(1, _BATCH_CELLS // len(self.inputs))
+        first = min(self.batch_rows, most)
+        outputs = [self.predict_inputs(self.select_inputs(matrix[:first]), f"a row of {role}")]
+        for part in slices(len(matrix) - first, min(self.batch_rows, most)):
+            inputs = self.select_inputs(matrix[first:][part])
+            outputs.append(self.predict_inputs(inputs, f"a row of {role}"))
+        return np.concatenate(outputs)
+
+    def predict_inputs(self, inputs: Floats, source: str = "a test row") -> Floats:
+        """Outputs for a matrix of the model's own columns."""
+        table = self.input_schema.decode(inputs)
+        started = time.perf_counter()
+        try:
+            result = self.predictor.function(table)
+        except Exception as error:
+            error.add_note(f"The model raised this when kinshap asked it about {source}.")
+            raise
+        if len(inputs) >= self.batch_rows // 2:
+            # Batches are as large as stays interruptible. Their size changes no value.
+            pace = len(inputs) / max(time.perf_counter() - started, 1e-9)
+            self.batch_rows = int(np.clip(_BATCH_SECONDS * pace, *_BATCH_ROWS))
+        outputs, names = self._as_outputs(result, len(inputs))
+        self.output_names = self.output_names or names
+        if len(names) != len(self.output_names):
+            raise ValueError(
+                f"The model returned {len(self.output_names)} outputs a row, and then "
+                f"{len(names)}. It must return the same outputs for any table."
+            )
+        if not np.isfinite(outputs).all():
+            self._refuse_non_finite(inputs, outputs, source)
+        return outputs
+
+    def _as_outputs(self, result: Any, n_rows: int) -> tuple[Floats, list[str]]:
+        classes = self.predictor.classes
+        if classes is not None and isinstance(result, list):
+            targets = [
+                _by_class(_as_matrix(part, n_rows), labels)
+                for part, labels in zip(result, classes, strict=True)
+            ]
+            names = [f"y{k}={name}" for k, (_, labels) in enumerate(targets) for name in labels]
+            return np.hstack([outputs for outputs, _ in targets]), names
+        outputs = _as_matrix(result, n_rows)
+        n_outputs = outputs.shape[1]
+        if classes is not None and np.ndim(classes[0]) == 0 and not self._is_multilabel(outputs):
+            return _by_class(outputs, classes)
+        names = list(map(str, getattr(result, "columns", ())))
+        if len(set(names)) != n_outputs:
+            names = [f"y{k}" for k in range(n_outputs)] if n_outputs > 1 else ["output"]
+        return outputs, names
+
+    def _is_multilabel(self, outputs: Floats) -> bool:
+        """Two labels come as two columns, just as two classes do, but need not add up to 1."""
+        if outputs.shape[1] != 2:
+            return False
+        if self.output_names:
+            return len(self.output_names) == 2
+        if self.predictor.scale == "probability":
+            return not np.allclose(outputs.sum(axis=1), 1.0, atol=1e-5)
+        return self.predictor.scale == "log-odds"
+
+    def _refuse_non_finite(self, inputs: Floats, outputs: Floats, source: str) -> None:
+        row = int(np.isfinite(outputs).all(axis=1).argmin())
+        cells = [
+            f"{column.name}={column.decode(inputs[[row], k])[0]}"
+            for k, column in enumerate(self.input_schema.columns)
+        ]
+        fix = "Drop such rows, or have the model handle them."
+        if "filled-in" in source:
+            fix = (
+                'Have the model handle such rows, or use dependence="copula", which keeps every '
+                "value among those of the background."
+            )
+        raise ValueError(
+            f"The model returned NaN or infinity for {source}: {listed(cells, 12)}. {fix}"
+        )
+
+
+def _as_matrix(result: Any, n_rows: int) -> Floats:
+    try:
+        outputs = np.array(result.toarray() if sparse.issparse(result) else result, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"The model returned something other than numbers ({error}). Explain a score or a "
+            "probability, not a label."
+        ) from error
+    if outputs.ndim not in (1, 2) or len(outputs) != n_rows or outputs.size == 0:
+        raise ValueError(
+            f"The model returned shape {outputs.shape} for {n_rows} rows. It must return "
+            f"({n_rows},) or ({n_rows}, outputs): one result a row."
+        )
+    if outputs.size > MAX_OUTPUTS * n_rows:
+        raise ValueError(
+            f"The model has {outputs.shape[1]:,} outputs, and the limit is {MAX_OUTPUTS:,}. Pass a "
+            "function that returns the ones to explain."
+        )
+    return outputs.reshape(n_rows, -1)
+
+
+def _by_class(outputs: Floats, classes: Any) -> tuple[Floats, list[str]]:
+    """A binary classifier is explained for its positive class."""
+    labels = [str(label) for label in classes]
+    if len(labels) == 2 and outputs.shape[1] <= 2:
+        return outputs[:, -1:], labels[1:]
+    if len(labels) == outputs.shape[1]:
+        return outputs, labels
+    return outputs, [f"y{k}" for k in range(outputs.shape[1])]

@@ -1,0 +1,73 @@
+"""Which models are sums over their columns, read from their parts and not from samples."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from kinshap.models.libraries import Predictor
+from kinshap.models.wrappers import sklearn_name, split_steps
+
+
+class Shape(NamedTuple):
+    by_column: bool
+    """Each output is a function of one input column."""
+    affine: bool
+
+
+_BOTH = Shape(by_column=True, affine=True)
+_SHAPES = {
+    **dict.fromkeys(["StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler"], _BOTH),
+    **dict.fromkeys(["SelectKBest", "SelectFromModel", "VarianceThreshold", "RFE", "RFECV"], _BOTH),
+    **dict.fromkeys(["PCA", "IncrementalPCA", "TruncatedSVD"], Shape(False, True)),
+    **dict.fromkeys(
+        [
+            *("OneHotEncoder", "OrdinalEncoder", "TargetEncoder", "KBinsDiscretizer", "Binarizer"),
+            *("MissingIndicator", "SplineTransformer", "QuantileTransformer", "PowerTransformer"),
+        ],
+        Shape(True, False),
+    ),
+}
+
+
+def is_affine(predictor: Predictor) -> bool:
+    """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
+    shapes = _shapes_before_linear(predictor)
+    return shapes is not None and all(shape.affine for shape in shapes)
+
+
+def is_additive(predictor: Predictor) -> bool:
+    """Whether the output is a sum of one function a column, as a scorecard's is."""
+    shapes = _shapes_before_linear(predictor)
+    if shapes is None:
+        return False
+    mixed_from = next((k for k, shape in enumerate(shapes) if not shape.by_column), len(shapes))
+    return all(shape.affine for shape in shapes[mixed_from:])
+
+
+def _shapes_before_linear(predictor: Predictor) -> list[Shape] | None:
+    transformers, final = split_steps(predictor.model)
+    if not (sklearn_name(final) and hasattr(final, "coef_")):
+        return None
+    has_link = predictor.classes is not None or hasattr(final, "_linear_predictor")
+    votes = hasattr(final, "support_") and len(predictor.classes or ()) > 2
+    if votes or (has_link and not predictor.raw):
+        return None
+    return [_shape(step) for step in transformers]
+
+
+def _shape(step: Any) -> Shape:
+    name = sklearn_name(step)
+    if isinstance(step, str) or step is None:
+        return _BOTH
+    if name == "FunctionTransformer" and step.func is None:
+        return _BOTH
+    if name == "SimpleImputer":
+        return Shape(True, affine=pd.isna(step.missing_values))
+    if name in ("Pipeline", "ColumnTransformer", "FeatureUnion"):
+        parts = getattr(step, "transformers_", None) or getattr(step, "transformer_list", None)
+        shapes = [_shape(part[1]) for part in parts or step.steps]
+        return Shape(all(s.by_column for s in shapes), all(s.affine for s in shapes))
+    shape = _SHAPES.get(name or "", Shape(False, False))
+    return shape._replace(affine=False) if getattr(step, "clip", False) else shape

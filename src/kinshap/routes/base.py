@@ -1,0 +1,67 @@
+"""What every route starts from, and has to provide."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.dependence import Background
+from kinshap.memo import Memo
+from kinshap.methods import Estimate, Stopping
+from kinshap.models import Model
+from kinshap.tables import Players
+from kinshap.workers import Workers
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """A model on its background."""
+
+    model: Model
+    background: Background
+    outputs: Floats
+    """(distinct background rows, outputs) The model's own predictions."""
+    stopping: Stopping
+    memo: Memo = field(default_factory=Memo)
+
+    @property
+    def players(self) -> Players:
+        return self.background.players
+
+    @cached_property
+    def base(self) -> Floats:
+        return self.background.mean(self.outputs)
+
+    @cached_property
+    def scale(self) -> Floats:
+        """The standard deviation of each output, or 0 where it is only rounding."""
+        spread = np.sqrt(self.background.mean((self.outputs - self.base) ** 2))
+        return np.where(spread > 1e-12 * np.abs(self.base), spread, 0.0)
+
+
+class Route(ABC):
+    """One way to the values of a setting. It is picklable, and several threads use it at once."""
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting = setting
+
+    @property
+    def base(self) -> Floats:
+        """(outputs,) The payoff of the empty coalition."""
+        return self.setting.base
+
+    def reproduces(self, rows: Floats, predictions: Floats) -> bool:
+        """Whether its own form of the model gives the model's predictions for these rows."""
+        return True
+
+    @abstractmethod
+    def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
+        """Values that add up to `predictions - base`, to the model's own rounding."""
+
+    def _blank(self, predictions: Floats) -> Estimate:
+        n_rows, n_outputs = predictions.shape
+        return Estimate.exact(np.zeros((n_rows, len(self.setting.players), n_outputs)))

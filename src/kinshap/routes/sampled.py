@@ -1,0 +1,56 @@
+"""The general path: any model, any dependence, any method."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.dependence import Sampler
+from kinshap.methods import Estimate, Method
+from kinshap.model_game import ModelGame
+from kinshap.models import Evaluator
+from kinshap.routes.base import Route, Setting
+from kinshap.routes.trees import TreeEvaluator
+from kinshap.row_groups import group_rows
+from kinshap.workers import Workers
+
+
+class SampledRoute(Route):
+    def __init__(
+        self, setting: Setting, sampler: Sampler, method: Method, trees: TreeEvaluator | None = None
+    ) -> None:
+        super().__init__(setting)
+        self.sampler, self.method, self.trees = sampler, method, trees
+
+    def reproduces(self, rows: Floats, predictions: Floats) -> bool:
+        return self.trees is None or self.trees.agrees(rows, predictions)
+
+    @cached_property
+    def _empty(self) -> Floats:
+        if self.trees is None or self.sampler.exact_draws is None:
+            return self.base
+        background = self.setting.background
+        return background.mean(self.trees.predict(background.matrix))
+
+    def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
+        setting = self.setting
+        model: Evaluator = self.trees or setting.model
+        # With the ends in the evaluator's own rounding, an unused feature gets exactly 0.
+        full = predictions if self.trees is None else self.trees.predict(rows)
+        estimate = self._blank(predictions)
+        for some, active, sampler in group_rows(rows, self.sampler):
+            game = ModelGame(
+                model,
+                sampler,
+                setting.players.keep(active),
+                rows[some],
+                empty=self._empty,
+                full=full[some],
+                scale=setting.scale,
+                workers=workers,
+                memo=setting.memo,
+            )
+            estimate.place(some, np.flatnonzero(active), self.method.solve(game, setting.stopping))
+        return estimate
