@@ -199,6 +199,10 @@ class Explanation:
 
         save(self, path)
 
+    def with_info(self, **entries: Any) -> Explanation:
+        """The same explanation with more in `info`, such as `notes` for its report."""
+        return Explanation(**self._parts() | {"info": self.info | entries})
+
     def fold(self, keep: Any) -> Explanation:
         """The features in `keep`, then one more that is the sum of the rest.
 
