@@ -63,6 +63,14 @@ class Game(ABC):
         """(players, streams, k) numbers of mean zero that describe each stream's single draw."""
         return np.empty((self.n_players, len(streams), 0))
 
+    def association(self) -> Floats | None:
+        """(players, players) How strongly their data go together, or None without data."""
+        return None
+
+    def within(self, cluster_of_player: Ints) -> Game:
+        """The game for a method that has its own clusters. Few games depend on them."""
+        return self
+
 
 class FunctionGame(Game):
     """A user's function from a boolean (coalitions, players) array to payoffs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from numba import njit
 
 from kinshap.arrays import Bools, Floats, Ints
+from kinshap.association import player_association
 from kinshap.dependence import Plan, Sampler
+from kinshap.dependence.cluster_gaussian import with_clusters
 from kinshap.game import Game, Request
 from kinshap.memo import Memo
 from kinshap.models import Evaluator
@@ -78,6 +81,20 @@ class ModelGame(Game):
     def controls(self, streams: Floats) -> Floats:
         by_column = self.sampler.controls(streams)
         return by_column[[self.players.columns(player)[0] for player in range(self.n_players)]]
+
+    def association(self) -> Floats:
+        return player_association(self.sampler.background, self.players)
+
+    def within(self, cluster_of_player: Ints) -> Game:
+        clusters = np.append(cluster_of_player, -1)[self.players.of_column]
+        key = ("within", self.identity, clusters.tobytes())
+        sampler = self.memo.get(key, lambda: with_clusters(self.sampler, clusters))
+        if sampler is None:
+            return self
+        game = copy(self)
+        # With no cluster known, a draw is a background row, so the draws match `empty`.
+        game.sampler, game.identity, game.draws_match_empty = sampler, key, True
+        return game
 
     def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
         payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
