@@ -1,0 +1,163 @@
+"""Choosing the dependence for `dependence="auto"`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable, Sampler
+from kinshap.models import Evaluator
+from kinshap.routes import Setting
+from kinshap.routes.trees import TreeEvaluator
+from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, varying_players
+from kinshap.selection.normality import check_gaussian_draws, looks_normal
+from kinshap.selection.race import Race
+from kinshap.selection.scoring import Candidate, Scorer
+from kinshap.workers import Workers
+
+_NEVER_CHOSEN = ("marginal", "cluster_gaussian")
+_HELD_OUT_ROWS = 4096
+_MOST_PASSES = 2
+_DRAWS = 32
+_TRAINING_ROWS = 2**15
+_BUDGETS = (2**19, 2**22)
+"""The evaluations for a model of unknown speed, and the most for fast trees."""
+_TREE_SECONDS = 2.0
+_USUAL_COLUMNS = 64
+_CLEARLY_NOT_NORMAL = 4.0
+
+
+def choose_dependence(
+    setting: Setting, model: Evaluator, workers: Workers
+) -> tuple[Dependence, Sampler, dict[str, Any]]:
+    """The dependence, fitted to the whole background, and the record of the choice."""
+    seed = int(setting.stopping.seed)
+    rng = np.random.default_rng([seed, *b"normality"])
+    names = [name for name in DEPENDENCES if name not in _NEVER_CHOSEN]
+    failures: dict[str, Exception] = {}
+    try:
+        check_gaussian_draws(setting, model, rng)
+    except NotApplicable as failure:
+        failures["gaussian"] = failure
+        names.remove("gaussian")
+    normal = "gaussian" in names and looks_normal(setting.background, rng)
+
+    race, ranking = None, []
+    if why := _nothing_to_score(setting):
+        why += ", so it is the fastest that applies."
+        order = [name for name in names if normal or name != "gaussian"]
+    else:
+        race = Race(_scorer(setting, model, workers), _budget(setting, model))
+        ranking, why = _run(race, names, normal)
+        failures |= race.failures
+        order = [candidate.dependence.name for candidate in ranking]
+        order += [name for name in names if name not in order and name not in failures]
+
+    for name in order:
+        dependence = DEPENDENCES[name]()
+        try:
+            sampler = dependence.fit(setting.background, seed)
+        except NotApplicable as failure:
+            failures[name] = failure
+            continue
+        ranking = [each for each in ranking if each.dependence.name not in failures]
+        record = {
+            "choice": name,
+            "reason": why or _verdict(race, ranking),
+            **_scores(race, ranking),
+        }
+        record["not_scored"] = {
+            other: str(failures.get(other) or why)
+            for other in DEPENDENCES
+            if other not in (name, *_NEVER_CHOSEN, *(each.dependence.name for each in ranking))
+        }
+        return dependence, sampler, record
+    reasons = "".join(f"\n  {name}: {failure}" for name, failure in failures.items())
+    raise ValueError(
+        'dependence="auto" found no conditional model for this background and model. Have the '
+        f'model handle any mix of the columns\' values, or use dependence="marginal".{reasons}'
+    ) from list(failures.values())[-1]
+
+
+def _nothing_to_score(setting: Setting) -> str | None:
+    if len(setting.background.matrix) < LEAST_ROWS:
+        return "The background has too few distinct rows to hold any out"
+    if varying_players(setting.background).sum() < 2:
+        return "Fewer than two features vary, and there is no dependence to model"
+    if not setting.scale.any():
+        return "The model is constant on the background, and no score tells candidates apart"
+    return None
+
+
+def _scorer(setting: Setting, model: Evaluator, workers: Workers) -> Scorer:
+    background, seed = setting.background, int(setting.stopping.seed)
+    passes = min(_MOST_PASSES, -(-_HELD_OUT_ROWS // len(background.matrix)))
+    held_out = HeldOut(background, seed, n_rows=_HELD_OUT_ROWS, passes=passes)
+    # Every output that varies counts the same, whatever its units.
+    variances = np.where(setting.scale > 0, setting.scale**2, np.inf)
+    weights = np.mean(setting.scale**2) / variances / np.count_nonzero(setting.scale)
+    return Scorer(setting, model, held_out, workers, _DRAWS, weights, _TRAINING_ROWS)
+
+
+def _budget(setting: Setting, model: Evaluator) -> int:
+    """It rests on shapes alone, so that neither timings nor the tolerance change the choice."""
+    budget = float(_BUDGETS[0])
+    if isinstance(model, TreeEvaluator):
+        budget = np.clip(_TREE_SECONDS / model.trees.seconds_per_row, *_BUDGETS)
+    return int(budget * min(1, _USUAL_COLUMNS / setting.background.matrix.shape[1]))
+
+
+def _run(race: Race, names: list[str], normal: bool) -> tuple[list[Candidate], str | None]:
+    """The candidates from the winner down, and the reason if it is not their scores."""
+    waiting = [Candidate(DEPENDENCES[name]()) for name in names]
+    if normal:
+        # No model can beat the right one, so the costly ones are fitted only if doubt arises.
+        gaussian, copula, *waiting = waiting
+        race.enter(gaussian)
+        race.enter(copula)
+        if not race.failures and not race.beats(copula, gaussian, _CLEARLY_NOT_NORMAL):
+            reason = "The background passes tests of joint normality, so no other model can gain."
+            return [gaussian, copula], reason
+    for candidate in waiting:
+        race.enter(candidate)
+    race.run()
+    return race.ranking(), None
+
+
+def _verdict(race: Race | None, ranking: list[Candidate]) -> str:
+    if race is None or len(ranking) < 2:
+        return "It is the only candidate that applies."
+    gaps = {each: race.scorer.difference(each, ranking[0]) for each in ranking[1:]}
+    rival = min(gaps, key=lambda each: gaps[each].value)
+    gap, name = gaps[rival], rival.dependence.name
+    if gap.value > 2 * gap.std_error:
+        return f"It scores best on held-out rows, clearly ahead of {name}."
+    if gap.value > 0:
+        return f"It scores best on held-out rows, although {name} is within the error."
+    if name == "gaussian":
+        return "It ties with gaussian on held-out rows, and the background is not normal."
+    return f"It ties with {name} on held-out rows, and is faster."
+
+
+def _scores(race: Race | None, ranking: list[Candidate]) -> dict[str, Any]:
+    """Those that left early saw fewer rows, so scores are the choice's plus a paired difference."""
+    if race is None or not ranking:
+        return {"scores": [], "n_evaluations": 0}
+    scorer, choice = race.scorer, ranking[0]
+    scores = []
+    for candidate in ranking:
+        gap = scorer.difference(candidate, choice)
+        blocks = scorer.held_out.blocks[: len(candidate.losses)]
+        scores.append(
+            {
+                "dependence": candidate.dependence.name,
+                "mse_v": scorer.mse_v(choice).value + gap.value,
+                "std_error": scorer.mse_v(candidate).std_error,
+                "difference": gap.value,
+                "difference_std_error": gap.std_error,
+                "n_rows": len(np.unique(np.concatenate([block.rows for block in blocks]))),
+                "n_coalitions": BLOCK_COALITIONS * len(blocks),
+            }
+        )
+    return {"scores": scores, "n_evaluations": race.n_evaluations}

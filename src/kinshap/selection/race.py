@@ -1,0 +1,89 @@
+"""Scoring candidates in rounds, so that the budget goes to those that are hard to tell apart."""
+
+from __future__ import annotations
+
+from kinshap.dependence import NotApplicable
+from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
+
+TIE = 0.01
+"""A slower candidate has to be better by this share of the score."""
+_FIRST_BLOCKS = 4
+_CLEAR = 2.5
+"""The standard errors by which a candidate has to trail before it leaves the race."""
+_FASTEST_FIRST = ("gaussian", "copula", "mixture")
+
+
+class Race:
+    def __init__(self, scorer: Scorer, budget: int) -> None:
+        self.scorer, self.budget = scorer, budget
+        self.running: list[Candidate] = []
+        self.beaten: list[Candidate] = []
+        self.failures: dict[str, Exception] = {}
+        self.n_blocks = min(_FIRST_BLOCKS, len(scorer.held_out.blocks))
+        self.n_evaluations = 0
+
+    def enter(self, candidate: Candidate) -> None:
+        self.running.append(candidate)
+        self._catch_up(candidate)
+
+    def run(self) -> None:
+        """Double the blocks until one candidate is left, or the rows or the budget are used up."""
+        self._drop_beaten()
+        while len(self.running) > 1 and (n_blocks := self._affordable()) > self.n_blocks:
+            self.n_blocks = n_blocks
+            for candidate in list(self.running):
+                self._catch_up(candidate)
+            self._drop_beaten()
+
+    def ranking(self) -> list[Candidate]:
+        """The winner first: the fastest of those that tie with the lowest score."""
+        if not self.running:
+            return self.beaten[::-1]
+        ranked = sorted(self.running, key=lambda candidate: self.scorer.mse_v(candidate).value)
+        # A Gaussian that is in a race is a wrong model of the data, so only a clear win counts.
+        trusted = [each for each in ranked if each.dependence.name != "gaussian"] or ranked
+        winner = min((each for each in trusted if self._ties(each, trusted[0])), key=slowness)
+        return [winner, *(each for each in ranked if each is not winner), *self.beaten[::-1]]
+
+    def _ties(self, candidate: Candidate, best: Candidate) -> bool:
+        gap = self.scorer.difference(candidate, best)
+        return gap.value <= max(TIE * self.scorer.mse_v(best).value, gap.std_error / 2)
+
+    def _catch_up(self, candidate: Candidate) -> None:
+        self.n_evaluations += self.scorer.evaluations(len(candidate.losses), self.n_blocks)
+        try:
+            self.scorer.extend(candidate, self.n_blocks)
+        except (NotApplicable, ModelFailure) as failure:
+            if isinstance(failure, NotApplicable) and not candidate.losses:
+                self.n_evaluations -= self.scorer.evaluations(0, self.n_blocks)
+            self.running.remove(candidate)
+            self.failures[candidate.dependence.name] = failure
+
+    def _affordable(self) -> int:
+        each = (self.budget - self.n_evaluations) / len(self.running)
+        n_blocks = min(2 * self.n_blocks, len(self.scorer.held_out.blocks))
+        while n_blocks > self.n_blocks and self.scorer.evaluations(self.n_blocks, n_blocks) > each:
+            n_blocks -= 1
+        return n_blocks
+
+    def _drop_beaten(self) -> None:
+        for candidate in sorted(self.running, key=lambda each: -self.scorer.mse_v(each).value):
+            if any(
+                self.beats(rival, candidate) for rival in self.running if rival is not candidate
+            ):
+                self.running.remove(candidate)
+                self.beaten.append(candidate)
+
+    def beats(self, rival: Candidate, candidate: Candidate, clear: float = _CLEAR) -> bool:
+        gap = self.scorer.difference(candidate, rival)
+        margin = TIE * abs(self.scorer.mse_v(rival).value)
+        favoured = slowness(rival) < slowness(candidate) and rival.dependence.name != "gaussian"
+        return gap.value + (margin if favoured else -margin) > clear * gap.std_error
+
+
+def slowness(candidate: Candidate) -> tuple[float, int]:
+    """An order by speed that rests on shapes alone, never on timings."""
+    name = candidate.dependence.name
+    place = _FASTEST_FIRST.index(name) if name in _FASTEST_FIRST else len(_FASTEST_FIRST)
+    unstated = 0.0 if name in _FASTEST_FIRST else float("inf")
+    return getattr(candidate.samplers[0], "seconds_per_draw", unstated), place

@@ -1,0 +1,1 @@
+"""Studies that compare dependences, methods and backgrounds."""

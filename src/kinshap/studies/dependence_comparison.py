@@ -1,0 +1,192 @@
+"""Comparing dependences by their MSE_v on held-out rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
+from kinshap.inputs import read_inputs
+from kinshap.methods import Stopping
+from kinshap.methods.base import check_count
+from kinshap.models import Evaluator
+from kinshap.options import resolve, settings_of
+from kinshap.results.text import counted, printable
+from kinshap.routes import Setting
+from kinshap.routes.trees import TreeEvaluator
+from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, varying_players
+from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
+from kinshap.trees.tree_model import Unrepresentable
+from kinshap.workers import Workers, count_threads
+
+if TYPE_CHECKING:
+    from kinshap.plots.dependence_scores import ScorePlots
+
+_DRAWS = 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DependenceComparison:
+    """The scores of some dependences, from the best down."""
+
+    _scores: pd.DataFrame
+    skipped: dict[str, str]
+    """The candidates that don't apply, each with the reason."""
+    info: dict[str, Any]
+
+    @property
+    def best(self) -> str:
+        """The candidate with the lowest score."""
+        return str(self._scores["dependence"].iloc[0])
+
+    def to_frame(self) -> pd.DataFrame:
+        """`dependence`, `mse_v`, `std_error`, `difference` and `difference_std_error`.
+
+        The difference is to the best, on the same rows and coalitions. Its error is the one that
+        says whether two candidates can be told apart.
+        """
+        return self._scores.copy()
+
+    @property
+    def plot(self) -> ScorePlots:
+        """`plot()` or `plot.scores()`, and `plot.differences()`."""
+        from kinshap.plots.dependence_scores import ScorePlots
+
+        return ScorePlots(self._scores, self.info)
+
+    def __repr__(self) -> str:
+        info = self.info
+        table = [("dependence", "MSE_v", "above the best")]
+        for k, row in enumerate(self._scores.itertuples()):
+            gap = f"{row.difference:.3g} ± {row.difference_std_error:.2g}" if k else ""
+            table.append((row.dependence, f"{row.mse_v:.4g} ± {row.std_error:.2g}", gap))
+        widths = [max(len(line[k]) for line in table) for k in range(2)]
+        lines = [
+            f"MSE_v on {counted(info['n_rows'], 'held-out row')} × {info['n_coalitions']} "
+            "coalitions each (lower is better; ± one standard error)",
+            *(f"  {a:<{widths[0]}}  {b:<{widths[1]}}  {c}".rstrip() for a, b, c in table),
+            *(f"  not scored: {name}. {printable(why, 400)}" for name, why in self.skipped.items()),
+        ]
+        return "\n".join(lines)
+
+
+def compare_dependence(
+    model: Any,
+    background: Any,
+    candidates: Iterable[str | Dependence] | None = None,
+    *,
+    output: str = "prediction",
+    groups: Mapping[str, Iterable[Any]] | None = None,
+    extra_features: Iterable[Any] | None = None,
+    weights: Any = None,
+    max_rows: int = 2000,
+    n_coalitions: int = 16,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> DependenceComparison:
+    """Score dependences by MSE_v, the mean of (f(x) − v(S, x))² over held-out rows and coalitions.
+
+    Lower is better, and the true conditional distribution scores lowest. The score is in the
+    output's squared units, averaged over the outputs. Options not listed are those of `Explainer`.
+
+    Parameters
+    ----------
+    candidates : names or objects from `kinshap.dependence`
+        By default all that apply. One that is named here and doesn't apply raises an error.
+    max_rows : int
+        The most rows to score. Each is scored by a fit that saw neither it nor its duplicates.
+    n_coalitions : int
+        The coalitions a row, rounded up to a multiple of 8. Each takes 32 model evaluations.
+    """
+    named = _named(list(DEPENDENCES) if candidates is None else candidates)
+    check_count("max_rows", max_rows, least=LEAST_ROWS)
+    check_count("n_coalitions", n_coalitions, least=1)
+    stopping, n_threads = Stopping(seed=seed), count_threads(n_jobs)
+    options: dict[str, Any] = {"groups": groups, "extra_features": extra_features}
+    inputs = read_inputs(model, background, output=output, weights=weights, **options)
+    outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
+    setting = Setting(inputs.model, inputs.background, outputs, stopping)
+    _check_scorable(setting)
+    passes, n_rows = -(-int(n_coalitions) // BLOCK_COALITIONS), min(int(max_rows), len(outputs))
+    # With two folds every row is in some fit, so no row that a candidate refuses goes unseen.
+    held_out = HeldOut(setting.background, int(seed), n_rows=n_rows, passes=passes, least_folds=2)
+
+    scored, skipped = {}, {}
+    with Workers(n_threads, rows=n_rows * passes * len(named), progress=progress) as workers:
+        evaluator: Evaluator = setting.model
+        with suppress(Unrepresentable):
+            evaluator = TreeEvaluator.load(setting, workers) or evaluator
+        equally = np.full(outputs.shape[1], 1 / outputs.shape[1])
+        scorer = Scorer(setting, evaluator, held_out, workers, _DRAWS, equally)
+        for name, dependence in named.items():
+            candidate = Candidate(dependence)
+            try:
+                scorer.extend(candidate, len(held_out.blocks))
+                scored[name] = candidate
+            except (NotApplicable, ModelFailure) as failure:
+                if candidates is not None:
+                    raise type(failure)(f"{name} can't be scored. {failure}") from failure
+                skipped[name] = str(failure)
+                workers.advance(n_rows * passes)
+            candidate.samplers.clear()
+    if not scored:
+        raise ValueError(f"No dependence can be scored. marginal: {skipped['marginal']}")
+    info = {
+        "n_rows": n_rows,
+        "n_coalitions": passes * BLOCK_COALITIONS,
+        "variance": float(np.mean(setting.scale**2)),
+        "output": output,
+        "scale": inputs.model.predictor.scale,
+        "background_size": inputs.n_rows,
+        "seed": int(seed),
+    }
+    return DependenceComparison(score_table(scorer, scored), skipped, info)
+
+
+def score_table(scorer: Scorer, scored: Mapping[str, Candidate]) -> pd.DataFrame:
+    scores = {name: scorer.mse_v(candidate) for name, candidate in scored.items()}
+    order = sorted(scores, key=lambda name: scores[name].value)
+    return pd.DataFrame(
+        [
+            (name, *scores[name], *scorer.difference(scored[name], scored[order[0]]))
+            for name in order
+        ],
+        columns=["dependence", "mse_v", "std_error", "difference", "difference_std_error"],
+    )
+
+
+def _named(candidates: Iterable[str | Dependence]) -> dict[str, Dependence]:
+    """Each candidate under its name, with its options where two have the same."""
+    given = [candidates] if isinstance(candidates, str | Dependence) else list(candidates)
+    if not given:
+        raise ValueError("candidates is empty. Name a dependence, or leave it out to score all.")
+    found = [resolve("A candidate", each, Dependence, DEPENDENCES) for each in given]  # type: ignore[type-abstract]
+    counts = Counter(dependence.name for dependence in found)
+    named: dict[str, Dependence] = {}
+    for place, dependence in enumerate(found, start=1):
+        name = dependence.name
+        options = [f"{k}={v}" for k, v in settings_of(dependence).items() if v is not None]
+        if counts[name] > 1 and options:
+            name += f"({', '.join(options)})"
+        named[f"{name} #{place}" if name in named else name] = dependence
+    return named
+
+
+def _check_scorable(setting: Setting) -> None:
+    if (n_rows := len(setting.background.matrix)) < LEAST_ROWS:
+        raise ValueError(
+            f"The background has {counted(n_rows, 'distinct row')}, too few to hold any out. "
+            f"Pass at least {LEAST_ROWS}."
+        )
+    if varying_players(setting.background).sum() < 2:
+        raise ValueError(
+            "Fewer than two features vary in the background, so there is no dependence between "
+            "features to score. Any dependence gives the same values."
+        )
