@@ -69,7 +69,7 @@ def test_a_row_has_the_same_bits_alone_in_a_batch_and_on_threads():
     mean = weights @ raw_score(ensemble, background)
     assert_allclose(batch.sum(axis=1), raw_score(ensemble, rows) - mean, atol=1e-12)
     assert_array_equal(explain(engine_of(ensemble, background, weights), rows, 3), batch)
-    for part in (slice(0, 1), slice(697, 700), slice(13, 50)):
+    for part in (slice(0, 1), slice(697, 700), slice(13, 50), slice(5, 6), slice(None)):
         assert_array_equal(explain(engine, rows[part]), batch[part])
     copy = pickle.loads(pickle.dumps(engine))
     with ThreadPoolExecutor(3) as pool:
@@ -134,3 +134,13 @@ def test_wrong_shapes_are_refused():
         explain(engine_of(ensemble, np.ones((3, 2))), np.ones((3, 1)))
     with pytest.raises(ValueError, match="needs a player"):
         MarginalTreeValues(ensemble, np.array([0, -1]), 1, np.ones((1, 2)), np.ones(1))
+
+
+def test_the_cost_estimate_is_fixed_and_barely_follows_the_background_of_shallow_trees():
+    rng = np.random.default_rng(4)
+    ensemble = random_ensemble(rng, 10, n_trees=10, depth=6, stop=0)
+    small, large = (engine_of(ensemble, np.zeros((n, 10), order="F")) for n in (100, 10_000))
+    assert 0 < small.seconds_per_row < large.seconds_per_row < 2 * small.seconds_per_row
+    used = engine_of(ensemble, np.zeros((100, 10), order="F"))
+    explain(used, random_rows(rng, 5, 10))
+    assert used.seconds_per_row == small.seconds_per_row

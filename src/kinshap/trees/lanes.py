@@ -1,7 +1,7 @@
 """Vector instructions that Numba's loop vectoriser doesn't find by itself.
 
 They are LLVM's portable vector operations, so they compile for every processor. Nothing here checks
-bounds: an index is a tuple, and the array must hold the whole vector from there along its last axis.
+bounds: an index is a tuple, and the array must hold the whole vector from there on.
 """
 
 from __future__ import annotations
@@ -137,6 +137,14 @@ def add_scaled(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
     kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
     fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f64")
     return builder.call(fused, [_repeat(builder, scale, LANES), vector, total])
+
+
+@_instruction(types.float64, types.float64, types.float64, types.float64)
+def add_one_scaled(builder: Any, total: Any, scale: Any, value: Any) -> Any:
+    """`add_scaled` for single floats, with the same rounding."""
+    kind = ir.FunctionType(total.type, [total.type] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.f64")
+    return builder.call(fused, [scale, value, total])
 
 
 @_instruction(_LANES, types.uint64, _LANES, _LANES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinshap.arrays import Floats, Ints
 from kinshap.trees.lanes import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel
-from kinshap.trees.steps import Block, missed_rows, padded
+from kinshap.trees.steps import Block, condition, missed_rows, padded
 
 _MOST_DIRECT = 1 << 18
 _MOST_TALLIED_SLOTS = 10
@@ -78,20 +78,39 @@ def count_patterns(
     )
     alive = np.empty((1 if only_for is None else n_levels, background.n_rows), np.uint32)
     alive[0] = np.arange(background.n_rows)
-    pruning = alive, np.full(n_levels, background.n_rows), np.zeros((n_levels, n_words), np.uint32)
+    guide_masks = np.zeros((n_levels, n_words, 1), np.uint32)
+    pruning = alive, np.full(n_levels, background.n_rows), guide_masks
     tallies = np.zeros((1 << _MOST_TALLIED_SLOTS, _TALLIES))
     _count(run, background, weights, only_for or background, pruning, room, tallies, counts)
     return counts
 
 
 @part_of_kernel
+def _misses(test: Any, edges: Floats, columns: Floats, row: int) -> int:
+    """`missed_rows` for a single row: 1 if it fails the condition, else 0."""
+    feature, first_edge, n_edges, flip, gap_flip = test
+    value = columns[feature, row]
+    if n_edges == 1:
+        odd = int(value > edges[np.uint64(first_edge)])
+    else:
+        odd = 0
+        while odd < n_edges and value > edges[np.uint64(first_edge + odd)]:
+            odd += 1
+    return (odd ^ flip ^ gap_flip & np.isnan(value)) & 1
+
+
+@part_of_kernel
 def descend(step: Any, edges: Floats, block: Block, masks: Ints) -> None:
     """Every row's pattern at a step, from that at its parent."""
-    level, parent_level = step.level, step.parent_level
+    level, parent_level, slot, test = step.level, step.parent_level, step.slot, condition(step)
     for word in range(masks.shape[1]):
-        mark = 1 << step.slot % WORD if word == step.slot // WORD else 0
+        mark = np.int64(word == slot // WORD) << slot % WORD
+        if block.n_rows == 1:
+            own = mark * _misses(test, edges, block.columns, 0)
+            masks[level, word, 0] = masks[parent_level, word, 0] | own
+            continue
         for rows in range(masks.shape[2] // WORD):
-            fails, row = missed_rows(step, edges, block, rows), rows * WORD
+            fails, row = missed_rows(test, edges, block, rows), rows * WORD
             copy_marked(masks, (level, word, row), masks, (parent_level, word, row), fails, mark)
 
 
@@ -120,7 +139,7 @@ def find_distinct(
         key = np.uint64(0)
         for word in range(masks.shape[1]):
             key = (key + masks[depth, word, row]) * _MIX
-        place = np.int64(key >> np.uint64(32))
+        place: Any = np.int64(key >> np.uint64(32))
         while True:
             cell = np.uint64(place & (size - 1))
             if seen[cell] == 0:
@@ -136,8 +155,8 @@ def find_distinct(
                 break
             place += 1
         entries[row] = seen[cell] - 1
-    for place in range(size):
-        seen[place] = 0
+    for used in range(size):
+        seen[used] = 0
     return n_found
 
 
@@ -146,27 +165,29 @@ def _descend_pruned(
     step: Any, edges: Floats, background: Block, guide: Block, pruning: Any, masks: Ints
 ) -> None:
     alive, n_alive, guide_masks = pruning
-    level, parent = np.uint8(step.level), np.uint8(step.parent_level)
+    descend(step, edges, guide, guide_masks)
+    level, parent, test = step.level, step.parent_level, condition(step)
     own, bit = np.uint32(step.slot // WORD), step.slot % WORD
-    for word in range(masks.shape[1]):
-        guide_masks[level, word] = guide_masks[parent, word]
-    guide_masks[level, own] |= (missed_rows(step, edges, guide, 0) & 1) << bit
-    barred, feature = guide_masks[level, own], np.uint32(step.feature)
-    first_edge, last_edge = step.first_edge, step.first_edge + step.n_edges
-    odd_meets, gap_meets = step.odd_meets, step.gap_meets
-    kept = np.uint64(0)
-    for at in range(n_alive[parent]):
-        row = alive[parent, at]
-        value, odd = background.columns[feature, row], False
-        for edge in range(first_edge, last_edge):
-            odd ^= edges[np.uint64(edge)] < value
-        meets = gap_meets if np.isnan(value) else odd == odd_meets
-        mask = masks[parent, own, at] | np.int64(not meets) << bit
-        if masks.shape[1] > 1:
+    barred, kept = guide_masks[level, own, 0], np.uint64(0)
+    feature, first_edge, n_edges, flip, gap_flip = test
+    if n_edges == 1 and masks.shape[1] == 1:
+        # The usual case is nearly twice as fast with nothing left to decide inside its loop.
+        threshold, flip, gap_flip = edges[first_edge], flip & 1 << bit, gap_flip & 1 << bit
+        for at in range(n_alive[parent]):
+            row = alive[parent, at]
+            value = background.columns[feature, row]
+            mark = (value > threshold) << bit ^ flip ^ np.isnan(value) * gap_flip
+            mask = masks[parent, 0, at] | mark
+            masks[level, 0, kept], alive[level, kept] = mask, row
+            kept += np.uint64(mask & barred == 0)
+    else:
+        for at in range(n_alive[parent]):
+            row = alive[parent, at]
+            mask = masks[parent, own, at] | _misses(test, edges, background.columns, row) << bit
             for word in range(masks.shape[1]):
                 masks[level, word, kept] = masks[parent, word, at]
-        masks[level, own, kept], alive[level, kept] = mask, row
-        kept += np.uint64(mask & barred == 0)
+            masks[level, own, kept], alive[level, kept] = mask, row
+            kept += np.uint64(mask & barred == 0)
     n_alive[level] = kept
 
 
@@ -195,12 +216,17 @@ def _count(
             _descend_pruned(step, edges, background, guide, pruning, masks)
         else:
             descend(step, edges, background, masks)
-        level, n_slots = np.uint8(step.level), np.int64(step.n_slots)
+        level, n_slots = step.level, np.int64(step.n_slots)
         listed, n_rows, first = np.uint8(level * pruned), n_alive[level], end
         if step.has_term and at >= start and n_rows > 0:
             if n_slots <= _MOST_TALLIED_SLOTS and _TALLIES << n_slots <= background.n_rows:
                 # Neighbours use different tallies, so that an addition needn't wait for the last.
-                for k in range(n_rows):
+                in_order = 0 if pruned else n_rows // _TALLIES
+                for group in range(in_order):
+                    for tally in range(_TALLIES):
+                        near = np.uint64(group * _TALLIES + tally)
+                        tallies[masks[level, 0, near], tally] += row_weights[near]
+                for k in range(np.uint64(in_order * _TALLIES), np.uint64(n_rows)):
                     row = alive[listed, k]
                     tallies[masks[level, 0, k], row & np.uint32(_TALLIES - 1)] += row_weights[row]
                 for mask in range(1 << n_slots):
@@ -214,8 +240,9 @@ def _count(
                 end += find_distinct(room, np.int64(level), n_rows, n_slots, patterns, first)
                 for entry in range(first, end):
                     weights[np.uint64(entry)] = 0.0
-                for k in range(n_rows):
-                    weights[np.uint64(first + room.entries[k])] += row_weights[alive[listed, k]]
+                for at_row in range(n_rows):
+                    place = np.uint64(first + room.entries[at_row])
+                    weights[place] += row_weights[alive[listed, at_row]]
             for entry in range(np.uint64(first), np.uint64(end)):
                 n_missed[entry] = count_bits(patterns[0, entry])
             for word in range(1, (n_slots + WORD - 1) // WORD):

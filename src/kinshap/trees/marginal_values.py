@@ -9,7 +9,7 @@ once for each pair of distinct patterns, and rows look their pattern up.
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from kinshap.trees.lanes import (
     LANES,
     SCAN,
     WORD,
+    add_one_scaled,
     add_scaled,
     count_bits,
     disjoint,
@@ -34,20 +35,49 @@ from kinshap.trees.steps import Block
 
 _BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(np.float64)
 _SURE_HITS = 4
+_SPILL = 4 * LANES
+MOST_STORED_SLOTS = 8
+
+
+class Tables(NamedTuple):
+    """The values of every pattern, stored for the terms that have few slots."""
+
+    starts: Ints
+    """(steps,) Where a step's table begins, or -1."""
+    values: Floats
+    filled: bool
+
+    @classmethod
+    def unfilled(cls, steps: Any, most_slots: int) -> Tables:
+        """Room that one call of `add_values` fills."""
+        sizes = table_sizes(steps, most_slots)
+        starts = np.where(sizes > 0, np.cumsum(sizes) - sizes, -1)
+        return cls(starts, np.empty(sizes.sum() + _SPILL), False)
+
+
+NO_TABLES = Tables(np.empty(0, np.int64), np.empty(0), True)
+
+
+def table_sizes(steps: Any, most_slots: int) -> Ints:
+    """(steps,) The floats that each step's stored table takes."""
+    n_slots = steps["n_slots"].astype(np.int64)
+    stored = steps["has_term"] & (n_slots <= most_slots)
+    return stored * (n_slots + n_slots % 2 << n_slots * stored)
 
 
 def add_values(
-    run: Any, counts: Counts, block: Block, room: Room, n_slots: int, out: Floats
+    run: Any, counts: Counts, tables: Tables, block: Block, room: Room, n_slots: int, out: Floats
 ) -> None:
-    """Add a run's values to `out`, (outputs, players + 1, padded rows). The last player is waste."""
+    """Add a run's values to `out`: (outputs, players and one for waste, padded rows)."""
     _, n_words, n_rows = room.masks.shape
     scratch = (
-        np.empty((n_words, n_rows + 1), np.uint32),
+        np.empty((n_words, max(n_rows + 1, 1 << MOST_STORED_SLOTS)), np.uint32),
         np.empty(len(counts.weights) + _SURE_HITS, np.uint32),
-        np.empty(n_rows * (n_slots + 1) + 4 * LANES),
+        np.empty(n_rows * (n_slots + 1) + _SPILL),
         np.empty(n_slots + 1, np.int64),
     )
-    _add_values(run, counts, block, room, (_shapley_weights(n_slots), _BITS_OF_BYTE), scratch, out)
+    constants = _shapley_weights(n_slots), _BITS_OF_BYTE
+    _add_values(run, counts, tables, block, room, constants, scratch, out)
 
 
 @lru_cache(maxsize=8)
@@ -62,10 +92,17 @@ def _shapley_weights(n_slots: int) -> Floats:
 
 @kernel(cache=True)
 def _add_values(
-    run: Any, counts: Counts, block: Block, room: Room, constants: Any, scratch: Any, out: Floats
+    run: Any,
+    counts: Counts,
+    tables: Tables,
+    block: Block,
+    room: Room,
+    constants: Any,
+    scratch: Any,
+    out: Floats,
 ) -> None:
     steps, terms, edges, start, stop = run
-    patterns, hits, table, players = scratch
+    patterns, hits, own_table, players = scratch
     masks, n_rows, waste = room.masks, block.n_rows, out.shape[1] - 1
     at = start - steps[start].position
     while at < stop:
@@ -79,8 +116,13 @@ def _add_values(
         players[step.slot] = step.player
         if at >= start and last > first:
             level, n_slots = np.int64(step.level), np.int64(step.n_slots)
-            if n_slots < WORD and 8 << n_slots <= n_rows:
-                n_patterns, entries = 1 << n_slots, masks[level, 0]
+            stored = len(tables.starts) > 0 and tables.starts[own] >= 0
+            table = tables.values[tables.starts[own] :] if stored else own_table
+            entries = masks[level, 0]
+            if stored and tables.filled:
+                n_patterns = 0
+            elif stored or (n_slots < WORD and 8 << n_slots <= n_rows):
+                n_patterns = 1 << int(n_slots)
                 for pattern in range(n_patterns):
                     patterns[0, pattern] = pattern
             else:
@@ -135,11 +177,12 @@ def _weigh(
     constants: Any,
     table: Floats,
 ) -> None:
-    """Write a pattern's value for each slot. What spills over is overwritten by the next pattern."""
+    """Write a pattern's value for each slot. The next pattern overwrites what spills over."""
     shapley, bits_of = constants
-    q = np.uint64(0)
-    for word in range((n_slots + WORD - 1) // WORD):
-        q += np.uint64(count_bits(patterns[word, pattern]))
+    n_missed = 0
+    for part in range((n_slots + WORD - 1) // WORD):
+        n_missed += count_bits(patterns[part, pattern])
+    q = np.uint64(n_missed)
     for slot in range(0, n_slots, 2 * LANES):
         word, shift = np.uint64(slot // WORD), slot % WORD
         low = high = splat(0.0)
@@ -170,6 +213,12 @@ def _look_up(
 ) -> None:
     for slot in range(0, stride, 2):
         one, other = players[slot], players[slot + 1]
+        if n_rows == 1:
+            for side in range(2):
+                cell = np.uint64(output), np.uint64(other if side else one), 0
+                value = table[np.uint64(entries[0] * stride + slot + side)]
+                out[cell] = add_one_scaled(out[cell], term, value)
+            continue
         for row in range(0, n_rows, LANES):
             even, odd = gather_pairs(table, (slot,), stride, entries, (row,))
             store(out, (output, one, row), add_scaled(load(out, (output, one, row)), term, even))

@@ -28,7 +28,7 @@ from kinshap.trees.lanes import (
     splat,
     store,
 )
-from kinshap.trees.steps import Block, Walk, missed_rows, padded
+from kinshap.trees.steps import Block, Walk, condition, missed_rows, padded
 from kinshap.workers import Workers
 
 _STEPS_A_RUN = 4096
@@ -96,25 +96,27 @@ def _aligned(shape: tuple[int, ...]) -> Floats:
 def _add_values(run: Any, block: Block, rule: Any, scratch: Any, out: Floats) -> None:
     steps, terms, edges, start, stop = run
     stack, missed, path = scratch
+    work = rule[2], stack, missed
     for first_row in range(0, block.n_rows, _ROWS_A_PASS):
         n_vectors = (min(_ROWS_A_PASS, block.n_rows - first_row) + LANES - 1) // LANES
         at, depth = start - steps[start].position, 0
         while at < stop or depth > 0:
             if at >= stop or steps[at].depth <= depth:
-                _pass_up(steps[path[depth]], rule[2], stack, missed, n_vectors, first_row, out)
+                _pass_up(steps[path[depth]], terms, path[depth], work, n_vectors, first_row, out)
                 depth -= 1
                 continue
             step = steps[at]
             if at + step.size <= start:
                 at += step.size
                 continue
+            for word in range((n_vectors * LANES + WORD - 1) // WORD):
+                fails = missed_rows(condition(step), edges, block, first_row // WORD + word)
+                missed[np.uint32(step.depth), word] = missed[step.earlier, word] | fails
+            _set_factors(step, rule)
+            if step.size > 1:
+                _pass_down(step, terms, at, at >= start, work, n_vectors)
             depth += 1
             path[depth] = at
-            for word in range((n_vectors * LANES + WORD - 1) // WORD):
-                fails = missed_rows(step, edges, block, first_row // WORD + word)
-                missed[depth, word] = missed[step.earlier, word] | fails
-            _set_factors(step, rule)
-            _pass_down(step, terms, at, at >= start, rule[2], stack, missed, n_vectors)
             at += 1
 
 
@@ -122,7 +124,7 @@ def _add_values(run: Any, block: Block, rule: Any, scratch: Any, out: Floats) ->
 def _set_factors(step: Any, rule: Any) -> None:
     """How the step changes the product, and its player's (h - z) / f, at each point."""
     points, weights, factors, shares = rule
-    depth, earlier = np.uint32(step.depth), np.uint32(step.earlier)
+    depth, earlier = np.uint32(step.depth), step.earlier
     shares[depth] = share = shares[earlier] * step.share
     for k in range(len(points)):
         unknown = share * (1 - points[k])
@@ -144,49 +146,51 @@ def _bits(missed: Ints, depth: int, vector: int) -> Any:
 
 
 @part_of_kernel
-def _pass_down(
-    step: Any,
-    terms: Floats,
-    at: int,
-    counts: bool,
-    factors: Floats,
-    stack: Floats,
-    missed: Ints,
-    n_vectors: int,
-) -> None:
-    depth, share = np.uint32(step.depth), splat(step.share)
+def _product(
+    factors: Floats, stack: Floats, depth: int, vector: int, k: int, state: Any, share: float
+) -> Any:
+    before, now = state
+    met, lost = splat(factors[depth, _RATIO_MET, k]), splat(factors[depth, _RATIO_LOST, k])
+    ratio = choose(before, splat(share), choose(now, lost, met))
+    return multiply(ratio, load(stack, (depth - 1, vector, 0, k, 0)))
+
+
+@part_of_kernel
+def _pass_down(step: Any, terms: Floats, at: int, counts: bool, work: Any, n_vectors: int) -> None:
+    """Store the step's product, and start its sums with its own term if that `counts`."""
+    factors, stack, missed = work
+    depth, earlier, share = np.uint32(step.depth), step.earlier, step.share
     for output in range(terms.shape[1]):
         term = splat(terms[at, output] if counts else 0.0)
         for vector in range(n_vectors):
-            now, before = _bits(missed, depth, vector), _bits(missed, step.earlier, vector)
+            state = _bits(missed, earlier, vector), _bits(missed, depth, vector)
             for k in range(factors.shape[2]):
-                met, lost = factors[depth, _RATIO_MET, k], factors[depth, _RATIO_LOST, k]
-                ratio = choose(before, share, choose(now, splat(lost), splat(met)))
-                product = multiply(ratio, load(stack, (depth - 1, vector, 0, k, 0)))
+                product = _product(factors, stack, depth, vector, k, state, share)
                 store(stack, (depth, vector, 0, k, 0), product)
                 store(stack, (depth, vector, 1 + output, k, 0), multiply(term, product))
 
 
 @part_of_kernel
 def _pass_up(
-    step: Any,
-    factors: Floats,
-    stack: Floats,
-    missed: Ints,
-    n_vectors: int,
-    first_row: int,
-    out: Floats,
+    step: Any, terms: Floats, at: int, work: Any, n_vectors: int, first_row: int, out: Floats
 ) -> None:
-    depth, player, zero = np.uint32(step.depth), step.player, splat(0.0)
-    for output in range(stack.shape[2] - 1):
+    """Credit the step's player, and add its sums to its parent's. A leaf makes them on the way."""
+    factors, stack, missed = work
+    depth, earlier, share, player = np.uint32(step.depth), step.earlier, step.share, step.player
+    is_leaf, first_output, zero = step.size == 1, step.first_output, splat(0.0)
+    for output in range(terms.shape[1]):
+        term = splat(terms[at, output])
         for vector in range(n_vectors):
+            state = before, now = _bits(missed, earlier, vector), _bits(missed, depth, vector)
             met = lost = zero
             for k in range(factors.shape[2]):
-                below = load(stack, (depth, vector, 1 + output, k, 0))
+                if is_leaf:
+                    below = multiply(term, _product(factors, stack, depth, vector, k, state, share))
+                else:
+                    below = load(stack, (depth, vector, 1 + output, k, 0))
                 met = add_scaled(met, factors[depth, _GAIN_MET, k], below)
                 lost = add_scaled(lost, factors[depth, _GAIN_LOST, k], below)
                 parent = (depth - 1, vector, 1 + output, k, 0)
                 store(stack, parent, add(load(stack, parent), below))
-            now, before = _bits(missed, depth, vector), _bits(missed, step.earlier, vector)
-            cell = (step.first_output + output, player, first_row + vector * LANES)
+            cell = (first_output + output, player, first_row + vector * LANES)
             store(out, cell, add(load(out, cell), choose(before, zero, choose(now, lost, met))))

@@ -26,20 +26,20 @@ _STEP = np.dtype(
     [
         ("share", "f8"),  # of the parent's cover
         ("first_edge", "i8"),
-        ("n_edges", "i4"),
-        ("feature", "i4"),
-        ("player", "i4"),
-        ("slot", "i4"),
+        ("n_edges", "u4"),
+        ("feature", "u4"),
+        ("player", "u4"),
+        ("slot", "u4"),
         ("n_slots", "i4"),
         ("depth", "i4"),
-        ("earlier", "i4"),  # the depth of the player's last step on this path, or 0
+        ("earlier", "u4"),  # the depth of the player's last step on this path, or 0
         ("size", "i4"),  # this step and those below it, which follow it in the list
         ("position", "i4"),  # among the steps of its tree
-        ("first_output", "i4"),
-        ("level", "i1"),  # of a stack on which a last child replaces its parent
-        ("parent_level", "i1"),
-        ("odd_meets", "?"),  # a number takes this step when an odd count of edges is below it
-        ("gap_meets", "?"),
+        ("first_output", "u4"),
+        ("flip", "u4"),  # all ones if a number with an even count of edges below it misses the step
+        ("gap_flip", "u4"),  # all ones if a gap goes the other way than such a number
+        ("level", "u1"),  # of a stack on which a last child replaces its parent
+        ("parent_level", "u1"),
         ("has_term", "?"),
     ],
     align=True,
@@ -133,10 +133,12 @@ class Walk:
         rows: Floats,
         most_rows: int,
         workers: Workers,
+        prepared: bool = True,
     ) -> Floats:
         """(rows, players, outputs) The sum over runs of `run_values(run, block)`.
 
-        That returns (outputs, players, rows), and may pad the last two axes.
+        That returns (outputs, players, rows), and may pad the last two axes. `prepared` says that
+        its cost follows the rows alone.
         """
         if rows.ndim != 2 or rows.shape[1] != self.n_features:
             raise ValueError(f"The trees read {self.n_features} features; got shape {rows.shape}.")
@@ -155,7 +157,7 @@ class Walk:
             return part, run_values(run, block)[:, : self.n_players, : block.n_rows]
 
         # Handing a tiny job to threads takes longer than doing it.
-        tiny = len(self.steps) * len(rows) < _FEW_STEPS and n_runs < 16
+        tiny = prepared and len(self.steps) * len(rows) < _FEW_STEPS
         for part, values in map(task, tasks) if tiny else workers.stream(task, tasks):
             total[:, :, part] += values
             workers.advance(values.shape[2] / n_runs)
@@ -163,18 +165,22 @@ class Walk:
 
 
 @part_of_kernel
-def missed_rows(step: Any, edges: Floats, block: Block, word: int) -> Any:
-    """A bit for each row of one word of rows, set if the row fails the step's condition."""
+def condition(step: Any) -> Any:
+    """What `missed_rows` needs, read once so that it stays in registers."""
+    return step.feature, step.first_edge, step.n_edges, step.flip, step.gap_flip
+
+
+@part_of_kernel
+def missed_rows(condition: Any, edges: Floats, block: Block, word: int) -> Any:
+    """A bit for each row of one word of rows, set if the row fails the condition."""
+    feature, first_edge, n_edges, flip, gap_flip = condition
     columns, gaps, _ = block
     # The last word is read from further back, so that the columns need no padded copy.
     start = min(word * WORD, columns.shape[1] - WORD)
     odd = np.uint32(0)
-    for edge in range(step.first_edge, step.first_edge + step.n_edges):
-        odd ^= above(columns, (step.feature, start), edges[np.uint64(edge)])
-    odd >>= word * WORD - start
-    gap = gaps[np.uint32(step.feature), np.uint64(word)]
-    odd ^= gap & -np.int64(step.odd_meets == step.gap_meets)
-    return np.uint32(odd ^ -np.int64(step.odd_meets))
+    for edge in range(np.uint64(first_edge), np.uint64(first_edge + n_edges)):
+        odd ^= above(columns, (feature, start), edges[edge])
+    return np.uint32(odd >> word * WORD - start ^ flip ^ gap_flip & gaps[feature, np.uint64(word)])
 
 
 @kernel(cache=True)
@@ -243,8 +249,8 @@ def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> int
             step.depth, step.size, step.position = depth, size[node], n_steps - first
             step.share, step.first_output = share[node], first_output[tree]
             is_left = node == left[parent]
-            step.gap_meets = gap_left[parent] == is_left
-            step.odd_meets = (rule[parent] >= 0) == is_left
+            step.flip = -np.int64((rule[parent] >= 0) == is_left)
+            step.gap_flip = -np.int64((rule[parent] >= 0) == gap_left[parent])
             step.first_edge, step.n_edges = parent, 1
             if rule[parent] >= 0:
                 step.first_edge = len(left) + set_starts[rule[parent]]
