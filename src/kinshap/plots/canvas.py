@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,15 +26,33 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MAX_VECTOR_DOTS = 2000
 _WIDTH = 6.8
 _INCHES_A_LETTER = 0.075
+_NOTE_LETTERS, _NOTE_LETTERS_AN_INCH = 84, 14
+_OFF_SCREEN: ContextVar[dict[str, Any] | None] = ContextVar("off_screen", default=None)
+
+
+@contextmanager
+def off_screen(size: tuple[float, float] | None = None) -> Iterator[None]:
+    """New figures bypass pyplot, so no window or notebook shows them. `size` overrides theirs."""
+    token = _OFF_SCREEN.set({"figsize": size} if size else {})
+    try:
+        yield
+    finally:
+        _OFF_SCREEN.reset(token)
 
 
 def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
     if ax is None:
-        from matplotlib import pyplot
+        from matplotlib.figure import Figure
         from matplotlib.layout_engine import ConstrainedLayoutEngine
 
         layout = ConstrainedLayoutEngine(w_pad=0.14, h_pad=0.1)
-        ax = pyplot.subplots(figsize=(width, height), layout=layout)[1]
+        options: dict[str, Any] = {"figsize": (width, height), "layout": layout}
+        if (overrides := _OFF_SCREEN.get()) is not None:
+            ax = Figure(**options | overrides).subplots()
+        else:
+            from matplotlib import pyplot
+
+            ax = pyplot.figure(**options).subplots()
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(NEUTRAL)
     ax.tick_params(labelsize=9, color=NEUTRAL, labelcolor=INK)
@@ -87,7 +108,8 @@ def caption(
     ax.annotate(subtitle, (0, 1), (0, 8 + gap), xycoords="axes fraction", fontsize=9, **small)
     if notes:
         below = ("axes fraction", ax.xaxis.label)
-        text = words.paragraph(notes, 84)
+        inches = ax.figure.bbox.width / ax.figure.dpi
+        text = words.paragraph(notes, min(_NOTE_LETTERS, int(_NOTE_LETTERS_AN_INCH * inches)))
         ax.annotate(text, (0, 0), (0, -8), xycoords=below, fontsize=8, va="top", **small)
     return ax
 

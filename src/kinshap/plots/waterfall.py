@@ -42,9 +42,7 @@ def draw(row: Explanation, max_features: int, ax: Axes | None) -> Axes:
     for line, text in enumerate(words.column(values, errors, "+"), start=1):
         canvas.margin_text(ax, line, text)
 
-    # The two ends need enough digits to show the steps between them.
-    spread = np.ptp(levels) or 1.0
-    digits = int(np.clip(4 + np.floor(np.log10(max(np.abs(levels).max() / spread, 1))), 3, 15))
+    digits = words.level_digits(levels)
     for line, level in ((0, base), (len(levels), prediction)):
         ax.plot(level, line, "D", color=canvas.INK, markersize=5.5)
         canvas.margin_text(ax, line, words.number(level, digits), fontweight="bold")

@@ -24,6 +24,12 @@ def number(value: float, digits: int = 3) -> str:
     return format(value + 0.0, ",.0f" if whole else f",.{digits}g").replace("-", "−")
 
 
+def level_digits(levels: Floats) -> int:
+    """Enough significant digits to tell these outputs apart."""
+    spread = np.ptp(levels) or np.abs(levels).max() or 1.0
+    return int(np.clip(4 + np.floor(np.log10(max(np.abs(levels).max() / spread, 1))), 3, 15))
+
+
 def column(values: Floats, errors: Floats | None = None, sign: str = "") -> list[str]:
     """Numbers with the same decimals, each with its 95% error rounded up where it has one."""
     power = int(np.floor(np.log10(np.abs(values).max() or 1)))
@@ -72,14 +78,19 @@ def wrapped(name: str) -> str:
     return f"{name[:cut].rstrip()}\n{name[cut:]}"
 
 
-def feature_labels(explanation: Explanation) -> list[str]:
-    """Features' names, with a mark on those that the model never reads."""
+def feature_marks(explanation: Explanation) -> list[str]:
+    """A mark for each feature that the model never reads, and nothing for the others."""
     extra = set(map(str, explanation.info.get("extra_features") or ()))
     groups = explanation.feature_columns
     return [
-        wrapped(name) + (UNREAD if set(groups.get(name) or [name]) <= extra else "")
-        for name in explanation.feature_names
+        UNREAD * (set(groups.get(name) or [name]) <= extra) for name in explanation.feature_names
     ]
+
+
+def feature_labels(explanation: Explanation) -> list[str]:
+    """Features' names, with their marks."""
+    marks = feature_marks(explanation)
+    return [wrapped(name) + marks[k] for k, name in enumerate(explanation.feature_names)]
 
 
 def row_labels(row: Explanation) -> list[str]:

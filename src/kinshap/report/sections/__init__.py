@@ -1,0 +1,1 @@
+"""The sections of the report on an explanation. Their words are in the templates."""

@@ -1,0 +1,68 @@
+"""Which features matter, and in which direction."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from markupsafe import Markup
+
+from kinshap.plots import words
+from kinshap.report.figures import embed
+from kinshap.report.page import Section
+from kinshap.report.subject import Subject
+
+_LINES, _LINES_OF_SEVERAL = 12, 8
+_MAX_LISTED = 1000
+_SCATTERS, _SCATTER_INCHES = 4, (4.9, 3.7)
+
+
+def lines_drawn(subject: Subject) -> int:
+    """How many features a figure names."""
+    return _LINES_OF_SEVERAL if subject.several else _LINES
+
+
+def importance_section(subject: Subject) -> Section:
+    shown = subject.explanation
+    if len(subject.drawn) < len(subject.outputs):
+        shown = shown[:, :, subject.drawn]
+    lines = lines_drawn(subject)
+    figure = embed(partial(shown.plot.bar, max_features=lines), "Bar chart of feature importance")
+    listed = subject.ranking[:_MAX_LISTED]
+    cells = np.ix_(listed, subject.drawn)
+    texts = words.column(subject.sizes[cells].ravel(), subject.size_errors[cells].ravel())
+    labels = [subject.labels[k] for k in listed]
+    table = list(zip(labels, np.reshape(texts, (len(listed), -1)).tolist(), strict=True))
+    figure_has_all = not subject.several and subject.n_features <= lines + 1
+    return subject.section(
+        "importance",
+        "Which features matter most",
+        figure=figure,
+        table=[] if figure_has_all else table,
+    )
+
+
+def effects_section(subject: Subject) -> Section:
+    swarms = [
+        embed(
+            partial(subject.explanation.plot.beeswarm, max_features=lines_drawn(subject), output=k),
+            f"Beeswarm plot of each row’s values for the output {subject.outputs[k]}",
+        )
+        for k in subject.drawn
+    ]
+    groups, has_data = subject.explanation.feature_columns, subject.explanation.data.shape[1]
+    plottable = [k for k in subject.ranking if has_data and groups.get(subject.features[k], True)]
+    main = plottable[:_SCATTERS] if subject.n_rows > 1 else []
+    scatters = [_scatter(subject, int(feature)) for feature in main]
+    return subject.section(
+        "effects", "How features move the prediction", swarms=swarms, scatters=scatters
+    )
+
+
+def _scatter(subject: Subject, feature: int) -> Markup:
+    output = int(subject.sizes[feature].argmax())
+    return embed(
+        partial(subject.explanation.plot.scatter, feature, output=output),
+        f"Scatter plot of the values of {subject.features[feature]} against its data",
+        _SCATTER_INCHES,
+    )

@@ -1,0 +1,97 @@
+"""What changes under marginal values, on the same rows."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Bools, Ints
+from kinshap.explanation import Explanation
+from kinshap.report.figures import embed
+from kinshap.report.page import Section
+from kinshap.report.sections.features import lines_drawn
+from kinshap.report.sections.rows import rank_lines
+from kinshap.report.subject import Subject, by_output
+from kinshap.tables.schema import listed
+
+_MAX_FIGURES = 2
+_ROUNDING = 1e-4
+
+
+def matching_rows(explanation: Explanation, marginal: Explanation) -> Explanation:
+    """The rows of `explanation` that `marginal` explains, in its order."""
+    if not isinstance(marginal, Explanation) or marginal.info["question"] != "marginal":
+        raise ValueError('marginal must be an Explanation made with dependence="marginal".')
+    if not len(marginal):
+        raise ValueError("marginal has no rows. Explain at least one, or leave it out.")
+    sides = [(each.info["scale"], each.output_names) for each in (explanation, marginal)]
+    if sides[0] != sides[1]:
+        raise ValueError(
+            f"The explanation has the scale and outputs {sides[0]}, and marginal has {sides[1]}. "
+            "Explain the same model with the same output= in both."
+        )
+    same = explanation.index.equals(marginal.index)
+    matched = explanation if same else explanation[_positions(explanation, marginal)]
+    if not _agree(matched.predictions, marginal.predictions):
+        raise ValueError(
+            "marginal has other predictions for the rows with the same index labels. Explain the "
+            "same rows with the same model, and keep their index when you sample them."
+        )
+    return matched
+
+
+def _positions(explanation: Explanation, marginal: Explanation) -> Ints:
+    keys, wanted = explanation.index, marginal.index
+    if not keys.is_unique:
+        # Rows that share a label differ by their data, or else they have the same values.
+        columns = explanation.data.columns.intersection(marginal.data.columns)
+        keys, wanted = (
+            pd.Index(pd.util.hash_pandas_object(each.data[columns].astype(str)))
+            for each in (explanation, marginal)
+        )
+    firsts = np.flatnonzero(~keys.duplicated())
+    found = keys[firsts].get_indexer(wanted)
+    if (found < 0).any():
+        raise ValueError(
+            f"marginal has the rows {listed(marginal.index[found < 0].tolist())}, which the "
+            "explanation lacks. Explain the same rows, or a sample of them with their index."
+        )
+    return firsts[found]
+
+
+def _agree(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(np.abs(first.ravel() - second.ravel()).max() <= _ROUNDING * np.abs(first).max())
+
+
+def marginal_section(subject: Subject, pair: tuple[Explanation, Explanation] | None) -> Section:
+    title = "What changes under marginal values"
+    if pair is None or subject.question == "marginal":
+        return subject.section("marginal", title, figures=[])
+    ours, marginal = pair
+    strongest = np.argsort(-subject.sizes.sum(axis=0), kind="stable")[:_MAX_FIGURES]
+    figures = [
+        embed(
+            partial(ours.plot.beside, marginal, max_features=lines_drawn(subject), output=k),
+            f"Importance beside marginal importance for the output {subject.outputs[k]}",
+        )
+        for k in sorted(strongest.tolist())
+    ]
+    outputs = subject.listed_outputs(by_output(ours.predictions, ours))
+    (first, sure), (second, also_sure) = (_top_reasons(each, outputs) for each in pair)
+    return subject.section(
+        "marginal",
+        title,
+        figures=figures,
+        n_rows=len(ours),
+        changed=(first != second).mean(),
+        surely_changed=((first != second) & sure & also_sure).mean(),
+        same_base=_agree(ours.base_values, marginal.base_values),
+    )
+
+
+def _top_reasons(explanation: Explanation, outputs: Ints) -> tuple[np.ndarray, Bools]:
+    """The name of the strongest feature for (rows, lines) outputs, and whether that is certain."""
+    order, _, certain = rank_lines(explanation, outputs, 1)
+    return np.array(explanation.feature_names, dtype=object)[order[:, 0]], certain[:, 0]

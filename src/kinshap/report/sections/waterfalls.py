@@ -1,0 +1,68 @@
+"""Single rows, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from functools import partial
+
+import numpy as np
+
+from kinshap.report.figures import embed
+from kinshap.report.page import Section
+from kinshap.report.sections.rows import row_label
+from kinshap.report.subject import Subject
+from kinshap.tables.schema import listed
+
+MAX_WATERFALLS = 50
+
+
+def choose_rows(subject: Subject, labels: Iterable[Hashable] | None) -> dict[int, str]:
+    """The positions of the rows that get waterfalls, each with the reason for it, if any."""
+    if labels is None:
+        return _telling_rows(subject)
+    index = subject.explanation.index
+    wanted = (
+        list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+    )
+    found = [index.to_flat_index().get_indexer_for([label]) for label in wanted]
+    if missing := [label for label, places in zip(wanted, found, strict=True) if places[0] < 0]:
+        raise ValueError(
+            f"rows has {listed(missing)}, but no explained row has such an index label. The labels "
+            f"begin with {listed(index[:5].tolist())}."
+        )
+    chosen = {int(position): "" for places in found for position in places}
+    if len(chosen) > MAX_WATERFALLS:
+        raise ValueError(
+            f"rows names {len(chosen):,} rows, and a report has at most {MAX_WATERFALLS} "
+            "waterfalls. Name fewer: the table lists the reasons of the others."
+        )
+    return chosen
+
+
+def _telling_rows(subject: Subject) -> dict[int, str]:
+    if subject.n_rows == 1:
+        return {0: ""}
+    if subject.rival_outputs:
+        scores, what = subject.predictions.max(axis=1), "prediction for a row’s leading output"
+    else:
+        output = _main_output(subject)
+        scores, what = subject.predictions[:, output], "prediction"
+    order = np.argsort(scores, kind="stable")
+    places = {len(order) - 1: "highest", (len(order) - 1) // 2: "median", 0: "lowest"}
+    return {int(order[place]): f"the {name} {what}" for place, name in places.items()}
+
+
+def _main_output(subject: Subject) -> int:
+    return int(subject.sizes.sum(axis=0).argmax())
+
+
+def waterfalls_section(subject: Subject, chosen: dict[int, str]) -> Section:
+    index, shown = subject.explanation.index, []
+    for position, reason in chosen.items():
+        leading = int(subject.predictions[position].argmax())
+        output = leading if subject.rival_outputs else _main_output(subject)
+        label = row_label(index[position : position + 1].tolist()[0])
+        draw = partial(subject.explanation.plot.waterfall, position, output=output)
+        figure = embed(draw, f"Waterfall {len(shown) + 1}: the row {label}")
+        shown.append({"label": label, "reason": reason, "figure": figure})
+    return subject.section("waterfalls", "Single rows, step by step", shown=shown)

@@ -1,0 +1,86 @@
+"""What several sections need to know of the explanation that they describe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from kinshap.arrays import Floats, Ints
+from kinshap.explanation import Explanation
+from kinshap.plots.words import feature_marks
+from kinshap.report.page import Section, fill
+from kinshap.results.text import question
+from kinshap.results.uncertainty import row_blocks
+
+MAX_OUTPUTS = 6
+"""How many outputs get figures."""
+_ROUNDING = 1e-5
+
+
+def by_output(array: Floats, explanation: Explanation) -> Floats:
+    """One of the explanation's arrays, with an axis for outputs even where there is one."""
+    return array if len(explanation.shape) == 3 else array[..., None]
+
+
+class Subject:
+    def __init__(self, explanation: Explanation) -> None:
+        if not isinstance(explanation, Explanation):
+            raise TypeError(
+                f"A report needs an Explanation, not a {type(explanation).__name__}. Pass what "
+                "kinshap.explain or kinshap.load returns."
+            )
+        if not all(explanation.shape):
+            raise ValueError("This explanation is empty. Select at least one row and one feature.")
+        if explanation.shape[2:] == (1,):
+            explanation = explanation[:, :, 0]
+        self.explanation, self.info = explanation, explanation.info
+        self.n_rows, self.n_features = explanation.shape[:2]
+        self.features, self.outputs = explanation.feature_names, explanation.output_names
+        marks = feature_marks(explanation)
+        self.labels = [name + mark for name, mark in zip(self.features, marks, strict=True)]
+        self.unread = [name for name, mark in zip(self.features, marks, strict=True) if mark]
+        self.several = len(self.outputs) > 1
+        self.question, self.asked = self.info["question"], question(self.info)
+        self.values = by_output(explanation.values, explanation)
+        self.errors = by_output(explanation.std_errors, explanation)
+        self.predictions = by_output(explanation.predictions, explanation)
+        self.base_values = by_output(explanation.base_values, explanation)
+
+        shape = (2, self.n_features, len(self.outputs))
+        self.sizes, self.size_errors = explanation.importance().to_numpy().T.reshape(shape)
+        self.ranking: Ints = np.argsort(-self.sizes.sum(axis=1), kind="stable")
+        strongest = np.argsort(-self.sizes.sum(axis=0), kind="stable")[:MAX_OUTPUTS]
+        self.drawn: list[int] = sorted(strongest.tolist())
+
+        self.row_errors: Floats = self.errors.max(axis=(1, 2))
+        self.biased = bool(np.isnan(self.row_errors).any())
+        self.exact = not self.row_errors.any()
+        self.n_unconverged = 0 if self.biased else int((~explanation.converged).sum())
+        self.gap = self._largest_gap()
+
+    @property
+    def rival_outputs(self) -> bool:
+        """Whether the outputs are classes, of which the highest is the model's answer."""
+        if self.info["scale"] == "margin":
+            return self.several
+        totals = self.predictions.sum(axis=1)
+        return self.several and self.predictions.min() >= 0 and np.allclose(totals, 1, atol=1e-4)
+
+    def listed_outputs(self, predictions: Floats) -> Ints:
+        """(rows, lines) The outputs whose reasons are listed: a row's highest class, or all."""
+        if self.rival_outputs:
+            return predictions.argmax(axis=1)[:, None]
+        return np.broadcast_to(np.arange(len(self.outputs)), predictions.shape)
+
+    def section(self, anchor: str, title: str, /, **context: Any) -> Section:
+        return Section(anchor, title, fill(f"explanation/{anchor}.html", subject=self, **context))
+
+    def _largest_gap(self) -> float:
+        """How far the base value plus the values is from a prediction, beyond rounding."""
+        gap, size = 0.0, np.abs(self.base_values).max()
+        for block in row_blocks(self.n_rows, self.sizes.size):
+            total = self.base_values[block] + self.values[block].sum(axis=1)
+            gap = max(gap, float(np.abs(self.predictions[block] - total).max()))
+            size = max(size, np.abs(self.values[block]).max())
+        return gap if gap > _ROUNDING * size else 0.0
