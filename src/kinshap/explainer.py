@@ -10,6 +10,7 @@ import numpy as np
 
 from kinshap.arrays import Floats
 from kinshap.dependence import DEPENDENCES, Dependence, Sampler
+from kinshap.dependence.priority import prioritise
 from kinshap.explanation import Explanation
 from kinshap.inputs import read_inputs
 from kinshap.methods import METHODS, Estimate, Method, Stopping
@@ -98,7 +99,8 @@ class Explainer:
             weights=weights,
         )
         outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
-        self._setting = setting = Setting(inputs.model, inputs.background, outputs, stopping)
+        distribution = prioritise(inputs.background, outputs)
+        self._setting = setting = Setting(inputs.model, distribution, outputs, stopping)
         self._info: dict[str, Any] = {
             "output": output,
             "scale": inputs.model.predictor.scale,

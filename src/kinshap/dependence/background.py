@@ -26,6 +26,8 @@ class Background:
     """The number of observations that the rows stand for."""
     schema: Schema
     players: Players
+    priority: Ints | None = None
+    """The columns, from the one whose draws most need to be evenly spread. It only adds speed."""
 
     @classmethod
     def from_table(cls, table: Table, players: Players, weights: Any = None) -> Background:

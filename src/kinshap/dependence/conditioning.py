@@ -8,6 +8,8 @@ import numpy as np
 from numba import njit
 
 from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.priority import MAX_BALANCED_COLUMNS
+from kinshap.linalg import product
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,23 @@ class Normal:
         _regress(self.correlation, self.precision, order, n_known, offsets, todo, slopes)
         return Regressions(order, n_known, offsets, slopes)
 
+    def conditional_noise(self, found: Regressions, counts: Ints, normals: Floats) -> Floats:
+        """Independent normals, counts[c] rows for coalition c, as noise in its unknown dimensions.
+
+        A single draw is unconditional, less what its known dimensions predict: it then gives near
+        coalitions near samples, and needs no factorisation. Several draws are Sobol points, whose
+        best dimensions are kept for the unknown ones.
+        """
+        owners = np.repeat(np.arange(len(counts)), counts)
+        several = (counts[owners] > 1) & (len(self.factor) <= MAX_BALANCED_COLUMNS)
+        parts = (found.order, found.n_known, found.offsets, found.slopes)
+        single, balanced = product(normals[~several], self.factor.T), normals[several]
+        _remove_known_part(*parts, owners[~several], single)
+        _correlate_unknown(self.correlation, *parts, owners[several], balanced)
+        noise = np.empty_like(normals)
+        noise[~several], noise[several] = single, balanced
+        return noise
+
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _regress(
@@ -94,27 +113,53 @@ def _regress(
 
 
 @njit(cache=True, nogil=True)
-def remove_known_part(
-    order: Ints, n_known: Ints, offsets: Ints, slopes: Floats, counts: Ints, draws: Floats
+def _remove_known_part(
+    order: Ints, n_known: Ints, offsets: Ints, slopes: Floats, owners: Ints, draws: Floats
 ) -> None:
-    """Turn unconditional draws, counts[c] for coalition c, into conditional noise.
-
-    What a draw's known dimensions don't predict of its unknown ones has the conditional
-    covariance. So one draw serves any coalition, and near coalitions get near samples.
-    """
     n = draws.shape[1]
-    index = 0
-    for coalition in range(len(counts)):
-        known, dimensions = n_known[coalition], order[coalition]
-        matrix = slopes[offsets[coalition] :]
-        for _ in range(counts[coalition]):
-            draw = draws[index]
-            index += 1
+    for index in range(len(draws)):
+        coalition, draw = owners[index], draws[index]
+        known, dimensions, at = n_known[coalition], order[coalition], offsets[coalition]
+        for u in range(n - known):
+            predicted = 0.0
+            for k in range(known):
+                predicted += slopes[at + u * known + k] * draw[dimensions[k]]
+            draw[dimensions[known + u]] -= predicted
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _correlate_unknown(
+    correlation: Floats,
+    order: Ints,
+    n_known: Ints,
+    offsets: Ints,
+    slopes: Floats,
+    owners: Ints,
+    draws: Floats,
+) -> None:
+    """Multiply each draw's leading entries by the Cholesky factor of its conditional covariance."""
+    n = draws.shape[1]
+    factor, independent = np.empty((n, n)), np.empty(n)
+    for index in range(len(draws)):
+        coalition, draw = owners[index], draws[index]
+        known, dimensions, at = n_known[coalition], order[coalition], offsets[coalition]
+        if index == 0 or coalition != owners[index - 1]:
             for u in range(n - known):
-                predicted = 0.0
-                for k in range(known):
-                    predicted += matrix[u * known + k] * draw[dimensions[k]]
-                draw[dimensions[known + u]] -= predicted
+                for v in range(u + 1):
+                    other = correlation[dimensions[known + v]]
+                    rest = other[dimensions[known + u]]
+                    for k in range(known):
+                        rest -= slopes[at + u * known + k] * other[dimensions[k]]
+                    for w in range(v):
+                        rest -= factor[u, w] * factor[v, w]
+                    factor[u, v] = np.sqrt(max(rest, 1e-12)) if u == v else rest / factor[v, v]
+        for u in range(n - known):
+            independent[u] = draw[u]
+        for u in range(n - known):
+            total = 0.0
+            for v in range(u + 1):
+                total += factor[u, v] * independent[v]
+            draw[dimensions[known + u]] = total
 
 
 @njit(cache=True, nogil=True)

@@ -24,7 +24,10 @@ def spread_uniforms(starts: Ints, streams: Floats) -> Floats:
 
 
 def sobol_uniforms(counts: Ints, streams: Floats, n_dimensions: int) -> Floats:
-    """(sum of counts, dimensions) in (0, 1): each stream's own random shift of Sobol points."""
+    """(sum of counts, dimensions) in (0, 1): each stream's own random shift of Sobol points.
+
+    The points u and their mirror images 1 − u together make a Sobol net of twice the size.
+    """
     owner, index = _owners(counts)
     keys = scramble(np.ascontiguousarray(streams).view(np.uint64))
     shifts = scramble(keys[:, None] + np.arange(n_dimensions, dtype=np.uint64)) >> np.uint64(12)
@@ -42,5 +45,8 @@ def _owners(counts: Ints) -> tuple[Ints, Ints]:
 def _sobol_words(n_dimensions: int, log_count: int) -> Ints:
     from scipy.stats.qmc import Sobol
 
-    points = Sobol(n_dimensions, scramble=False).random_base2(log_count)
-    return (points * 2.0**52).astype(np.uint64)
+    # Neighbours in the sequence differ in each coordinate's first bit. Letting that bit flip all
+    # the others keeps the net's balance, and makes every second point the mirror of the last.
+    points = Sobol(n_dimensions, scramble=False).random_base2(log_count + 1)[::2]
+    words = (points * 2.0**52).astype(np.uint64)
+    return np.where(points >= 0.5, words ^ np.uint64(2**51 - 1), words)

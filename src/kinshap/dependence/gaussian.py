@@ -41,7 +41,8 @@ class Gaussian(Dependence):
         if self.covariance is not None:
             covariance = _parameter(self.covariance, "covariance", background, ndim=2)
             _check_covariance(covariance, mean, background)
-            columns, n_rows = np.arange(len(covariance)), np.inf
+            columns = np.append(columns, np.flatnonzero(background.constant))
+            covariance, n_rows = covariance[np.ix_(columns, columns)], np.inf
         spreads, correlation = split_covariance(covariance)
         correlation, info = regularise(correlation, n_rows)
         decoder = _decoder(background, columns, mean[columns], spreads)

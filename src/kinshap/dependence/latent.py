@@ -13,9 +13,8 @@ from scipy.special import ndtri
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, NotApplicable, Plan, Sampler
-from kinshap.dependence.conditioning import Normal, Regressions, remove_known_part
+from kinshap.dependence.conditioning import Normal, Regressions
 from kinshap.dependence.draws import sobol_uniforms
-from kinshap.linalg import product
 from kinshap.tables.schema import listed
 
 MAX_DIMENSIONS = 2000
@@ -84,9 +83,8 @@ class LatentSampler(Sampler):
         # Draws come in mirrored pairs, which cancels the linear part of the model's response.
         pairs = (np.diff(starts) + 1) // 2
         uniforms = sobol_uniforms(pairs, streams, len(self.columns))
-        noise = product(ndtri(uniforms), self.normal.factor.T)
         found = self.normal.regressions(known[:, self.columns])
-        remove_known_part(found.order, found.n_known, found.offsets, found.slopes, pairs, noise)
+        noise = self.normal.conditional_noise(found, pairs, ndtri(uniforms))
         dither = np.modf(uniforms * 2**20)[0] if self.decoder.is_integer.any() else noise[:0]
         return _LatentPlan(self, known, starts, np.cumsum(pairs) - pairs, found, noise, dither)
 
@@ -119,7 +117,7 @@ class _LatentPlan(Plan):
 
 
 def numeric_columns(background: Background, name: str) -> Ints:
-    """The columns that vary, once it is clear that a normal can model them."""
+    """The columns that vary, once it is clear that a normal can model them; by priority."""
     varying = np.flatnonzero(~background.constant)
     names, columns = background.schema.names, background.schema.columns
     one_hot = {int(k) for block in background.one_hot_blocks for k in block}
@@ -140,7 +138,8 @@ def numeric_columns(background: Background, name: str) -> Ints:
             f'dependence="{name}" takes at most {MAX_DIMENSIONS:,} columns that vary, and the '
             f'background has {len(varying):,}. Use dependence="marginal".'
         )
-    return varying
+    priority = background.priority
+    return varying if priority is None else priority[np.isin(priority, varying)]
 
 
 @njit(cache=True, nogil=True)

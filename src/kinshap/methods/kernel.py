@@ -14,7 +14,8 @@ from kinshap.methods.stopping import Ladder, climb
 from kinshap.methods.strata import all_strata, random_coalitions, sampled_strata
 
 _PILOT_UNITS_PER_PLAYER = 16
-_PILOT_EVALUATIONS = 1024
+_PILOT_EVALUATIONS = 4096
+"""A smaller pilot misses the rare draws that carry the variance of a confident classifier."""
 MAX_DRAWS = 1_000_000
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats
+from kinshap.arrays import Bools, Floats, Ints
 from kinshap.game import Request
 from kinshap.linalg import product
 from kinshap.methods.base import N_ERROR_DRAWS
@@ -32,10 +32,18 @@ class Stratum:
     """The share of the stratum's units in the sample; 0 if sampled with replacement."""
     centred: bool = False
     """Whether to take out the stratum's mean, which says nothing about any one player."""
+    n_single: int = 0
+    """How many units at the end have one replicate. The others, a random few, speak for them."""
+
+    @property
+    def repeats(self) -> Ints:
+        counts = [len(self.coalitions) - self.n_single, self.n_single]
+        return np.repeat([self.replicates, 1], counts)
 
     @property
     def n_cells(self) -> int:
-        return len(self.draws) * len(self.coalitions) * self.replicates
+        n_replicated = len(self.coalitions) - self.n_single
+        return len(self.draws) * (n_replicated * self.replicates + self.n_single)
 
 
 @dataclass(eq=False)
@@ -122,7 +130,7 @@ def _request(strata: list[Stratum], rng: np.random.Generator | None) -> Request:
     """Cells in the order of stratum, side, unit and replicate. Without `rng`, exact ones."""
     coalitions, draws = [], []
     for stratum in strata:
-        repeated = np.repeat(stratum.coalitions, stratum.replicates, axis=0)
+        repeated = np.repeat(stratum.coalitions, stratum.repeats, axis=0)
         for side, count in enumerate(stratum.draws):
             coalitions.append(~repeated if side else repeated)
             draws.append(np.full(len(repeated), count))
@@ -146,15 +154,16 @@ def _summarise(
     paired = len(stratum.draws) == 2
     half = len(cells) // 2
     observed = (cells[:half] - cells[half:]) / 2 if paired else cells - (empty + full) / 2
-    observed = observed.reshape(n_units, replicates, -1)
-    if replicates == 1:
-        responses[:] = observed[:, 0]
-    else:
-        responses[:] = _sum_replicates(observed) / replicates
-        observed -= responses[:, None]
-        errors[:] = _sum_replicates(observed[:, ::2]) * (2 * stratum.taken**0.5 / replicates)
+    n_replicated = 0 if replicates == 1 else n_units - stratum.n_single
+    responses[n_replicated:] = observed[n_replicated * replicates :]
+    if n_replicated:
+        observed = observed[: n_replicated * replicates].reshape(n_replicated, replicates, -1)
+        responses[:n_replicated] = _sum_replicates(observed) / replicates
+        observed -= responses[:n_replicated, None]
+        share = stratum.taken * (1 + replicates * stratum.n_single / n_replicated)
+        errors[:n_replicated] = _sum_replicates(observed[:, ::2]) * (2 * share**0.5 / replicates)
         squares = _sum_replicates(np.square(observed, out=observed))
-        variances[:] = squares * (stratum.taken / (replicates * (replicates - 1)))
+        variances[:n_replicated] = squares * (share / (replicates * (replicates - 1)))
     if stratum.centred:
         responses -= product(np.full((1, n_units), 1 / n_units), responses)
     else:

@@ -21,6 +21,8 @@ _DONE, _EXACT = -1, -2
 _DESIGN_CELLS = 2**22
 _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
+_NEAR_ENOUGH = 1.35
+"""A design this much too small is taken, since a small one can top it up."""
 _PILOT_PROGRESS = 0.02
 
 
@@ -61,18 +63,16 @@ def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
 
 
 class _LevelChooser:
+    """Level 0 is the pilot, 1 has its size again, and levels past the top repeat the largest."""
+
     def __init__(self, game: Game, stopping: Stopping, ladder: Ladder) -> None:
         self.game, self.stopping, self.ladder = game, stopping, ladder
         pilot = min(ladder.pilot, stopping.cap)
         largest = _DESIGN_CELLS * 2 * game.usual_draws // game.n_players
-        top = max(0, int(np.log2(max(1, largest / pilot))))
-        # Level 1 repeats the pilot's size, and levels past the top repeat the largest size.
-        self._sizes = [pilot] + [pilot * 2**k for k in range(top + 1)]
-        self._used: list[set[int]] = [{0} for _ in game.full]
-        self._exact_cost = np.inf if ladder.exact is None else ladder.exact[0]
-
-    def size(self, level: int) -> int:
-        return self._sizes[min(level, len(self._sizes) - 1)]
+        doublings = int(np.log2(max(1, largest / pilot)))
+        self._sizes = pilot * np.append(1, 2 ** np.arange(doublings + 1))
+        self._uses = np.zeros((len(game.full), len(self._sizes)), dtype=int)
+        self._uses[:, 0] = 1
 
     def design(self, level: int) -> Design:
         if level == _EXACT and self.ladder.exact is not None:
@@ -81,7 +81,7 @@ class _LevelChooser:
 
         def build() -> Design:
             rng = np.random.default_rng([int(self.stopping.seed), level])
-            design = self.ladder.build(self.size(level), rng)
+            design = self.ladder.build(int(self._sizes[min(level, len(self._sizes) - 1)]), rng)
             design.request = replace(design.request, key=key)
             return design
 
@@ -89,25 +89,20 @@ class _LevelChooser:
 
     def next_levels(self, levels: Ints, spent: Ints, shortfall: Floats) -> tuple[Ints, Floats]:
         """Each row's next level, and the share of its work that will be done after it."""
-        following, due = np.full(len(levels), _DONE), np.zeros(len(levels))
-        if self.ladder.single:
-            return following, due
-        for row in np.flatnonzero((levels != _DONE) & ~(shortfall <= 1)):
-            room = self.stopping.cap - spent[row]
-            wanted = np.fmin(room, spent[row] * (shortfall[row] - 1))
-            if self._exact_cost <= min(room, 2 * wanted):
-                following[row], due[row] = _EXACT, 1.0
-            elif (level := self._nearest_unused(self._used[row], wanted, room)) != _DONE:
-                following[row] = level
-                self._used[row].add(level)
-                due[row] = min(0.99, (spent[row] + self.size(level)) / (spent[row] + wanted))
-        return following, due
-
-    def _nearest_unused(self, used: set[int], wanted: float, room: int) -> int:
-        levels = range(1, max(len(self._sizes), max(used) + 2))
-        free = [level for level in levels if level not in used and self.size(level) <= room]
-        enough = (level for level in free if self.size(level) * 1.35 >= wanted)
-        return next(enough, max(free, key=self.size, default=_DONE))
+        room = self.stopping.cap - spent
+        wanted = np.fmin(room, spent * (shortfall - 1))
+        top = len(self._sizes) - 1
+        free = ((self._uses == 0) | (np.arange(top + 1) == top)) & (self._sizes <= room[:, None])
+        enough = free & (self._sizes * _NEAR_ENOUGH >= wanted[:, None])
+        size = np.where(enough.any(axis=1), enough.argmax(axis=1), top - free[:, ::-1].argmax(1))
+        going = (levels != _DONE) & ~(shortfall <= 1) & (not self.ladder.single)
+        rows = np.arange(len(levels))
+        following = np.where(going & free.any(axis=1), size + self._uses[rows, size], _DONE)
+        self._uses[rows, size] += 1
+        due = 0.99 * (spent + self._sizes[size]) / (spent + np.maximum(wanted, self._sizes[size]))
+        if self.ladder.exact is not None:
+            following[going & (self.ladder.exact[0] <= np.minimum(room, 2 * wanted))] = _EXACT
+        return following, np.where(following == _DONE, 0.0, due)
 
 
 class _Tally:

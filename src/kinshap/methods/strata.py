@@ -16,8 +16,10 @@ from kinshap.arrays import Bools
 from kinshap.methods.regression import Stratum
 
 _MOST_DRAWS = 1024
-_FREEDOM = 48
+_FREEDOM = 32
 """Replicates to spread over an enumerated stratum at least, so that its variance is well known."""
+_REPLICATED = 0.25
+"""The share of a large stratum's units that get a second replicate."""
 _SPARSE_SAMPLE = 0.15
 """Below this share of a stratum, a sample is as good as one with replacement."""
 
@@ -27,10 +29,11 @@ class _Share(NamedTuple):
     n_units: int
     replicates: int
     draws: tuple[int, int]
+    n_single: int = 0
 
     @property
     def cost(self) -> int:
-        return self.n_units * self.replicates * sum(self.draws)
+        return ((self.n_units - self.n_single) * self.replicates + self.n_single) * sum(self.draws)
 
 
 def count_pairs(n_players: int, size: int) -> int:
@@ -84,14 +87,23 @@ def _share(
     affordable = (small + large) / (2 * (draws or 1))
     if draws is None:
         return _Share(size, min(n_pairs, max(2, round(affordable))), 1, (1, 1))
-    if affordable < 1.5 * n_pairs and not enumerate_all:
-        replicates = 1 if affordable <= _SPARSE_SAMPLE * n_pairs else 2
-        n_units = min(n_pairs, max(2, round(affordable / replicates)))
-        return _Share(size, n_units, replicates, (draws, draws))
-    fewest = max(2, _FREEDOM / n_pairs)
-    each = _power_of_two(small / n_pairs / fewest / 2**0.5, draws)
-    replicates = 2 * max(1, round(small / n_pairs / each / 2))
-    return _Share(size, n_pairs, replicates, (each, _power_of_two(each * large / small, draws)))
+    if affordable <= _SPARSE_SAMPLE * n_pairs and not enumerate_all:
+        return _Share(size, max(2, round(affordable)), 1, (draws, draws))
+    if affordable < n_pairs + _n_replicated(n_pairs) / 2 and not enumerate_all:
+        n_units = max(affordable / 2, min(affordable - _FREEDOM, affordable / (1 + _REPLICATED)))
+        n_units = min(n_pairs, max(2, round(n_units)))
+        return _Share(size, n_units, 2, (draws, draws), n_units - _n_replicated(n_units))
+    # One long run of Sobol points beats two short ones, so only some units are replicated.
+    n_runs = max(n_pairs + _n_replicated(n_pairs), _FREEDOM)
+    each = _power_of_two(small / n_runs, draws)
+    both = (each, _power_of_two(large / n_runs, draws))
+    if n_pairs > _FREEDOM and each < _MOST_DRAWS:
+        return _Share(size, n_pairs, 2, both, n_pairs - _n_replicated(n_pairs))
+    return _Share(size, n_pairs, 2 * max(1, round((small + large) / n_pairs / sum(both) / 2)), both)
+
+
+def _n_replicated(n_units: int) -> int:
+    return min(n_units, max(_FREEDOM, round(_REPLICATED * n_units)))
 
 
 def _power_of_two(wanted: float, least: int) -> int:
@@ -100,17 +112,17 @@ def _power_of_two(wanted: float, least: int) -> int:
 
 
 def _stratum(n_players: int, share: _Share, rng: np.random.Generator, noiseless: bool) -> Stratum:
-    size, n_units, replicates, draws = share
+    size, n_units, replicates, draws, n_single = share
     n_pairs, is_middle = count_pairs(n_players, size), 2 * size == n_players
-    if n_pairs <= 4 * n_units:
+    if replicates > 1 or n_pairs <= 8 * n_units:
         coalitions = _first_coalitions(n_players, size, n_pairs)
-        if n_units < n_pairs:
+        if n_units < n_pairs or n_single:
             coalitions = coalitions[rng.choice(n_pairs, n_units, replace=False)]
         taken = n_units / n_pairs if noiseless or replicates > 1 else 0.0
     else:
         coalitions, taken = random_coalitions(n_players, np.full(n_units, size), rng), 0.0
     weight = (1 if is_middle else 2) / (size * (n_players - size))
-    return Stratum(coalitions, weight, draws, replicates, taken, centred=not is_middle)
+    return Stratum(coalitions, weight, draws, replicates, taken, not is_middle, n_single)
 
 
 def _first_coalitions(n_players: int, size: int, count: int) -> Bools:

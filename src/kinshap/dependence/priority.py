@@ -1,0 +1,40 @@
+"""Which columns get the best-spread dimensions of the Sobol points."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.dependence.background import Background
+from kinshap.linalg import product
+
+MAX_BALANCED_COLUMNS = 32
+"""In wider tables a coalition has too few draws for their spread to matter."""
+_ROWS = 1000
+
+
+def prioritise(background: Background, outputs: Floats) -> Background:
+    """Rank the columns by their terms in a rough additive fit of the (rows, outputs) predictions."""
+    n_rows, n_columns = background.matrix.shape
+    if n_columns > MAX_BALANCED_COLUMNS:
+        return background
+    some = slice(None, None, -(-n_rows // _ROWS))
+    scores = _standardised(np.nan_to_num(background.matrix[some])).clip(-3, 3)
+    terms = np.stack([scores, np.abs(scores), scores.clip(-0.7, 0.7)], axis=2)
+    flat = (terms - terms.mean(axis=0)).reshape(len(scores), -1)
+    gram = product(flat.T, flat)
+    moments = product(flat.T, _standardised(outputs[some]))
+    slopes = np.linalg.solve(gram + np.eye(len(gram)), moments).reshape(n_columns, 3, -1)
+    blocks = gram.reshape(n_columns, 3, n_columns, 3)
+    sizes = np.einsum("cak,cacb,cbk->c", slopes, blocks, slopes) / len(scores)
+    # Rounded, so that the last digits of a change of units can't reorder equals.
+    return replace(background, priority=np.argsort(-sizes.round(4), kind="stable"))
+
+
+def _standardised(matrix: Floats) -> Floats:
+    shifted = matrix - matrix[0]
+    reach = np.abs(shifted).max(axis=0)
+    shifted /= np.where(reach > 0, reach, 1)
+    return (shifted - shifted.mean(axis=0)) / np.where(reach > 0, shifted.std(axis=0), 1)
