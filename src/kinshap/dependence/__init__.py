@@ -2,6 +2,7 @@
 
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler
+from kinshap.dependence.cluster_gaussian import ClusterGaussian
 from kinshap.dependence.copula import Copula
 from kinshap.dependence.gaussian import Gaussian
 from kinshap.dependence.marginal import Marginal
@@ -9,12 +10,14 @@ from kinshap.dependence.marginal import Marginal
 DEPENDENCES: dict[str, type[Dependence]] = {
     "marginal": Marginal,
     "gaussian": Gaussian,
+    "cluster_gaussian": ClusterGaussian,
     "copula": Copula,
 }
 
 __all__ = [
     "DEPENDENCES",
     "Background",
+    "ClusterGaussian",
     "Copula",
     "Dependence",
     "Gaussian",
