@@ -1,0 +1,232 @@
+"""Mixed columns as small integers, on which `empirical` and `ctree` compare rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtr
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import NotApplicable
+from kinshap.dependence.scores import NormalScores
+
+MAX_VARIABLES = 2000
+N_BINS = 32
+GAP_BIN = N_BINS - 1
+STEPS = 40
+"""Positions to one standard deviation of the normal scores."""
+FAR = 100
+"""No two positions count as further apart than this. Categories are this far apart, as are gaps."""
+
+_REACH = 4 * STEPS
+_LEVELS = 256
+_TRAITS = 8
+_INDICATOR = 1.5
+_CONTINUOUS = 32
+_STUDY_ROWS = 4096
+
+
+class Variable(ABC):
+    """A column that varies, or a one-hot block. Its values have codes, and each code has a bin."""
+
+    columns: Ints
+    positions: Ints
+    """(codes,)"""
+    bins: Ints
+    """(codes,)"""
+    traits: Floats
+    """(bins, traits) Numbers that describe a bin: what is worth predicting of the variable."""
+    groups: Ints
+    """(bins,) A few runs of bins."""
+
+    @abstractmethod
+    def codes(self, matrix: Floats) -> Ints:
+        """(rows,)"""
+
+    @abstractmethod
+    def unreadable(self, matrix: Floats) -> Bools:
+        """(rows,) Where the value is like none in the background."""
+
+
+class Number(Variable):
+    def __init__(self, background: Background, column: int) -> None:
+        self.columns = np.array([column])
+        values = background.matrix[:, column]
+        present = ~np.isnan(values)
+        self._has_gaps = not present.all()
+        margin = NormalScores(values[present], background.weights[present])
+        # Values between these knots are interpolated, and a long column needs few of them.
+        steps = np.rint(margin.scores * STEPS)
+        knots = np.ones(len(steps), dtype=bool)
+        knots[1:-1] = steps[:-2] != steps[2:]
+        self._values, self._steps = margin.values[knots], steps[knots].clip(-_REACH, _REACH)
+        self.n_values = len(steps)
+        line = np.arange(-_REACH, _REACH + 1)
+        self.positions = np.append(line, _REACH + FAR)
+        taken = np.unique(self._steps)
+        if len(taken) <= GAP_BIN:
+            bins = ((taken[1:] + taken[:-1]) / 2).searchsorted(line)
+        else:
+            # Narrower in the tails than quantiles would be.
+            bins = (ndtr(line / STEPS / 1.3) * GAP_BIN).astype(int)
+        self.bins = np.append(bins, GAP_BIN)
+        self.groups = np.append(np.arange(GAP_BIN) // -(-(bins.max() + 1) // 8), 8).clip(0, 8)
+        in_bin = self.bins[np.rint(steps.clip(-_REACH, _REACH)).astype(int) + _REACH]
+        shares = np.bincount(in_bin, margin.shares, N_BINS)
+        self.traits = np.zeros((N_BINS, _TRAITS))
+        self.traits[:, 0] = np.bincount(in_bin, margin.shares * margin.scores, N_BINS)
+        self.traits[:, 0] /= np.where(shares > 0, shares, 1)
+        self.traits[GAP_BIN, 1] = _INDICATOR
+
+    def codes(self, matrix: Floats) -> Ints:
+        values = matrix[:, self.columns[0]]
+        steps = np.rint(np.interp(values, self._values, self._steps).round(6))
+        return np.where(np.isnan(values), _REACH + 1, steps).astype(np.int16) + _REACH
+
+    def unreadable(self, matrix: Floats) -> Bools:
+        return np.isnan(matrix[:, self.columns[0]]) & (not self._has_gaps)
+
+
+class Category(Variable):
+    """Levels are coded from the commonest down. Those of one observation share the last code."""
+
+    def __init__(self, background: Background, columns: Ints) -> None:
+        self.columns = columns
+        shares = np.bincount(self._levels(background.matrix), background.weights)
+        rows = np.bincount(self._levels(background.matrix))
+        self.n_values = int(np.count_nonzero(rows))
+        is_common = (rows > 1) | ((rows == 1) & (self.n_values <= _CONTINUOUS))
+        ranked = np.argsort(-shares.round(12), kind="stable")
+        ranked = ranked[is_common[ranked]][: _LEVELS - 1]
+        self._has_others = len(ranked) < self.n_values
+        self._code_of_level = np.full(len(shares) + 1, _LEVELS - 1, np.int16)
+        self._code_of_level[ranked] = np.arange(len(ranked))
+        self.positions = np.arange(_LEVELS) * FAR
+        self.bins = np.arange(_LEVELS).clip(0, N_BINS - 1)
+        self.groups = np.arange(N_BINS).clip(0, 15)
+        self.traits = _INDICATOR * np.eye(N_BINS, _TRAITS)
+
+    def _levels(self, matrix: Floats) -> Ints:
+        """A gap, or a block with no 1, is level 0."""
+        values = matrix[:, self.columns]
+        if len(self.columns) == 1:
+            return np.nan_to_num(values[:, 0] + 1).astype(int)
+        return ((values == 1) * np.arange(1, len(self.columns) + 1)).max(axis=1)
+
+    def codes(self, matrix: Floats) -> Ints:
+        return self._code_of_level.take(self._levels(matrix), mode="clip")
+
+    def unreadable(self, matrix: Floats) -> Bools:
+        return (self.codes(matrix) == _LEVELS - 1) & (not self._has_others)
+
+
+class Coding:
+    """The background's variables, and how they go together."""
+
+    def __init__(self, background: Background, name: str, rng: np.random.Generator) -> None:
+        self.variables = _variables(background, name)
+        self.columns = np.array([variable.columns[0] for variable in self.variables], dtype=int)
+        self.is_category = np.array([isinstance(v, Category) for v in self.variables], dtype=bool)
+        n_rows = len(background.matrix)
+        # Copies of a row of measurements are weight, not evidence: its twins aren't neighbours.
+        continuous = any(variable.n_values > _CONTINUOUS for variable in self.variables)
+        self.n_observations = float(min(background.size, n_rows) if continuous else background.size)
+
+        rows, self._weights = np.arange(n_rows), background.weights
+        if n_rows > _STUDY_ROWS:
+            rows = np.sort(rng.choice(n_rows, _STUDY_ROWS, p=background.weights))
+            self._weights = np.full(_STUDY_ROWS, 1 / _STUDY_ROWS)
+        self._bins = self.bins(background.matrix[rows])
+        self.traits = np.array([v.traits for v in self.variables]).reshape(-1, N_BINS, _TRAITS)
+        for traits, bins in zip(self.traits, self._bins, strict=True):
+            traits -= (
+                np.einsum("r,rt->t", self._weights, traits[bins] - traits[bins[0]])
+                + traits[bins[0]]
+            )
+        self.explained = self._explained()
+        """(variables, variables) The variance of the second's traits that the first explains."""
+
+    def positions(self, matrix: Floats) -> Ints:
+        """(variables, rows)"""
+        found = [v.positions[v.codes(matrix)].astype(np.int16) for v in self.variables]
+        return np.array(found, np.int16).reshape(-1, len(matrix))
+
+    def bins(self, matrix: Floats) -> Ints:
+        """(variables, rows)"""
+        found = [v.bins[v.codes(matrix)].astype(np.uint8) for v in self.variables]
+        return np.array(found, np.uint8).reshape(-1, len(matrix))
+
+    def unreadable(self, matrix: Floats) -> Bools:
+        found = np.zeros(matrix.shape, dtype=bool)
+        for variable in self.variables:
+            found[:, variable.columns] = variable.unreadable(matrix)[:, None]
+        return found
+
+    def correlate(self, signals: Floats) -> Floats:
+        """(variables, bins, signals) Traits, each weighted by its covariance with the signals.
+
+        `signals` has a row for each row that was studied.
+        """
+        tables = np.empty((len(self.traits), N_BINS, signals.shape[1]))
+        for table, traits, bins in zip(tables, self.traits, self._bins, strict=True):
+            covariance = np.einsum("bt,bs->ts", traits, self._sum_by(bins, N_BINS, signals))
+            table[:] = np.einsum("bt,ts->bs", traits, covariance)
+        return tables
+
+    def random_signals(self, count: int, rng: np.random.Generator) -> Floats:
+        """Noise whose covariances with the traits are themselves correlated as the traits are."""
+        return rng.standard_normal((len(self._weights), count)) / np.sqrt(self._weights)[:, None]
+
+    def main_axis(self, matrix: Floats, rng: np.random.Generator) -> Floats:
+        """(rows,) About the first principal component of the traits."""
+        signal = self.random_signals(1, rng)
+        for _ in range(6):
+            tables = self.correlate(signal)
+            signal = sum(map(np.take, tables, self._bins), np.zeros(len(signal)))[:, None]
+        along = np.zeros(len(matrix))
+        for table, variable in zip(tables, self.variables, strict=True):
+            along += table.take(variable.bins)[variable.codes(matrix)]
+        return along
+
+    def _sum_by(self, groups: Ints, count: int, values: Floats) -> Floats:
+        entries = (self._weights, groups.astype(np.int32), np.arange(len(groups) + 1))
+        return csr_array(entries, shape=(len(groups), count)).T @ values
+
+    def _explained(self) -> Floats:
+        n = len(self.variables)
+        varies = [np.ptp(t[b], axis=0) > 0 for t, b in zip(self.traits, self._bins, strict=True)]
+        owners, which = np.nonzero(np.reshape(varies, (n, _TRAITS)))
+        values = np.ascontiguousarray(self.traits[owners, self._bins[owners].T, which])
+        variances = np.einsum("r,rt,rt->t", self._weights, values, values)
+        size = min(self.n_observations, len(values) if len(values) == _STUDY_ROWS else np.inf)
+        explained = np.empty((n, n))
+        for k, variable in enumerate(self.variables):
+            groups = variable.groups[self._bins[k]]
+            shares = np.bincount(groups, self._weights)
+            sums = self._sum_by(groups, len(shares), values)[shares > 0]
+            between = (sums**2 / shares[shares > 0, None]).sum(axis=0)
+            by_chance = variances * (len(sums) - 1) / max(size, 1)
+            explained[k] = np.bincount(owners, between - by_chance, n)
+        return explained.clip(0)
+
+
+def _variables(background: Background, name: str) -> list[Number | Category]:
+    single = ~background.constant
+    blocks = [block for block in background.one_hot_blocks if single[block].any()]
+    for block in blocks:
+        single[block] = False
+    if (count := single.sum() + len(blocks)) > MAX_VARIABLES:
+        raise NotApplicable(
+            f'dependence="{name}" takes at most {MAX_VARIABLES:,} columns that vary, and the '
+            f'background has {count:,}. Use dependence="marginal".'
+        )
+    variables: list[Number | Category] = [Category(background, block) for block in blocks]
+    for column in np.flatnonzero(single):
+        if background.schema.columns[column].kind == "category":
+            variables.append(Category(background, np.array([column])))
+        else:
+            variables.append(Number(background, int(column)))
+    return variables
