@@ -58,6 +58,20 @@ class HeldOut:
         return self.background.take(np.sort(rows))
 
 
+def check_enough(background: Background) -> None:
+    """Refuse a background that has no rows to hold out, or no dependence to study."""
+    if len(background.matrix) < LEAST_ROWS:
+        raise ValueError(
+            f"The background has too few distinct rows to hold any out ({len(background.matrix)}). "
+            f"Pass at least {LEAST_ROWS}."
+        )
+    if varying_players(background).sum() < 2:
+        raise ValueError(
+            "Fewer than two features vary in the background, so there is no dependence between "
+            "features to study. Any dependence gives the same values."
+        )
+
+
 def varying_players(background: Background) -> Bools:
     return np.bincount(background.players.of_column, ~background.constant) > 0
 

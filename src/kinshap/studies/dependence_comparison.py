@@ -20,7 +20,7 @@ from kinshap.options import resolve, settings_of
 from kinshap.results.text import counted, printable
 from kinshap.routes import Setting
 from kinshap.routes.trees import TreeEvaluator
-from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, varying_players
+from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, check_enough
 from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
 from kinshap.trees.tree_model import Unrepresentable
 from kinshap.workers import Workers, count_threads
@@ -113,7 +113,7 @@ def compare_dependence(
     inputs = read_inputs(model, background, output=output, weights=weights, **options)
     outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
     setting = Setting(inputs.model, inputs.background, outputs, stopping)
-    _check_scorable(setting)
+    check_enough(setting.background)
     passes, n_rows = -(-int(n_coalitions) // BLOCK_COALITIONS), min(int(max_rows), len(outputs))
     # With two folds every row is in some fit, so no row that a candidate refuses goes unseen.
     held_out = HeldOut(setting.background, int(seed), n_rows=n_rows, passes=passes, least_folds=2)
@@ -177,16 +177,3 @@ def _named(candidates: Iterable[str | Dependence]) -> dict[str, Dependence]:
             name += f"({', '.join(options)})"
         named[f"{name} #{place}" if name in named else name] = dependence
     return named
-
-
-def _check_scorable(setting: Setting) -> None:
-    if (n_rows := len(setting.background.matrix)) < LEAST_ROWS:
-        raise ValueError(
-            f"The background has {counted(n_rows, 'distinct row')}, too few to hold any out. "
-            f"Pass at least {LEAST_ROWS}."
-        )
-    if varying_players(setting.background).sum() < 2:
-        raise ValueError(
-            "Fewer than two features vary in the background, so there is no dependence between "
-            "features to score. Any dependence gives the same values."
-        )

@@ -1,0 +1,84 @@
+"""Sampled and real rows in two features."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.plots import canvas, words
+from kinshap.results.text import counted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+    from kinshap.studies.dependence_fit import DependenceFit
+    from kinshap.tables.columns import Column
+
+_ROWS = 1000
+_MOST_LABELS = 10
+_FEW_VALUES = 25
+_TAIL = 0.005
+
+
+def draw(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
+    ax = canvas.new_axes(ax, 7.6, 5.9)
+    rng = np.random.default_rng(0)
+    places, notes = [], []
+    for axis, k in ((ax.xaxis, x), (ax.yaxis, y)):
+        values, column = fit.rows[:, :_ROWS, k], fit.columns[k].column
+        noise = rng.uniform(-1, 1, values.shape)
+        if column.labels is None:
+            places.append(_numbers(axis, values, noise, notes))
+        else:
+            places.append(_labels(axis, values, column) + 0.3 * noise)
+    real, sampled = np.swapaxes(places, 0, 1)
+    handles = [
+        *ax.plot(*real, "o", color=canvas.PALETTE[0], markersize=4, markeredgewidth=0, alpha=0.5),
+        *ax.plot(*sampled, "x", color=canvas.PALETTE[5], markersize=3, markeredgewidth=0.6),
+    ]
+    canvas.legend(ax, handles, ["Real", "Sampled"])
+    ax.set_ylabel(words.wrapped(fit.names[y]), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
+    subtitle = f"Dependence: {fit.dependence}  ·  {counted(places[0].shape[1], 'row')} of each"
+    return canvas.caption(ax, "Sampled and real rows", subtitle, words.wrapped(fit.names[x]), notes)
+
+
+def _numbers(axis: Axis, values: Floats, noise: Floats, notes: list[str]) -> Floats:
+    """Places on a numeric axis. Gaps get a strip of their own below the numbers."""
+    gaps = np.isnan(values)
+    numbers = values[~gaps] if not gaps.all() else np.zeros(1)
+    lowest, highest = np.quantile(numbers, [_TAIL, 1 - _TAIL])
+    reach = (highest - lowest) / 4 or np.inf
+    # A few far values would squeeze all the others into a corner.
+    places = values.clip(lowest - reach, highest + reach)
+    if (places != values)[~gaps].any():
+        notes.append("A few far values are drawn at the edge.")
+    lowest, highest = max(lowest - reach, numbers.min()), min(highest + reach, numbers.max())
+    span = highest - lowest or abs(lowest) or 1.0
+    if 1 < len(distinct := np.unique(numbers)) <= _FEW_VALUES:
+        places = places + 0.25 * np.diff(distinct).min() * noise
+        notes.append("Equal values are spread out a little.")
+    if gaps.any():
+        strip = np.nanmin(places, initial=lowest) - 0.14 * span
+        ticks = axis.get_major_locator().tick_values(lowest, lowest + span)
+        ticks = [tick for tick in ticks if strip + 0.1 * span <= tick <= highest and not gaps.all()]
+        axis.set_ticks([strip, *ticks], ["missing", *(words.number(tick, 6) for tick in ticks)])
+        places = np.where(gaps, strip + 0.035 * span * noise, places)
+    return places
+
+
+def _labels(axis: Axis, codes: Floats, column: Column) -> Floats:
+    """Places for the commonest labels, in their own order, and one more for all the others."""
+    assert column.labels is not None
+    codes = np.nan_to_num(codes, nan=-1)
+    present, counts = np.unique(codes, return_counts=True)
+    kept = np.sort(present[np.argsort(-counts, kind="stable")[:_MOST_LABELS]])
+    names = [words.cell(column.labels[int(code)]) if code >= 0 else "missing" for code in kept]
+    if len(kept) < len(present):
+        names.append(counted(len(present) - len(kept), "other"))
+    slanted = axis.axis_name == "x" and sum(map(len, names)) > 40  # type: ignore[attr-defined]
+    style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axis.set_ticks(range(len(names)), names, **style, **canvas.PLAIN)
+    return np.where(np.isin(codes, kept), kept.searchsorted(codes), len(kept)).astype(float)
