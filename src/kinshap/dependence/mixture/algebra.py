@@ -1,0 +1,229 @@
+"""Normal densities for a group of components at once.
+
+A symmetric matrix is its lower triangle, row by row, with one vector of lanes an entry.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinshap.arrays import Floats, Ints
+from kinshap.dependence.mixture.lanes import (
+    LANES,
+    exp,
+    kernel,
+    larger,
+    load,
+    log,
+    splat,
+    sqrt,
+    step,
+    store,
+)
+
+LEAST_PIVOT = 1e-5
+"""Below every eigenvalue of a fitted correlation matrix, so only rounding can reach it."""
+
+
+class Workspace(NamedTuple):
+    """What is known of one row, and room to weigh the components by it."""
+
+    scores: Floats
+    slots: Ints
+    gaps: Ints
+    """The places in `slots` that are gaps."""
+    standard: Floats
+    """The scores in the units of a group's components; 0 at a gap."""
+    gap_factor: Floats
+    """The Cholesky factor of the gaps' block of the precision, with its diagonal inverted."""
+    gap_pull: Floats
+    """What the other scores say of the gaps, whitened by that factor."""
+    spare: Floats
+
+    @classmethod
+    def of(cls, n: int) -> Workspace:
+        slots, gaps = np.empty((2, n), dtype=np.int32)
+        standard, pull, spare = np.empty((3, n + 1, LANES), dtype=np.float32)
+        factor = np.empty((n * (n + 1) // 2, LANES), dtype=np.float32)
+        return cls(np.empty(n, dtype=np.float32), slots, gaps, standard, factor, pull, spare)
+
+
+def packed(matrices: Floats) -> Floats:
+    return matrices[:, *np.tril_indices(matrices.shape[1])]
+
+
+def unpacked(triangles: Floats, n: int) -> Floats:
+    high, low = np.maximum.outer(range(n), range(n)), np.minimum.outer(range(n), range(n))
+    return triangles[:, (high * (high + 1) // 2 + low).astype(int)]
+
+
+@step
+def at(i: int, j: int) -> int:
+    high = max(i, j)
+    return (high * (high + 1) >> 1) + min(i, j)
+
+
+@kernel
+def sweep(matrix: Floats, n: int, first: int, last: int, log_root: Floats, column: Floats) -> None:
+    """Sweep the pivots `first` to `last`, and add half their block's log determinant to `log_root`.
+
+    The block becomes minus its inverse, the entries beside it the slopes of the other variables
+    on it, and the rest the covariance that it leaves (Goodnight 1979).
+    """
+    for pivot in range(first, last):
+        for i in range(n):
+            store(column, i, load(matrix, at(i, pivot)))
+        diagonal = larger(load(column, pivot), splat(LEAST_PIVOT))
+        store(log_root, 0, load(log_root, 0) + splat(0.5) * log(diagonal))
+        inverse = splat(1.0) / diagonal
+        start = 0
+        for i in range(n):
+            slope = load(column, i) * inverse
+            for j in range(i + 1):
+                store(matrix, start + j, load(matrix, start + j) - slope * load(column, j))
+            start += i + 1
+        for i in range(n):
+            store(matrix, at(i, pivot), load(column, i) * inverse)
+        store(matrix, at(pivot, pivot), splat(0.0) - inverse)
+
+
+@step
+def find_gaps(work: Workspace, n: int) -> int:
+    n_gaps = 0
+    for i in range(n):
+        work.gaps[n_gaps] = i
+        n_gaps += work.slots[i] == 0
+    return n_gaps
+
+
+@step
+def standardise(table: Floats, n: int, work: Workspace) -> Any:
+    """Fill `work.standard` from a group's table, and return the slots' own log weights."""
+    total = splat(0.0)
+    for i in range(n):
+        entry = 3 * work.slots[i]
+        store(work.standard, i, splat(work.scores[i]) * load(table, entry) + load(table, entry + 1))
+        total = total + load(table, entry + 2)
+    return total
+
+
+@step
+def log_density(precision: Floats, n: int, standard: Floats) -> Any:
+    """Minus half the quadratic form, two rows of the triangle at a time."""
+    total, half, upper = splat(0.0), splat(0.5), 0
+    for i in range(0, n - 1, 2):
+        lower, x, y = upper + i + 1, load(standard, i), load(standard, i + 1)
+        first = half * x * load(precision, upper + i)
+        second = half * y * load(precision, lower + i + 1) + x * load(precision, lower + i)
+        for j in range(0, i, 2):
+            a, b = load(standard, j), load(standard, j + 1)
+            first = first + (a * load(precision, upper + j) + b * load(precision, upper + j + 1))
+            second = second + (a * load(precision, lower + j) + b * load(precision, lower + j + 1))
+        total = total - (x * first + y * second)
+        upper = lower + i + 2
+    if n % 2:
+        x = load(standard, n - 1)
+        first = half * x * load(precision, upper + n - 1)
+        for j in range(n - 1):
+            first = first + load(standard, j) * load(precision, upper + j)
+        total = total - x * first
+    return total
+
+
+@kernel
+def factor_gaps(precision: Floats, n: int, n_gaps: int, work: Workspace) -> None:
+    """Fill `gap_factor` and `gap_pull`: the distribution of the scores behind the gaps."""
+    factor, pulls = work.gap_factor, work.gap_pull
+    for a in range(n_gaps):
+        gap, row = work.gaps[a], at(a, 0)
+        pull = splat(0.0)
+        for j in range(n):
+            pull = pull - load(precision, at(gap, j)) * load(work.standard, j)
+        diagonal = load(precision, at(gap, gap))
+        for b in range(a):
+            entry, other = load(precision, at(gap, work.gaps[b])), at(b, 0)
+            for c in range(b):
+                entry = entry - load(factor, row + c) * load(factor, other + c)
+            entry = entry * load(factor, other + b)
+            store(factor, row + b, entry)
+            diagonal = diagonal - entry * entry
+            pull = pull - entry * load(pulls, b)
+        # No score varies more, given others, than its own unit variance.
+        inverse = splat(1.0) / sqrt(larger(diagonal, splat(1.0)))
+        store(factor, row + a, inverse)
+        store(pulls, a, pull * inverse)
+
+
+@step
+def gap_evidence(n_gaps: int, work: Workspace) -> Any:
+    """What integrating the gaps out adds to the log density that had zeros in their place."""
+    total, product = splat(0.0), splat(1.0)
+    for a in range(n_gaps):
+        total = total + splat(0.5) * load(work.gap_pull, a) * load(work.gap_pull, a)
+        product = product * load(work.gap_factor, at(a, a))
+        if a % 8 == 7 or a == n_gaps - 1:
+            total, product = total + log(product), splat(1.0)
+    return total
+
+
+@step
+def unwhiten(factor: Floats, n_gaps: int, vector: Floats) -> None:
+    """Turn `gap_pull` into the gaps' means, or independent noise into theirs, in place."""
+    for a in range(n_gaps - 1, -1, -1):
+        row = at(a, 0)
+        value = load(vector, a) * load(factor, row + a)
+        store(vector, a, value)
+        for b in range(a):
+            store(vector, b, load(vector, b) - value * load(factor, row + b))
+
+
+@kernel
+def weigh(
+    tables: Floats,
+    precisions: Floats,
+    priors: Floats,
+    n_known: int,
+    n_linked: int,
+    work: Workspace,
+    weights: Floats,
+) -> float:
+    """Write the components' probabilities given the row, and return its log density.
+
+    The first `n_linked` known variables are jointly normal, and the others independent.
+    """
+    n_gaps, n_groups = find_gaps(work, n_linked), len(tables)
+    best = splat(-np.inf)
+    for group in range(n_groups):
+        value = load(priors, group) + standardise(tables[group], n_known, work)
+        value = value + log_density(precisions[group], n_linked, work.standard)
+        if n_gaps:
+            factor_gaps(precisions[group], n_linked, n_gaps, work)
+            value = value + gap_evidence(n_gaps, work)
+        store(weights, group, value)
+        best = larger(best, value)
+    store(work.spare, 0, best)
+    peak = work.spare[0, 0]
+    for lane in range(1, LANES):
+        peak = max(peak, work.spare[0, lane])
+    sums = splat(0.0)
+    for group in range(n_groups):
+        store(weights, group, exp(load(weights, group) - splat(peak)))
+        sums = sums + load(weights, group)
+    store(work.spare, 0, sums)
+    total = 0.0
+    for lane in range(LANES):
+        total += work.spare[0, lane]
+    for group in range(n_groups):
+        store(weights, group, load(weights, group) * splat(1.0 / total))
+    return float(peak + np.log(total))
+
+
+def invert(correlations: Floats, n: int) -> tuple[Floats, Floats]:
+    """The precisions and half the log determinants of packed matrices in lanes."""
+    swept = correlations.copy()
+    log_roots = np.zeros((len(swept), LANES), dtype=np.float32)
+    for matrix, log_root in zip(swept, log_roots, strict=True):
+        sweep(matrix, n, 0, n, log_root, np.empty((n, LANES), dtype=np.float32))
+    return -swept, log_roots

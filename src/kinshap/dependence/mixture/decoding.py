@@ -1,0 +1,161 @@
+"""From a component's standard scores back to values that occur in the background."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.mixture.components import Components, Estimator
+from kinshap.dependence.mixture.lanes import kernel
+from kinshap.dependence.mixture.variables import Variables
+from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH
+
+_ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
+CALIBRATE = True
+
+
+class Decoder(NamedTuple):
+    """A variable's score becomes an index, and the index a value of each of its columns.
+
+    A discrete variable's index is its level. A continuous one's is an entry of its quantile
+    table or, where another column shows it, the rank of that value after the table's end.
+    """
+
+    lines: Floats
+    """(continuous variables, components, 2) The entry's shift and slope on the standard score."""
+    cuts: Floats
+    """(components, slots) The lower end of each slice, in the order of the slices."""
+    levels: Ints
+    """(slots,) The level of each slice."""
+    first_slot: Ints
+    variable: Ints
+    """(columns,) -1 for a constant, as in the next."""
+    gap_variable: Ints
+    gap_level: Ints
+    first_value: Ints
+    values: Floats
+    copy_of: Ints
+    """(columns,) The first column with the same type and values."""
+    column_of_reading: Ints
+
+
+def make_decoder(
+    background: Background, variables: Variables, estimator: Estimator, found: Components
+) -> Decoder:
+    n_columns = background.matrix.shape[1]
+    variable, gap_variable, gap_level = np.full((3, n_columns), -1)
+    values = [background.matrix[0, [column]] for column in range(n_columns)]
+    n_readings = np.bincount([reading.variable for reading in variables.readings])
+    for reading in variables.readings:
+        columns, own = reading.columns, reading.variable
+        if reading.kind == "gap":
+            gap_variable[columns], gap_level[columns] = own, reading.levels[1]
+            continue
+        variable[columns] = own
+        table = reading.values[np.argsort(reading.levels)]
+        if reading.kind == "scores":
+            quantiles = table[variables.margins[own].cumulative.searchsorted(_shares(found, own))]
+            table = np.append(quantiles, table) if n_readings[own] > 1 else quantiles
+        for k, column in enumerate(columns):
+            values[column] = 1.0 * (table == k + 1) if reading.kind == "pattern" else table
+    cuts = np.zeros(found.probabilities.shape, dtype=np.float32)
+    levels = np.zeros(cuts.shape[1], dtype=np.int32)
+    for slots in estimator.level_slots():
+        first, shares = slots.min(), found.probabilities[:, slots]
+        cuts[:, np.sort(slots)] = ndtri((np.cumsum(shares, axis=1) - shares).clip(0, 1))
+        levels[np.sort(slots)] = slots - first
+    lines = np.array([found.means + TABLE_REACH, found.spreads]).T * _ENTRIES_PER_UNIT
+    firsts: dict[object, int] = {}
+    copy_of = [
+        firsts.setdefault((variable[k], column.kind, str(column.dtype), values[k].tobytes()), k)
+        if column.labels is None
+        else k
+        for k, column in enumerate(background.schema.columns)
+    ]
+    return Decoder(
+        np.ascontiguousarray(lines, dtype=np.float32), cuts, levels, variables.first_slot,
+        variable, gap_variable, gap_level, np.cumsum([0, *map(len, values)]),
+        np.concatenate(values), np.array(copy_of),
+        np.array([reading.columns[0] for reading in variables.readings], dtype=int),
+    )  # fmt: skip
+
+
+def _shares(found: Components, variable: int) -> Floats:
+    """The mixture's own probability below each entry, so that a column keeps its distribution."""
+    scores = (np.arange(TABLE_ENTRIES) + 0.5) / _ENTRIES_PER_UNIT - TABLE_REACH
+    if not CALIBRATE:
+        return ndtr(scores)
+    below = ndtr((scores[:, None] - found.means[:, variable]) / found.spreads[:, variable])
+    return np.einsum("ek,k->e", below, found.weights)
+
+
+@kernel
+def decode(
+    decoder: Decoder,
+    order: Ints,
+    n_known: int,
+    sources: Ints,
+    known: Bools,
+    row_values: Floats,
+    row_levels: Ints,
+    chosen: Ints,
+    latent: Floats,
+    indices: Ints,
+    draw: int,
+    out: Floats,
+) -> None:
+    """Write one draw of every row."""
+    n_rows, n_continuous = len(chosen), len(decoder.lines)
+    for u in range(len(order) - n_known):
+        variable = order[n_known + u]
+        index = indices[variable]
+        if variable < n_continuous:
+            lines = decoder.lines[variable]
+            for row in range(n_rows):
+                component = np.uintp(chosen[row])
+                entry = lines[component, 0] + lines[component, 1] * latent[row, np.uintp(u)]
+                index[row] = min(max(np.int32(entry), 0), TABLE_ENTRIES - 1)
+            continue
+        size = decoder.first_slot[variable + 1] - decoder.first_slot[variable]
+        for row in range(n_rows):
+            index[row] = decoder.first_slot[variable]
+        while size > 1:
+            half = size // 2
+            for row in range(n_rows):
+                cut = decoder.cuts[np.uintp(chosen[row]), np.uintp(index[row] + half)]
+                index[row] += half * (latent[row, np.uintp(u)] >= cut)
+            size -= half
+        for row in range(n_rows):
+            index[row] = decoder.levels[np.uintp(index[row])]
+    for column in range(len(known)):
+        samples, variable = out[column, draw], decoder.variable[column]
+        values = decoder.values[decoder.first_value[column] :]
+        source = sources[variable] if variable >= 0 else -1
+        shown = (
+            column if known[column] else decoder.column_of_reading[source] if source >= 0 else -1
+        )
+        if shown >= 0 and decoder.copy_of[shown] == decoder.copy_of[column]:
+            for row in range(n_rows):
+                samples[row] = row_values[shown, row]
+            continue
+        if variable < 0:
+            for row in range(n_rows):
+                samples[row] = values[0]
+        elif source >= 0:
+            skip = TABLE_ENTRIES if variable < n_continuous else 0
+            for row in range(n_rows):
+                samples[row] = values[skip + row_levels[row, source]]
+        else:
+            index = indices[variable]
+            for row in range(n_rows):
+                samples[row] = values[np.uintp(index[row])]
+        flag, gap = decoder.gap_variable[column], decoder.gap_level[column]
+        if flag >= 0:
+            source = sources[flag]
+            for row in range(n_rows):
+                level = row_levels[row, source] if source >= 0 else indices[flag, row]
+                samples[row] = np.nan if level == gap else samples[row]

@@ -1,0 +1,222 @@
+"""Drawing samples: a component by its weight given the row, then its conditional normal."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.mixture.algebra import (
+    Workspace,
+    factor_gaps,
+    find_gaps,
+    standardise,
+    unwhiten,
+    weigh,
+)
+from kinshap.dependence.mixture.decoding import Decoder, decode
+from kinshap.dependence.mixture.lanes import LANES, kernel, load, splat, step, store
+from kinshap.dependence.mixture.planning import Conditionals, whole_vectors
+
+
+class Prepared(NamedTuple):
+    values: Floats
+    """(columns, rows)"""
+    scores: Floats
+    """(rows, readings), as are the next two."""
+    slots: Ints
+    levels: Ints
+    has_gaps: Bools
+
+
+class Draws(NamedTuple):
+    """A plan's coalitions, and its randomness by mirrored pair of draws."""
+
+    known: Bools
+    sources: Ints
+    """(coalitions, variables) The reading that shows each variable, or -1."""
+    distinct: Ints
+    """Each coalition's place in the conditionals."""
+    starts: Ints
+    first_pair: Ints
+    uniforms: Floats
+    """They rise within a coalition, and choose the component."""
+    normals: Floats
+
+
+class Scratch(NamedTuple):
+    weights: Floats
+    """(rows, components)"""
+    chosen: Ints
+    passed: Floats
+    """The weight of each row's components up to the chosen one."""
+    means: Floats
+    """(rows, unknown) in the chosen component."""
+    noises: Floats
+    """(components, unknown) for the pair in `noise_pair`."""
+    noise_pair: Ints
+    vectors: Floats
+    latent: Floats
+    """(2, rows, unknown) The standard scores of a pair of draws."""
+    indices: Ints
+    """(variables, rows)"""
+
+    @classmethod
+    def of(cls, n_rows: int, n_components: int, n: int) -> Scratch:
+        width = whole_vectors(n)
+        return cls(
+            np.empty((n_rows, whole_vectors(n_components)), dtype=np.float32),
+            np.zeros(n_rows, dtype=np.int64),
+            np.empty(n_rows),
+            np.zeros((n_rows, width), dtype=np.float32),
+            np.zeros((n_components, width), dtype=np.float32),
+            np.full(n_components, -1),
+            np.zeros((2, width), dtype=np.float32),
+            np.empty((2, n_rows, width), dtype=np.float32),
+            np.empty((n, n_rows), dtype=np.int32),
+        )
+
+
+@kernel
+def fill(
+    tables: Floats,
+    factors: Floats,
+    decoder: Decoder,
+    found: Conditionals,
+    draws: Draws,
+    first: int,
+    last: int,
+    rows: Prepared,
+    work: Workspace,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    n_rows = len(rows.scores)
+    for coalition in range(first, last):
+        own, sources = draws.distinct[coalition], draws.sources[coalition]
+        order, known = found.order[own], found.n_known[own]
+        for row in range(n_rows):
+            scratch.chosen[row], scratch.passed[row], scratch.weights[row, 0] = -1, 0.0, 1.0
+            if len(factors) > 1:
+                _read(rows, row, sources, order, known, work)
+                weights = scratch.weights[row]
+                weigh(tables, found.precisions[own], found.priors[own], known, known, work, weights)
+        start = draws.starts[coalition] - draws.starts[first]
+        count = draws.starts[coalition + 1] - draws.starts[coalition]
+        for draw in range(count):
+            if draw % 2 == 0:
+                pair = draws.first_pair[coalition] + draw // 2
+                _draw_pair(tables, factors, found, draws, coalition, pair, rows, work, scratch)
+            decode(
+                decoder, order, known, sources, draws.known[coalition], rows.values, rows.levels,
+                scratch.chosen, scratch.latent[draw % 2], scratch.indices, start + draw, out,
+            )  # fmt: skip
+
+
+@kernel
+def _draw_pair(
+    tables: Floats,
+    factors: Floats,
+    found: Conditionals,
+    draws: Draws,
+    coalition: int,
+    pair: int,
+    rows: Prepared,
+    work: Workspace,
+    scratch: Scratch,
+) -> None:
+    """Fill `scratch.chosen` and `scratch.latent` for every row."""
+    own, sources = draws.distinct[coalition], draws.sources[coalition]
+    order, known = found.order[own], found.n_known[own]
+    n_vectors = (len(order) - known + LANES - 1) // LANES
+    normals, uniform = draws.normals[pair], draws.uniforms[pair]
+    inputs = scratch.vectors[0]
+    for row in range(len(rows.scores)):
+        component, passed = scratch.chosen[row], scratch.passed[row]
+        while passed <= uniform and component < len(factors) - 1:
+            component += 1
+            passed += scratch.weights[row, component]
+        group, lane = component // LANES, component % LANES
+        slopes, mean = found.slopes[own, component], scratch.means[row]
+        noise = scratch.noises[component]
+        if scratch.noise_pair[component] != pair:
+            scratch.noise_pair[component] = pair
+            _noise(factors[component], normals, slopes, order, known, scratch.vectors, noise)
+        has_gaps = False
+        if rows.has_gaps[row]:
+            for k in range(known):
+                has_gaps |= rows.slots[row, sources[order[k]]] == 0
+        n_gaps = 0
+        if has_gaps or component != scratch.chosen[row]:
+            _read(rows, row, sources, order, known, work)
+            standardise(tables[group], known, work)
+            if has_gaps:
+                n_gaps = _draw_gaps(
+                    found.precisions[own, group], known, normals[len(order) :], work
+                )
+            for k in range(known):
+                inputs[k] = work.standard[k, lane]
+            _regress(slopes, inputs, known, n_vectors, mean)
+        scratch.chosen[row], scratch.passed[row] = component, passed
+        scales, stride = found.scales[own, component], found.scales.shape[3] // LANES
+        for v in range(n_vectors):
+            through_gaps = splat(0.0)
+            for a in range(n_gaps):
+                slope = load(slopes, work.gaps[a] * n_vectors + v)
+                through_gaps = through_gaps + splat(work.spare[a, lane]) * slope
+            centre = load(scales, v) * load(mean, v)
+            away = load(scales, v) * through_gaps + load(scales, stride + v) * load(noise, v)
+            store(scratch.latent[0, row], v, centre + away)
+            store(scratch.latent[1, row], v, centre - away)
+
+
+@step
+def _read(
+    rows: Prepared, row: int, sources: Ints, order: Ints, known: int, work: Workspace
+) -> None:
+    for k in range(known):
+        source = sources[order[k]]
+        work.scores[k], work.slots[k] = rows.scores[row, source], rows.slots[row, source]
+
+
+@step
+def _draw_gaps(precision: Floats, known: int, normals: Floats, work: Workspace) -> int:
+    """Put the means of the scores behind gaps in `work.standard`, and noise in `work.spare`."""
+    n_gaps = find_gaps(work, known)
+    factor_gaps(precision, known, n_gaps, work)
+    unwhiten(work.gap_factor, n_gaps, work.gap_pull)
+    for a in range(n_gaps):
+        store(work.standard, work.gaps[a], load(work.gap_pull, a))
+        store(work.spare, a, splat(normals[a]))
+    unwhiten(work.gap_factor, n_gaps, work.spare)
+    return n_gaps
+
+
+@step
+def _regress(matrix: Floats, inputs: Floats, n_inputs: int, n_vectors: int, out: Floats) -> None:
+    for v in range(n_vectors):
+        total = splat(0.0)
+        for k in range(n_inputs):
+            total = total + splat(inputs[k]) * load(matrix, k * n_vectors + v)
+        store(out, v, total)
+
+
+@step
+def _noise(
+    factor: Floats,
+    normals: Floats,
+    slopes: Floats,
+    order: Ints,
+    known: int,
+    vectors: Floats,
+    noise: Floats,
+) -> None:
+    """What an unconditional draw's known scores don't predict of its unknown ones."""
+    n, inputs, draw = len(order), vectors[0], vectors[1]
+    _regress(factor, normals, n, len(draw) // LANES, draw)
+    for k in range(known):
+        inputs[k] = draw[order[k]]
+    _regress(slopes, inputs, known, (n - known + LANES - 1) // LANES, noise)
+    for u in range(n - known):
+        noise[u] = draw[order[known + u]] - noise[u]

@@ -1,0 +1,110 @@
+"""One pass over the rows: which components they belong to, and those components' sums."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kinshap.arrays import Floats, Ints
+from kinshap.dependence.mixture.algebra import (
+    Workspace,
+    at,
+    factor_gaps,
+    find_gaps,
+    standardise,
+    unwhiten,
+    weigh,
+)
+from kinshap.dependence.mixture.lanes import LANES, kernel, load, splat, step, store
+
+_NEGLIGIBLE = 1e-4
+
+
+class Rows(NamedTuple):
+    scores: Floats
+    slots: Ints
+    counts: Floats
+    """The number of observations that each row stands for."""
+
+    def take(self, some: Ints | slice) -> Rows:
+        return Rows(self.scores[some], self.slots[some], self.counts[some])
+
+
+@kernel
+def assign(
+    rows: Rows,
+    tables: Floats,
+    precisions: Floats,
+    priors: Floats,
+    n_continuous: int,
+    work: Workspace,
+    memberships: Floats,
+    log_densities: Floats,
+) -> None:
+    n = rows.slots.shape[1]
+    for row in range(len(rows.counts)):
+        _read(rows, row, work)
+        log_densities[row] = weigh(
+            tables, precisions, priors, n, n_continuous, work, memberships[row]
+        )
+
+
+@kernel
+def count_slots(rows: Rows, memberships: Floats, counts: Floats) -> None:
+    for row in range(len(rows.counts)):
+        for group in range(len(counts)):
+            weight, own = load(memberships[row], group) * splat(rows.counts[row]), counts[group]
+            for slot in rows.slots[row]:
+                store(own, slot, load(own, slot) + weight)
+
+
+@kernel
+def add_products(
+    rows: Rows,
+    memberships: Floats,
+    table: Floats,
+    precision: Floats,
+    n_continuous: int,
+    n: int,
+    work: Workspace,
+    sums: Floats,
+) -> None:
+    """Add up a group's products of the first `n` standard scores and of 1, which comes last.
+
+    Scores behind gaps enter by their expected products.
+    """
+    standard, hidden = work.standard, work.spare
+    for row in range(len(rows.counts)):
+        largest = 0.0
+        for lane in range(LANES):
+            largest = max(largest, memberships[row, lane])
+        if largest < _NEGLIGIBLE:
+            continue
+        weight = load(memberships, row) * splat(rows.counts[row])
+        _read(rows, row, work)
+        standardise(table, n, work)
+        n_gaps = find_gaps(work, n_continuous)
+        factor_gaps(precision, n_continuous, n_gaps, work)
+        unwhiten(work.gap_factor, n_gaps, work.gap_pull)
+        for a in range(n_gaps):
+            store(standard, work.gaps[a], load(work.gap_pull, a))
+            for b in range(a + 1):
+                store(hidden, b, splat(a == b))
+            unwhiten(work.gap_factor, a + 1, hidden)
+            for b in range(a + 1):
+                for c in range(b + 1):
+                    entry = at(work.gaps[b], work.gaps[c])
+                    product = weight * load(hidden, b) * load(hidden, c)
+                    store(sums, entry, load(sums, entry) + product)
+        store(standard, n, splat(1.0))
+        start = 0
+        for i in range(n + 1):
+            weighted = weight * load(standard, i)
+            for j in range(i + 1):
+                store(sums, start + j, load(sums, start + j) + weighted * load(standard, j))
+            start += i + 1
+
+
+@step
+def _read(rows: Rows, row: int, work: Workspace) -> None:
+    for i in range(rows.slots.shape[1]):
+        work.scores[i], work.slots[i] = rows.scores[row, i], rows.slots[row, i]

@@ -1,0 +1,108 @@
+"""A fitted mixture, behind the contract of a sampler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import SHARED, Plan, Sampler
+from kinshap.dependence.draws import sobol_uniforms, spread_uniforms
+from kinshap.dependence.mixture.algebra import Workspace, invert, packed
+from kinshap.dependence.mixture.components import Components, Estimator
+from kinshap.dependence.mixture.decoding import make_decoder
+from kinshap.dependence.mixture.filling import Draws, Prepared, Scratch, fill
+from kinshap.dependence.mixture.lanes import to_lanes
+from kinshap.dependence.mixture.planning import Conditionals, Joint, condition, whole_vectors
+from kinshap.dependence.mixture.variables import Variables
+
+
+class MixtureSampler(Sampler):
+    def __init__(
+        self,
+        background: Background,
+        variables: Variables,
+        estimator: Estimator,
+        components: Components,
+        n_fitted_rows: int,
+    ) -> None:
+        self.background, self.variables = background, variables
+        self._info = {"n_components": len(components), "mixture_rows": n_fitted_rows}
+        n = len(variables)
+        correlations = to_lanes(packed(components.correlations))
+        precisions, log_roots = invert(correlations, n)
+        gains = np.hstack([0 * components.means, estimator.slices(components.probabilities)[1]])
+        self.joint = Joint(correlations, precisions, components.priors, log_roots, gains)
+        self.tables = components.tables(linked=True)
+        self.factors = _factors(components.correlations)
+        self.decoder = make_decoder(background, variables, estimator, components)
+        self._n_normals = n + len(set(np.flatnonzero(self.decoder.gap_variable >= 0)))
+        self.usual_draws = 8 * 2 ** int(np.log2(max(1, n / 32)))
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self._info
+
+    @property
+    def bytes_per_coalition(self) -> int:
+        return 2 * self.joint.correlations.nbytes + super().bytes_per_coalition
+
+    def unreadable(self, rows: Floats) -> Bools:
+        return self.variables.unreadable(rows)
+
+    def prepare(self, rows: Floats) -> Prepared:
+        scores, slots, levels = self.variables.read(rows, self.variables.readings)
+        return Prepared(rows.T.copy(), scores, slots, levels, (slots == 0).any(axis=1))
+
+    def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
+        sources = np.full((len(known), len(self.variables)), -1)
+        for k, reading in reversed(list(enumerate(self.variables.readings))):
+            sources[known[:, reading.columns[0]], reading.variable] = k
+        shown = sources >= 0
+        # Replicates of a coalition follow each other, and share its matrices.
+        is_new = np.append(True, (shown[1:] != shown[:-1]).any(axis=1))
+        order = np.ascontiguousarray(np.argsort(~shown[is_new], axis=1, kind="stable"))
+        pairs = (np.diff(starts) + 1) // 2
+        pair_starts = np.append(0, np.cumsum(pairs))
+        draws = Draws(
+            np.array(known, order="C"),
+            sources,
+            np.cumsum(is_new) - 1,
+            starts.astype(int),
+            pair_starts,
+            spread_uniforms(pair_starts, streams),
+            ndtri(sobol_uniforms(pairs, streams, max(1, self._n_normals))).astype(np.float32),
+        )
+        return _MixturePlan(self, condition(self.joint, order, shown[is_new].sum(axis=1)), draws)
+
+
+@dataclass(frozen=True, eq=False)
+class _MixturePlan(Plan):
+    sampler: MixtureSampler = field(metadata=SHARED)
+    conditionals: Conditionals
+    draws: Draws
+
+    def fill(self, rows: Prepared, coalitions: slice, out: Floats) -> None:
+        sampler = self.sampler
+        first, last, _ = coalitions.indices(len(self.draws.known))
+        n_components, n = sampler.joint.gains.shape
+        fill(
+            sampler.tables, sampler.factors, sampler.decoder, self.conditionals, self.draws, first,
+            last, rows, Workspace.of(n), Scratch.of(len(rows.scores), n_components, n), out,
+        )  # fmt: skip
+
+
+def _factors(correlations: Floats) -> Floats:
+    """Upper Cholesky factors with padded rows. LAPACK's would change with its threads."""
+    n_components, n, _ = correlations.shape
+    factors = np.zeros((n_components, n, whole_vectors(n)))
+    for i in range(n):
+        row = correlations[:, i, i:] - np.einsum(
+            "kj,kjm->km", factors[:, :i, i], factors[:, :i, i:n]
+        )
+        factors[:, i, i:n] = row / np.sqrt(np.maximum(row[:, :1], 1e-5))
+    return factors.astype(np.float32)
