@@ -6,8 +6,14 @@ from math import factorial
 import numpy as np
 
 from kinshap.trees.ensemble import Ensemble
+from kinshap.workers import Workers
 
 GRID = np.arange(-3.0, 4.0)
+
+
+def explain(engine, rows, n_threads=1):
+    with Workers(n_threads) as workers:
+        return engine.values(rows, workers)
 
 
 def random_rows(rng, n_rows, n_features, gaps=0.1):

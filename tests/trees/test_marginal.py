@@ -8,6 +8,7 @@ from random_trees import (
     build_ensemble,
     chain,
     enumerate_values,
+    explain,
     random_case,
     random_ensemble,
     random_rows,
@@ -16,12 +17,6 @@ from random_trees import (
 
 from kinshap.trees import marginal
 from kinshap.trees.marginal import MarginalTreeValues
-from kinshap.workers import Workers
-
-
-def explain(engine, rows, n_threads=1):
-    with Workers(n_threads) as workers:
-        return engine.values(rows, workers)
 
 
 def engine_of(ensemble, background, weights=None):

@@ -10,6 +10,7 @@ from random_trees import (
     build_ensemble,
     chain,
     enumerate_values,
+    explain,
     random_case,
     random_ensemble,
     random_rows,
@@ -18,12 +19,6 @@ from random_trees import (
 
 from kinshap.trees import path
 from kinshap.trees.path import PathTreeValues
-from kinshap.workers import Workers
-
-
-def explain(engine, rows, n_threads=1):
-    with Workers(n_threads) as workers:
-        return engine.values(rows, workers)
 
 
 def engine_of(ensemble):
