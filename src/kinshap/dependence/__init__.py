@@ -4,6 +4,8 @@ from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler
 from kinshap.dependence.cluster_gaussian import ClusterGaussian
 from kinshap.dependence.copula import Copula
+from kinshap.dependence.ctree import CTree
+from kinshap.dependence.empirical import Empirical
 from kinshap.dependence.gaussian import Gaussian
 from kinshap.dependence.marginal import Marginal
 
@@ -12,14 +14,18 @@ DEPENDENCES: dict[str, type[Dependence]] = {
     "gaussian": Gaussian,
     "cluster_gaussian": ClusterGaussian,
     "copula": Copula,
+    "empirical": Empirical,
+    "ctree": CTree,
 }
 
 __all__ = [
     "DEPENDENCES",
     "Background",
+    "CTree",
     "ClusterGaussian",
     "Copula",
     "Dependence",
+    "Empirical",
     "Gaussian",
     "Marginal",
     "NotApplicable",
