@@ -8,12 +8,14 @@ from kinshap.dependence.ctree import CTree
 from kinshap.dependence.empirical import Empirical
 from kinshap.dependence.gaussian import Gaussian
 from kinshap.dependence.marginal import Marginal
+from kinshap.dependence.mixture import Mixture
 
 DEPENDENCES: dict[str, type[Dependence]] = {
     "marginal": Marginal,
     "gaussian": Gaussian,
     "cluster_gaussian": ClusterGaussian,
     "copula": Copula,
+    "mixture": Mixture,
     "empirical": Empirical,
     "ctree": CTree,
 }
@@ -28,6 +30,7 @@ __all__ = [
     "Empirical",
     "Gaussian",
     "Marginal",
+    "Mixture",
     "NotApplicable",
     "Plan",
     "Sampler",
