@@ -35,8 +35,8 @@ def draw(fit: DependenceFit, ax: Axes | None) -> Axes:
     ax = canvas.new_axes(ax, side + margin + 1.5, side + margin + 1.6)
     shades = ["#053A61", canvas.LOWERS, "#F7F7F7", canvas.RAISES, "#A84300"]
     stops = list(zip([0, 0.2, 0.5, 0.8, 1], shades, strict=True))
-    colors = LinearSegmentedColormap.from_list("opposed to alike", stops)
-    colors = colors.with_extremes(bad=canvas.NEUTRAL)
+    ramp = LinearSegmentedColormap.from_list("opposed to alike", stops)
+    colors = ramp.with_extremes(bad=canvas.NEUTRAL)
     image = ax.imshow(shown, colors, vmin=-1, vmax=1, aspect="auto", interpolation="none")
     marked = [labels[k] for k in ticks]
     ax.set_xticks(ticks, marked, rotation=90, **canvas.PLAIN)

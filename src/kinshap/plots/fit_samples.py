@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,7 +26,8 @@ _TAIL = 0.005
 def draw(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
     ax = canvas.new_axes(ax, 7.6, 5.9)
     rng = np.random.default_rng(0)
-    places, notes = [], []
+    places: list[Floats] = []
+    notes: list[str] = []
     for axis, k in ((ax.xaxis, x), (ax.yaxis, y)):
         values, column = fit.rows[:, :_ROWS, k], fit.columns[k].column
         noise = rng.uniform(-1, 1, values.shape)
@@ -79,6 +80,6 @@ def _labels(axis: Axis, codes: Floats, column: Column) -> Floats:
     if len(kept) < len(present):
         names.append(counted(len(present) - len(kept), "other"))
     slanted = axis.axis_name == "x" and sum(map(len, names)) > 40  # type: ignore[attr-defined]
-    style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axis.set_ticks(range(len(names)), names, **style, **canvas.PLAIN)
     return np.where(np.isin(codes, kept), kept.searchsorted(codes), len(kept)).astype(float)

@@ -43,7 +43,8 @@ def choose_dependence(
         names.remove("gaussian")
     normal = "gaussian" in names and looks_normal(setting.background, rng)
 
-    race, ranking = None, []
+    race = None
+    ranking: list[Candidate] = []
     if why := _nothing_to_score(setting):
         why += ", so it is the fastest that applies."
         order = [name for name in names if normal or name != "gaussian"]

@@ -118,7 +118,7 @@ class Scorer:
         deviations /= unit
         starts = np.cumsum([0, *(len(block.rows) for block in blocks[:-1])])
         row_sums = np.bincount(np.unique(rows, return_inverse=True)[1], deviations.sum(axis=0))
-        by_row = _variance_of_sum(row_sums)
+        by_row = _variance_of_sum(row_sums.astype(float))
         by_pair = _variance_of_sum(np.add.reduceat(deviations, starts, axis=1))
         variance = max(by_row + by_pair - _variance_of_sum(deviations), by_row, by_pair)
         return Mean(value, float(unit * np.sqrt(variance)))

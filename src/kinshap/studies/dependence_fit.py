@@ -216,7 +216,8 @@ def _column_fit(whole: Background, real: Background, sampled: Background, k: int
     gaps = np.isnan(pair) @ weights
     # Gaps count as one more value, above the others.
     values, position = np.unique(pair.ravel(), return_inverse=True)
-    shares = np.stack([np.bincount(line, weights, len(values)) for line in position.reshape(2, -1)])
+    lines = position.reshape(2, -1)
+    shares = np.array([np.bincount(line, weights, len(values)) for line in lines], dtype=float)
     seen = ~np.isnan(values)
     if column.labels is not None:
         distance = np.abs(shares[1] - shares[0]).sum() / 2

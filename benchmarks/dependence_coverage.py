@@ -1,0 +1,64 @@
+"""How often 95% intervals hold the values of a much longer run, under every dependence.
+
+Usage: python benchmarks/dependence_coverage.py DATA_FOLDER [SEEDS]
+
+The long run has a fifth of the tolerance, and its own error is counted in the interval.
+"""
+
+import sys
+
+import numpy as np
+from dependence_tables import boosted, load
+
+import kinshap
+from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
+
+TABLES = ["magic_telescope", "hmeq"]
+ROWS, BACKGROUND_ROWS = 12, 3000
+
+
+class FittedOnce(Dependence):
+    """Keeps one fit, so that the seed changes the sampling and not the game."""
+
+    name = "fitted once"
+
+    def __init__(self, dependence):
+        self.dependence, self.sampler = dependence, None
+
+    def fit(self, background, seed):
+        self.sampler = self.sampler or self.dependence.fit(background, 0)
+        return self.sampler
+
+
+def coverage(model, rows, background, name, n_seeds):
+    def run(**options):
+        return kinshap.explain(model, rows, background, dependence=dependence, **options)
+
+    dependence = FittedOnce(DEPENDENCES[name]())
+    reference = run(tolerance=0.001, seed=n_seeds)
+    covered = []
+    for seed in range(n_seeds):
+        found = run(seed=seed)
+        reach = 1.96 * np.hypot(found.std_errors, reference.std_errors)
+        covered.append((np.abs(found.values - reference.values) <= reach + 1e-9).mean())
+    return f"{np.mean(covered):.1%} ± {np.std(covered, ddof=1) / n_seeds**0.5:.1%}"
+
+
+def main(folder, n_seeds=20):
+    print(f"| Table | {' | '.join(DEPENDENCES)} |")
+    print("|---" * (len(DEPENDENCES) + 1) + "|")
+    for table in TABLES:
+        features, target = load(folder, table)
+        model = boosted(features, target)
+        rows, background = features[-ROWS:], features[:BACKGROUND_ROWS]
+        cells = []
+        for name in DEPENDENCES:
+            try:
+                cells.append(coverage(model, rows, background, name, int(n_seeds)))
+            except NotApplicable:
+                cells.append("–")
+        print(f"| {table} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
