@@ -308,6 +308,11 @@ class Explanation:
     def __repr__(self) -> str:
         return text.summary(self)
 
+    def _repr_html_(self) -> str:
+        from kinshap.results.notebook import summary_html
+
+        return summary_html(self)
+
 
 def _own_copy(data: pd.DataFrame) -> pd.DataFrame:
     copy = data.copy()

@@ -27,6 +27,7 @@ MAX_VECTOR_DOTS = 2000
 _WIDTH = 6.8
 _INCHES_A_LETTER = 0.075
 _NOTE_LETTERS, _NOTE_LETTERS_AN_INCH = 84, 14
+_SUBTITLE_LETTERS_AN_INCH = 11
 _OFF_SCREEN: ContextVar[dict[str, Any] | None] = ContextVar("off_screen", default=None)
 
 
@@ -100,15 +101,16 @@ def caption(
     ax: Axes, title: str, subtitle: str, xlabel: str, notes: list[str], gap: float = 0
 ) -> Axes:
     """The texts around the axes. `gap` leaves that many points free above them."""
-    ax.set_title(
-        title, loc="left", fontsize=12, fontweight="bold", color=INK, pad=22 + gap, **PLAIN
-    )
+    inches = ax.figure.bbox.width / ax.figure.dpi
+    pad = 22 + gap
+    if len(subtitle) > _SUBTITLE_LETTERS_AN_INCH * inches and words.APART in subtitle:
+        subtitle, pad = subtitle.replace(words.APART, "\n", 1), pad + 11
+    ax.set_title(title, loc="left", fontsize=12, fontweight="bold", color=INK, pad=pad, **PLAIN)
     ax.set_xlabel(xlabel, fontsize=9.5, color=INK, **PLAIN)
     small: dict[str, Any] = {"color": MUTED, "textcoords": "offset points", **PLAIN}
     ax.annotate(subtitle, (0, 1), (0, 8 + gap), xycoords="axes fraction", fontsize=9, **small)
     if notes:
         below = ("axes fraction", ax.xaxis.label)
-        inches = ax.figure.bbox.width / ax.figure.dpi
         text = words.paragraph(notes, min(_NOTE_LETTERS, int(_NOTE_LETTERS_AN_INCH * inches)))
         ax.annotate(text, (0, 0), (0, -8), xycoords=below, fontsize=8, va="top", **small)
     return ax

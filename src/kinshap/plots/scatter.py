@@ -11,6 +11,7 @@ from kinshap.arrays import Floats
 from kinshap.plots import canvas, words
 from kinshap.plots.scales import as_levels, as_numbers, is_date
 from kinshap.plots.selection import sample_rows, strongest_features
+from kinshap.results.text import printable
 from kinshap.results.uncertainty import Z95
 
 if TYPE_CHECKING:
@@ -53,7 +54,8 @@ def draw(
         notes += _tinted_dots(ax, x, y, _data(tint), words.feature_labels(tint)[0], style)
     ax.set_ylabel(words.value_label(shown), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
     notes += words.caveats(explanation, [label])
-    return canvas.caption(ax, "Shapley value by data value", words.subtitle(shown), xlabel, notes)
+    title = f"Shapley value by {printable(shown.feature_names[0], 24)}"
+    return canvas.caption(ax, title, words.subtitle(shown), xlabel, notes)
 
 
 def _data(explanation: Explanation) -> pd.DataFrame:

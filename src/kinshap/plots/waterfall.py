@@ -42,10 +42,9 @@ def draw(row: Explanation, max_features: int, ax: Axes | None) -> Axes:
     for line, text in enumerate(words.column(values, errors, "+"), start=1):
         canvas.margin_text(ax, line, text)
 
-    digits = words.level_digits(levels)
     for line, level in ((0, base), (len(levels), prediction)):
         ax.plot(level, line, "D", color=canvas.INK, markersize=5.5)
-        canvas.margin_text(ax, line, words.number(level, digits), fontweight="bold")
+        canvas.margin_text(ax, line, words.level(level, levels), fontweight="bold")
         ax.get_yticklabels()[line].set_fontweight("bold")
     title = f"Row {words.cell(row.index[0])}: from the base value to the prediction"
     notes = words.error_notes(shown) + words.caveats(shown, labels)

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
 _SHORT, _LINE = 38, 48
+APART = "  ·  "
 UNREAD = " †"
+UNREAD_NOTE = "† The model never reads this feature."
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -24,10 +26,15 @@ def number(value: float, digits: int = 3) -> str:
     return format(value + 0.0, ",.0f" if whole else f",.{digits}g").replace("-", "−")
 
 
-def level_digits(levels: Floats) -> int:
-    """Enough significant digits to tell these outputs apart."""
-    spread = np.ptp(levels) or np.abs(levels).max() or 1.0
-    return int(np.clip(4 + np.floor(np.log10(max(np.abs(levels).max() / spread, 1))), 3, 15))
+def level(value: float, among: Floats) -> str:
+    """An output of the model, with enough digits to tell it from the others."""
+    largest = np.abs(among).max()
+    ratio = largest / np.ptp(among) if np.ptp(among) else 1
+    digits = int(np.clip(4 + np.floor(np.log10(max(ratio, 1))), 3, 15))
+    if not 1e-7 <= abs(value) < 1e12:
+        return number(value, digits)
+    decimals = max(0, digits - 1 - int(np.floor(np.log10(abs(value)))))
+    return f"{value:,.{decimals}f}".replace("-", "−")
 
 
 def column(values: Floats, errors: Floats | None = None, sign: str = "") -> list[str]:
@@ -110,7 +117,7 @@ def subtitle(explanation: Explanation, *, named: bool = True) -> str:
         parts.append(f"output: {printable(explanation.output_names[0], 30)}")
     if len(explanation) > 1:
         parts.append(counted(len(explanation), "row"))
-    return "  ·  ".join(parts)
+    return APART.join(parts)
 
 
 def value_label(explanation: Explanation, what: str = "Shapley value") -> str:
@@ -135,7 +142,7 @@ def caveats(explanation: Explanation, labels: list[str]) -> list[str]:
     if count := len(explanation) - int(explanation.converged.sum()):
         notes.append(f"{counted(count, 'row')} did not converge.")
     if any(UNREAD in label for label in labels):
-        notes.append("† The model never reads this feature.")
+        notes.append(UNREAD_NOTE)
     return notes
 
 

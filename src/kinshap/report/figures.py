@@ -39,7 +39,7 @@ def embed(
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         with canvas.off_screen(size):
             figure: Any = draw().figure
-        figure.savefig(file, format="svg", dpi=_DOTS_AN_INCH, bbox_inches="tight", pad_inches=0.08)
+        figure.savefig(file, format="svg", dpi=_DOTS_AN_INCH)
     return _inline(ElementTree.fromstring(file.getvalue()), description)
 
 

@@ -10,12 +10,10 @@ from kinshap.arrays import Floats, Ints
 from kinshap.explanation import Explanation
 from kinshap.plots.words import feature_marks
 from kinshap.report.page import Section, fill
-from kinshap.results.text import question
-from kinshap.results.uncertainty import row_blocks
+from kinshap.results.text import question, unattributed
 
-MAX_OUTPUTS = 6
+_MAX_OUTPUTS = 6
 """How many outputs get figures."""
-_ROUNDING = 1e-5
 
 
 def by_output(array: Floats, explanation: Explanation) -> Floats:
@@ -50,14 +48,17 @@ class Subject:
         shape = (2, self.n_features, len(self.outputs))
         self.sizes, self.size_errors = explanation.importance().to_numpy().T.reshape(shape)
         self.ranking: Ints = np.argsort(-self.sizes.sum(axis=1), kind="stable")
-        strongest = np.argsort(-self.sizes.sum(axis=0), kind="stable")[:MAX_OUTPUTS]
-        self.drawn: list[int] = sorted(strongest.tolist())
+        groups, has_data = explanation.feature_columns, explanation.data.shape[1] > 0
+        self.with_data: list[int] = [
+            k for k in self.ranking.tolist() if has_data and groups.get(self.features[k]) != []
+        ]
+        self.drawn = self.strongest_outputs(_MAX_OUTPUTS)
 
         self.row_errors: Floats = self.errors.max(axis=(1, 2))
         self.biased = bool(np.isnan(self.row_errors).any())
         self.exact = not self.row_errors.any()
         self.n_unconverged = 0 if self.biased else int((~explanation.converged).sum())
-        self.gap = self._largest_gap()
+        self.gap = unattributed(explanation)
 
     @property
     def rival_outputs(self) -> bool:
@@ -67,6 +68,10 @@ class Subject:
         totals = self.predictions.sum(axis=1)
         return self.several and self.predictions.min() >= 0 and np.allclose(totals, 1, atol=1e-4)
 
+    def strongest_outputs(self, most: int) -> list[int]:
+        """The positions of the outputs with the largest values, in their own order."""
+        return sorted(np.argsort(-self.sizes.sum(axis=0), kind="stable")[:most].tolist())
+
     def listed_outputs(self, predictions: Floats) -> Ints:
         """(rows, lines) The outputs whose reasons are listed: a row's highest class, or all."""
         if self.rival_outputs:
@@ -75,12 +80,3 @@ class Subject:
 
     def section(self, anchor: str, title: str, /, **context: Any) -> Section:
         return Section(anchor, title, fill(f"explanation/{anchor}.html", subject=self, **context))
-
-    def _largest_gap(self) -> float:
-        """How far the base value plus the values is from a prediction, beyond rounding."""
-        gap, size = 0.0, np.abs(self.base_values).max()
-        for block in row_blocks(self.n_rows, self.sizes.size):
-            total = self.base_values[block] + self.values[block].sum(axis=1)
-            gap = max(gap, float(np.abs(self.predictions[block] - total).max()))
-            size = max(size, np.abs(self.values[block]).max())
-        return gap if gap > _ROUNDING * size else 0.0

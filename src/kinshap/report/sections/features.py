@@ -50,10 +50,8 @@ def effects_section(subject: Subject) -> Section:
         )
         for k in subject.drawn
     ]
-    groups, has_data = subject.explanation.feature_columns, subject.explanation.data.shape[1]
-    plottable = [k for k in subject.ranking if has_data and groups.get(subject.features[k], True)]
-    main = plottable[:_SCATTERS] if subject.n_rows > 1 else []
-    scatters = [_scatter(subject, int(feature)) for feature in main]
+    main = subject.with_data[:_SCATTERS] if subject.n_rows > 1 else []
+    scatters = [_scatter(subject, feature) for feature in main]
     return subject.section(
         "effects", "How features move the prediction", swarms=swarms, scatters=scatters
     )

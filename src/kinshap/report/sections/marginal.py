@@ -12,12 +12,12 @@ from kinshap.explanation import Explanation
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.sections.features import lines_drawn
-from kinshap.report.sections.rows import rank_lines
 from kinshap.report.subject import Subject, by_output
+from kinshap.results.uncertainty import Z95
 from kinshap.tables.schema import listed
 
 _MAX_FIGURES = 2
-_ROUNDING = 1e-4
+_ROUNDING, _TIED = 1e-4, 1e-9
 
 
 def matching_rows(explanation: Explanation, marginal: Explanation) -> Explanation:
@@ -70,28 +70,34 @@ def marginal_section(subject: Subject, pair: tuple[Explanation, Explanation] | N
     if pair is None or subject.question == "marginal":
         return subject.section("marginal", title, figures=[])
     ours, marginal = pair
-    strongest = np.argsort(-subject.sizes.sum(axis=0), kind="stable")[:_MAX_FIGURES]
     figures = [
         embed(
             partial(ours.plot.beside, marginal, max_features=lines_drawn(subject), output=k),
             f"Importance beside marginal importance for the output {subject.outputs[k]}",
         )
-        for k in sorted(strongest.tolist())
+        for k in subject.strongest_outputs(_MAX_FIGURES)
     ]
     outputs = subject.listed_outputs(by_output(ours.predictions, ours))
-    (first, sure), (second, also_sure) = (_top_reasons(each, outputs) for each in pair)
+    names = pd.Index(ours.feature_names).union(marginal.feature_names, sort=False)
+    (first, could_be), (second, could_also_be) = (_strongest(e, outputs, names) for e in pair)
     return subject.section(
         "marginal",
         title,
         figures=figures,
         n_rows=len(ours),
         changed=(first != second).mean(),
-        surely_changed=((first != second) & sure & also_sure).mean(),
+        surely_changed=(~(could_be & could_also_be).any(axis=-1)).mean(),
         same_base=_agree(ours.base_values, marginal.base_values),
     )
 
 
-def _top_reasons(explanation: Explanation, outputs: Ints) -> tuple[np.ndarray, Bools]:
-    """The name of the strongest feature for (rows, lines) outputs, and whether that is certain."""
-    order, _, certain = rank_lines(explanation, outputs, 1)
-    return np.array(explanation.feature_names, dtype=object)[order[:, 0]], certain[:, 0]
+def _strongest(explanation: Explanation, outputs: Ints, names: pd.Index) -> tuple[Ints, Bools]:
+    """For (rows, lines) outputs: the strongest of `names`, and all that errors let be strongest."""
+    cells = np.s_[np.arange(len(outputs))[:, None], :, outputs]
+    sizes = np.abs(by_output(explanation.values, explanation)[cells])
+    reach = np.nan_to_num(Z95 * by_output(explanation.std_errors, explanation)[cells], nan=np.inf)
+    least = (sizes - reach).max(axis=-1, keepdims=True)
+    places = names.get_indexer(pd.Index(explanation.feature_names))
+    contenders = np.zeros((*outputs.shape, len(names)), dtype=bool)
+    contenders[..., places] = sizes + reach >= least * (1 - _TIED)
+    return places[sizes.argmax(axis=-1)], contenders

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from markupsafe import Markup
 
-from kinshap.plots.words import level_digits
+from kinshap.plots.words import level
 from kinshap.report.page import Section, fill
 from kinshap.report.subject import Subject
 from kinshap.results.uncertainty import Z95
@@ -27,15 +27,10 @@ def lead(subject: Subject, notes: list[str]) -> Markup:
 
 
 def scope_section(subject: Subject) -> Section:
-    levels = [
-        {
-            "name": subject.outputs[k],
-            "base": subject.base_values[:, k].mean(),
-            "low": subject.predictions[:, k].min(),
-            "high": subject.predictions[:, k].max(),
-            "digits": level_digits(np.append(subject.predictions[:, k], subject.base_values[0, k])),
-        }
-        for k in subject.drawn
-    ]
+    levels = {}
+    for k in subject.drawn:
+        predictions = subject.predictions[:, k]
+        ends = np.array([subject.base_values[0, k], predictions.min(), predictions.max()])
+        levels[subject.outputs[k]] = [level(end, ends) for end in ends]
     groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
     return subject.section("scope", "What was explained", levels=levels, groups=groups)

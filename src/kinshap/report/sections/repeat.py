@@ -13,11 +13,11 @@ from kinshap.report.subject import Subject
 
 
 def repeat_section(subject: Subject, command: str | None) -> Section:
-    call = None if command else python_call(subject)
+    call = None if command else _python_call(subject)
     return subject.section("repeat", "How to repeat this run", command=command, call=call)
 
 
-def python_call(subject: Subject) -> str:
+def _python_call(subject: Subject) -> str:
     """The call that `info` records. `...` stands for what it doesn't hold."""
     info = subject.info
     options: dict[str, str] = {}
@@ -29,10 +29,10 @@ def python_call(subject: Subject) -> str:
         settings = info.get("dependence_options", {})
         options["dependence"] = _strategy("dependence", DEPENDENCES, chosen, settings)
         options["output"] = repr(info["output"])
-    # `info` names the method that ran, which is the one asked for only if that had settings.
-    settings = info.get("method_options")
-    options["method"] = (
-        _strategy("methods", METHODS, info["method"], settings) if settings else "'auto'"
+    # `info` names the method that ran, and only its settings show that it was asked for.
+    settings = info.get("method_options", {})
+    options["method"] = _strategy(
+        "methods", METHODS, info["method"] if settings else "auto", settings
     )
     groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
     if groups:

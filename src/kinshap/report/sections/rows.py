@@ -28,7 +28,7 @@ def row_label(label: Hashable) -> str:
     return text if fits else printable(text, _LONGEST_LABEL)
 
 
-def rank_lines(explanation: Explanation, outputs: Ints, k: int) -> tuple[Ints, Floats, Bools]:
+def _rank_lines(explanation: Explanation, outputs: Ints, k: int) -> tuple[Ints, Floats, Bools]:
     """For (rows, lines) outputs: each line's `k` strongest features, their values and certainty."""
     values = by_output(explanation.values, explanation)
     errors, draws = by_output(explanation.std_errors, explanation), explanation.error_draws
@@ -55,7 +55,7 @@ class RowTable:
         self.labels = [row_label(label) for label in explanation.index.tolist()]
         outputs = subject.listed_outputs(subject.predictions)
         self.per_row, self.n_reasons = outputs.shape[1], min(_REASONS, subject.n_features)
-        order, values, certain = rank_lines(explanation, outputs, self.n_reasons)
+        order, values, certain = _rank_lines(explanation, outputs, self.n_reasons)
         predictions = np.take_along_axis(subject.predictions, outputs, axis=1).ravel()
         power = _last_digit(values[:, 0], predictions)
         self.decimals, self.suffix = (-power, "") if -8 <= power <= 0 else (2, f"e{power + 2}")

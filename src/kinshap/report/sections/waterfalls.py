@@ -45,22 +45,18 @@ def _telling_rows(subject: Subject) -> dict[int, str]:
     if subject.rival_outputs:
         scores, what = subject.predictions.max(axis=1), "prediction for a row’s leading output"
     else:
-        output = _main_output(subject)
+        (output,) = subject.strongest_outputs(1)
         scores, what = subject.predictions[:, output], "prediction"
     order = np.argsort(scores, kind="stable")
     places = {len(order) - 1: "highest", (len(order) - 1) // 2: "median", 0: "lowest"}
     return {int(order[place]): f"the {name} {what}" for place, name in places.items()}
 
 
-def _main_output(subject: Subject) -> int:
-    return int(subject.sizes.sum(axis=0).argmax())
-
-
 def waterfalls_section(subject: Subject, chosen: dict[int, str]) -> Section:
     index, shown = subject.explanation.index, []
     for position, reason in chosen.items():
         leading = int(subject.predictions[position].argmax())
-        output = leading if subject.rival_outputs else _main_output(subject)
+        output = leading if subject.rival_outputs else subject.strongest_outputs(1)[0]
         label = row_label(index[position : position + 1].tolist()[0])
         draw = partial(subject.explanation.plot.waterfall, position, output=output)
         figure = embed(draw, f"Waterfall {len(shown) + 1}: the row {label}")
