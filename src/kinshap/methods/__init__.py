@@ -2,6 +2,7 @@
 
 from kinshap.methods.auto import Auto
 from kinshap.methods.base import Estimate, Method, Stopping
+from kinshap.methods.divisive import Divisive
 from kinshap.methods.exact import Exact
 from kinshap.methods.kernel import Kernel
 from kinshap.methods.permutation import Permutation
@@ -11,6 +12,17 @@ METHODS: dict[str, type[Method]] = {
     "exact": Exact,
     "kernel": Kernel,
     "permutation": Permutation,
+    "divisive": Divisive,
 }
 
-__all__ = ["METHODS", "Auto", "Estimate", "Exact", "Kernel", "Method", "Permutation", "Stopping"]
+__all__ = [
+    "METHODS",
+    "Auto",
+    "Divisive",
+    "Estimate",
+    "Exact",
+    "Kernel",
+    "Method",
+    "Permutation",
+    "Stopping",
+]

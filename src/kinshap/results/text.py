@@ -10,6 +10,8 @@ import numpy as np
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
+ROUNDING = 1e-5
+"""A float32 model's values add up no more closely than this share of its output."""
 _SUMMARY_LINES = 8
 
 
@@ -31,6 +33,14 @@ def printable(name: Any, most: int) -> str:
     return line if len(line) <= most else f"{line[: most - 1 - tail]}…{line[-tail:]}"
 
 
+def unattributed(explanation: Explanation) -> float:
+    """The widest gap between a row's values and its prediction, or 0 if that is only rounding."""
+    values, base = explanation.values, explanation.base_values
+    gaps = np.abs(explanation.predictions - base - values.sum(axis=1))
+    sizes = np.maximum(np.abs(base), np.abs(values).max(axis=1, initial=0))
+    return float(gaps.max(initial=0, where=gaps > ROUNDING * sizes))
+
+
 def summary(explanation: Explanation) -> str:
     info, (rows, features, *outputs) = explanation.info, explanation.shape
     sizes = [counted(rows, "row"), counted(features, "feature")]
@@ -45,6 +55,8 @@ def summary(explanation: Explanation) -> str:
     largest = explanation.std_errors.max()
     errors = f"largest standard error {largest:.2g}" if largest else "exact"
     lines.append(f"  errors: {'unknown (biased method)' if np.isnan(largest) else errors}")
+    if not explanation.n_omitted and (gap := unattributed(explanation)):
+        lines.append(f"  values don't add up: they miss the prediction by up to {gap:.3g}")
     if count := rows - int(explanation.converged.sum()):
         lines.append(f"  {counted(count, 'row')} did not converge")
     strength = np.abs(explanation.values).reshape(rows, features, -1).mean(axis=(0, 2))

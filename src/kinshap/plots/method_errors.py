@@ -1,0 +1,102 @@
+"""Methods beside each other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kinshap.plots import canvas, words
+from kinshap.plots.selection import one_output, one_row, strongest_features
+from kinshap.results.text import counted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+    from kinshap.studies.method_comparison import MethodComparison
+
+_MARKERS = "osD^vP"
+_HATCHES = ("", "////", "....")
+
+
+class MethodPlots:
+    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes."""
+
+    def __init__(self, comparison: MethodComparison) -> None:
+        self._comparison = comparison
+
+    def error_against_time(self, *, ax: Axes | None = None) -> Axes:
+        """Each method's MAE against its seconds. The lower left is best."""
+        comparison = self._comparison
+        scores, reference = comparison.to_frame(), comparison.reference
+        ax = canvas.new_axes(ax, 9.0, max(4.6, 1.8 + 0.3 * len(scores)))
+        size = np.abs(reference.values).mean() or 1.0
+        exact = (scores["mae"] == 0).to_numpy()
+        floor = scores["mae"][~exact].min() / 4 if not exact.all() else size / 1000
+        handles = []
+        for k, score in enumerate(scores.itertuples()):
+            color, marker = _color(k), _MARKERS[k % len(_MARKERS)]
+            style = {"mfc": "white" if exact[k] else color, "mec": color, "ms": 8, "mew": 1.5}
+            handles += ax.plot(score.seconds, floor if exact[k] else score.mae, marker, **style)
+        notes = [comparison.describe_reference()]
+        if exact.any():
+            notes.append("Hollow marks have no error, and are drawn at the bottom.")
+        if noise := comparison.info["reference_error"]:
+            ax.axhline(noise, color=canvas.MUTED, linewidth=0.8, linestyle="--")
+            notes.append("The dashed line is the reference's own error.")
+        ax.set(xscale="log", yscale="log")
+        ax.margins(0.08)
+        ax.grid(color=canvas.FAINT, linewidth=0.7)
+        for axis in (ax.xaxis, ax.yaxis):
+            _plain_log_ticks(axis)
+        ylabel = words.value_label(reference, "Mean absolute error")
+        ax.set_ylabel(ylabel, fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
+        canvas.legend(ax, handles, [words.wrapped(label) for label in scores["method"]])
+        xlabel = f"Seconds for {counted(len(reference), 'row')}"
+        return canvas.caption(ax, "Error against time", words.subtitle(reference), xlabel, notes)
+
+    __call__ = error_against_time
+
+    def row(
+        self,
+        row: Any = 0,
+        *,
+        max_features: int = 10,
+        output: int | str | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Each method's values for one row, as bars across the reference's."""
+        comparison = self._comparison
+        whole = one_output(one_row(comparison.reference, row), output)
+        kept = strongest_features(whole, max_features)
+        truth, n_methods = whole.fold(kept), len(comparison.explanations)
+        labels = words.row_labels(truth)
+        ax = canvas.line_axes(ax, labels, float(np.clip(0.12 + 0.09 * n_methods, 0.34, 1.5)))
+        lines, height = np.arange(len(labels)), 0.76 / n_methods
+        handles: list[Any] = [
+            ax.vlines(truth.values[0], lines - 0.44, lines + 0.44, canvas.INK, lw=1.4, zorder=4)
+        ]
+        for k, explanation in enumerate(comparison.explanations.values()):
+            values = one_output(one_row(explanation, row), output).fold(kept).values[0]
+            places = lines + (k - (n_methods - 1) / 2) * height
+            hatch = _HATCHES[k // len(canvas.PALETTE) % len(_HATCHES)]
+            handles.append(ax.barh(places, values, height, fc=_color(k), ec="w", lw=0, hatch=hatch))
+        canvas.zero_line(ax)
+        canvas.legend(ax, handles, ["reference", *map(words.wrapped, comparison.explanations)])
+        title = f"Row {words.cell(whole.index[0])}: the methods side by side"
+        notes = [comparison.describe_reference()]
+        return canvas.caption(ax, title, words.subtitle(whole), words.value_label(whole), notes)
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    from matplotlib import ticker
+
+    decades = np.ptp(np.log10(axis.get_view_interval()))
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: words.number(value)))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _color(number: int) -> str:
+    return canvas.PALETTE[number % len(canvas.PALETTE)]
