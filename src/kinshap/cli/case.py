@@ -1,0 +1,181 @@
+"""From the files on a command line to the arguments of a library call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.cli.loading.model_files import load_model
+from kinshap.cli.loading.needs import model_needs
+from kinshap.cli.options import Computing, Reading, Sources
+from kinshap.cli.reading.columns import Need
+from kinshap.cli.reading.files import read_sheet
+from kinshap.cli.reading.sheet import folded, match_name
+from kinshap.cli.reading.tables import Tables
+from kinshap.cli.run import Run
+from kinshap.dependence import DEPENDENCES
+from kinshap.methods import METHODS
+from kinshap.models import make_predictor
+from kinshap.tables.schema import listed
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    model: Any
+    rows: pd.DataFrame
+    background: pd.DataFrame
+    options: dict[str, Any]
+    """The library's output, groups, extra_features, weights, seed, n_jobs and progress."""
+    left_out: list[str]
+    fit: dict[str, Any] | None
+    """The held-out score of a model that was fitted here."""
+
+
+def check_names(dependences: Sequence[str], methods: Sequence[str]) -> None:
+    """Refuse a misspelt name before a model is loaded or fitted."""
+    for flag, given, known in (
+        ("--dependence", dependences, ["auto", *DEPENDENCES, "tree_path"]),
+        ("--method", methods, list(METHODS)),
+    ):
+        if wrong := [name for name in given if name not in known]:
+            raise ValueError(f"{flag} {wrong[0]} is unknown. Choose from {', '.join(known)}.")
+
+
+def load_case(run: Run, sources: Sources, reading: Reading, computing: Computing) -> Case:
+    """Read the tables, and load or fit the model. The run's notes say what was decided."""
+    if sources.model is None and sources.target is None:
+        raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
+    with run.stage("Reading"):
+        rows = read_sheet(sources.rows, reading)
+        background = rows if sources.background is None else read_sheet(sources.background, reading)
+        tables = Tables(rows, background, reading, run.warn)
+        labels = tables.row_labels(sources.id)
+        weights = tables.weights(sources.weights)
+    for sentence in (*rows.notes, *background.notes):
+        run.note(sentence)
+    extras = background.find(sources.extra_feature or (), "which --extra-feature names")
+    barred = tables.spelled(sources.ignore, "--ignore")
+    barred += tables.spelled([sources.target] if sources.target else [], "--target")
+    roles = [match_name(name, background.names) for name in (sources.id, sources.weights) if name]
+    taken = {*barred, *extras, *roles, *background.index_columns}
+    free = [name for name in background.names if name not in taken]
+    fit = None
+    if sources.model is None:
+        model, fit = _fit(run, tables, free, weights, sources, computing)
+    else:
+        with run.stage("Loading the model"):
+            model = load_model(sources.model, sources.allow_pickle, sources.trust or ())
+        _read_model_columns(run, tables, model, free, barred, str(computing.output))
+    for name in extras:
+        if match_name(name, tables.names) is not None:
+            raise ValueError(
+                f"The model reads {name!r}, so it is no --extra-feature. Drop the flag."
+            )
+        tables.add(name, name, tables.need(name))
+    left_out = tables.unread(sources.id, sources.weights, sources.target)
+    if left_out:
+        run.note(f"Left out, because the model doesn't read them: {listed(left_out, 20)}.")
+    options = {
+        "output": str(computing.output),
+        "groups": _groups(sources.group or [], tables.names),
+        "extra_features": extras or None,
+        "weights": None if weights is None else weights.to_numpy(),
+        "seed": computing.seed,
+        "n_jobs": computing.n_jobs,
+        "progress": computing.progress,
+    }
+    X, population = tables.frames()
+    X = X.set_axis(labels)
+    if sources.sample is not None and sources.sample < len(X):
+        run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}.")
+        X = X.iloc[sample_positions(len(X), sources.sample, computing.seed)]
+    return Case(model, X, population, options, left_out, fit)
+
+
+def sample_positions(total: int, size: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).permutation(total)[:size])
+
+
+def _read_model_columns(
+    run: Run, tables: Tables, model: Any, free: list[str], barred: list[str], output: str
+) -> None:
+    predictor = make_predictor(model, output)
+    names = predictor.input_names(tables.background.names)
+    if names is None:
+        names, count = free, predictor.n_inputs or len(getattr(model, "feature_names_", free))
+        if count != len(free):
+            raise ValueError(
+                f"The model has no column names and takes {count} columns in order, but "
+                f"{tables.background.path} offers {len(free)}: {listed(free, 20)}. Leave out the "
+                "others with --id, --target or --ignore."
+            )
+        run.warn(f"The model has no column names, so it gets this order: {listed(names, 20)}.")
+    own = tables.background.find(names, "which the model reads")
+    if read := [name for name in own if name in barred]:
+        raise ValueError(
+            f"The model reads {listed(read)}, so it can't be the --target or be left out."
+        )
+    cells = {name: tables.cells(name) for name in own}
+    needs = model_needs(model, cells, [name for name in own if tables.is_labelled(name)])
+    for name, column, need in zip(names, own, needs, strict=True):
+        tables.add(name, column, need or tables.need(column, keep_stored=True))
+    pairs = zip(names, needs, strict=True)
+    _note_categories(run, tables, [name for name, need in pairs if need is None])
+
+
+def _fit(
+    run: Run,
+    tables: Tables,
+    free: list[str],
+    weights: pd.Series | None,
+    sources: Sources,
+    computing: Computing,
+) -> tuple[Any, dict[str, Any]]:
+    from kinshap.cli.loading.fitting import fit_model, unfit_reason
+
+    (target,) = tables.background.find([sources.target or ""], "which --target names")
+    y = tables.read(tables.background, target, tables.need(target)).rename(target)
+    unfit = {}
+    # In the order of their names, so that the order in the file changes nothing.
+    for name in sorted(free, key=folded):
+        need: Need = replace(tables.need(name), as_category=True)
+        reason = "dates" if need.kind == "date" else None
+        if reason is None and not tables.is_declared(name):
+            lenient = replace(need, guessed=need.guessed and need.kind == "number")
+            reason = unfit_reason(name, tables.read(tables.background, name, lenient))
+        if reason is None:
+            tables.add(name, name, need)
+        else:
+            unfit[name] = f"{name!r} ({reason})"
+    if unfit:
+        run.note(
+            f"Not given to the model: {', '.join(unfit.values())}. --numeric or --categorical "
+            "keeps a column."
+        )
+        tables.dismissed += unfit
+    if not tables.names:
+        raise ValueError(
+            f"No column is left to predict {target!r} from. {' '.join(run.notes)}".strip()
+        )
+    _note_categories(run, tables, tables.names)
+    return fit_model(run, tables.frames()[1], y, weights, sources.task, computing)
+
+
+def _note_categories(run: Run, tables: Tables, guessed: list[str]) -> None:
+    if names := [name for name in guessed if tables.needs[name].kind == "label"]:
+        run.note(f"Read as categories: {listed(names, len(names))}.")
+
+
+def _groups(given: list[str], names: list[str]) -> dict[str, list[str]] | None:
+    groups: dict[str, list[str]] = {}
+    for text in given:
+        group, _, members = text.partition("=")
+        if not (group and members):
+            raise ValueError(f"--group is {text!r}. Write it as NAME=COLUMN,COLUMN.")
+        wanted = [members] if match_name(members, names) else members.split(",")
+        groups.setdefault(group, []).extend(match_name(name, names) or name for name in wanted)
+    return groups or None

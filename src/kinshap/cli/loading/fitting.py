@@ -1,0 +1,132 @@
+"""A gradient-boosted model for a table that comes without one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+from threadpoolctl import threadpool_limits
+
+from kinshap.cli.options import Computing, Task
+from kinshap.cli.run import Run
+from kinshap.results.text import counted
+from kinshap.tables.schema import listed
+from kinshap.workers import count_threads
+
+_MIN_ROWS = 50
+_MAX_LABELS = 255
+_MAX_CLASSES = 100
+_MOST_NUMBERED_CLASSES = 10
+_HELD_OUT_EVERY = 5
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid)$|^id[\W_])|[a-z]I[Dd]$")
+
+
+def unfit_reason(name: str, column: pd.Series) -> str | None:
+    """Why a column would only mislead a model, if it would."""
+    distinct, filled = column.nunique(), column.count()
+    if column.nunique(dropna=False) == 1:
+        return "constant" if filled else "empty"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        is_id = distinct > _MAX_LABELS or distinct > max(20, filled / 2)
+        return "an ID or free text" if is_id else None
+    values = column.dropna().to_numpy(dtype=float)
+    if distinct < 20 or (values != np.floor(values)).any():
+        return None
+    steps = np.diff(values)
+    counts_rows = distinct == len(column) and (
+        np.ptp(values) < 2 * distinct or (steps > 0).all() or (steps < 0).all()
+    )
+    return "an ID or a row number" if counts_rows or _ID_NAME.search(name) else None
+
+
+def fit_model(
+    run: Run,
+    X: pd.DataFrame,
+    y: pd.Series,
+    weights: pd.Series | None,
+    task: Task | None,
+    computing: Computing,
+) -> tuple[Any, dict[str, Any]]:
+    """The model, and its score on a fifth of the rows that it never saw. Notes say both."""
+    target = str(y.name)
+    weight = np.ones(len(y)) if weights is None else weights.to_numpy(dtype=float)
+    if gaps := int(y.isna().sum()):
+        run.note(f"{counted(gaps, 'row')} without {target!r} took no part in the fit.")
+    usable = y.notna().to_numpy() & (weight > 0)
+    X, weight = X[usable], weight[usable]
+    values, task = _as_target(target, y[usable], task)
+    classifies = task == Task.classification
+    held_out = _hold_out(values if classifies else np.zeros(len(values)), computing.seed)
+    if empty := [name for name in X if X[name][~held_out].isna().all()]:
+        raise ValueError(f"Too few rows have {listed(empty)} to fit a model. Pass --ignore.")
+    kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
+    model = kind(max_leaf_nodes=15, random_state=computing.seed)
+    with run.stage("Fitting"), threadpool_limits(count_threads(computing.n_jobs), "openmp"):
+        model.fit(X[~held_out], values[~held_out], None if weights is None else weight[~held_out])
+        metric, score = _score(model, X[held_out], values[held_out], weight[held_out])
+    n_fitted, n_held = int((~held_out).sum()), int(held_out.sum())
+    goal = repr(target)
+    if classifies:
+        classes = model.classes_.tolist()
+        each = f"is {classes[1]!r}" if len(classes) == 2 else f"is each of {listed(classes)}"
+        goal = f"the probability that {target!r} {each}"
+    run.note(
+        f"kinshap fitted gradient-boosted trees for {goal} to {n_fitted:,} rows. On {n_held:,} "
+        f"held-out rows their {metric} is {score:.3f}."
+    )
+    if score > 0.999:
+        run.warn("The score is nearly perfect. If a column gives the target away, --ignore it.")
+    record = {"target": target, "task": str(task), "metric": metric, "score": score}
+    return model, record | {"fitted_rows": n_fitted, "held_out_rows": n_held}
+
+
+def _as_target(name: str, y: pd.Series, task: Task | None) -> tuple[np.ndarray, Task]:
+    distinct = y.nunique()
+    if len(y) < _MIN_ROWS or distinct < 2:
+        raise ValueError(
+            f"{name!r} has {counted(distinct, 'distinct value')} in {counted(len(y), 'row')}, and "
+            f"a fit needs at least 2 in {_MIN_ROWS}. Pass more rows as --background, or --model."
+        )
+    is_text = y.dtype.kind not in "biuf"
+    values = y.to_numpy(dtype=object if is_text else None)
+    is_whole = not is_text and bool((values == np.floor(values.astype(float))).all())
+    if task is None:
+        few = distinct <= (_MOST_NUMBERED_CLASSES if is_whole else 2)
+        task = Task.classification if is_text or few else Task.regression
+    if task == Task.regression:
+        if is_text:
+            raise ValueError(f"{name!r} holds labels such as {values[0]!r}. Leave --task out.")
+        return values.astype(float), task
+    counts = y.value_counts()
+    counts = counts[counts > 0]
+    if distinct > _MAX_CLASSES or counts.min() < _HELD_OUT_EVERY:
+        fix = "merge or remove rare ones" if is_text else "pass --task regression"
+        raise ValueError(
+            f"{name!r} has {distinct:,} classes, and {counts.index.tolist()[-1]!r} is in only "
+            f"{counted(counts.min(), 'row')}. A fit takes up to {_MAX_CLASSES} classes of "
+            f"{_HELD_OUT_EVERY} rows or more: check --target {shlex.quote(name)}, or {fix}."
+        )
+    if values.dtype.kind == "f":
+        values = values.astype(np.int64 if is_whole else str)
+    return values, task
+
+
+def _hold_out(strata: np.ndarray, seed: int) -> np.ndarray:
+    """A random fifth of each class."""
+    order = np.random.default_rng(seed).permutation(len(strata))
+    rank = pd.Series(order).groupby(strata).rank().to_numpy()
+    return rank % _HELD_OUT_EVERY == 0
+
+
+def _score(model: Any, X: pd.DataFrame, y: np.ndarray, weight: np.ndarray) -> tuple[str, float]:
+    if not hasattr(model, "classes_"):
+        return "R²", float(r2_score(y, model.predict(X), sample_weight=weight))
+    if len(model.classes_) > 2:
+        return "accuracy", float(accuracy_score(y, model.predict(X), sample_weight=weight))
+    chance = model.predict_proba(X)[:, 1]
+    return "AUC", float(roc_auc_score(y == model.classes_[1], chance, sample_weight=weight))

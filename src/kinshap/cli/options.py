@@ -1,0 +1,111 @@
+"""The groups of options that commands share. A field's name is its flag."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+from typer import Argument, Option
+
+Names: TypeAlias = list[str] | None
+
+Rows = Annotated[
+    Names,
+    Option(metavar="LABEL", help="A row to draw in the report, by --id or number. Repeatable."),
+]
+Title = Annotated[str | None, Option(help="The report's title.")]
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+class Output(StrEnum):
+    prediction = "prediction"
+    raw = "raw"
+
+
+def _column(text: str) -> Any:
+    return Option(metavar="COLUMN", help=text)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The files, and the parts that their columns play."""
+
+    rows: Annotated[Path, Argument(metavar="ROWS", help="A CSV, TSV, Parquet or Excel table.")]
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="An XGBoost, LightGBM, CatBoost or skops file.")
+    ] = None
+    background: Annotated[
+        Path | None, Option(metavar="FILE", help="The population to compare with. ROWS by default.")
+    ] = None
+    target: Annotated[
+        str | None, _column("Without --model: fit a boosted model to this background column.")
+    ] = None
+    task: Annotated[Task | None, Option(help="What to fit. By default, judged from --target.")] = (
+        None
+    )
+    id: Annotated[str | None, _column("Labels the rows in every output.")] = None
+    ignore: Annotated[Names, _column("Leave it out. Repeatable.")] = None
+    extra_feature: Annotated[
+        Names, _column("A player that the model doesn't read, to find proxies. Repeatable.")
+    ] = None
+    group: Annotated[
+        Names, Option(metavar="NAME=A,B", help="Columns that act as one player. Repeatable.")
+    ] = None
+    weights: Annotated[str | None, _column("The weights of the background's rows.")] = None
+    sample: Annotated[
+        int | None, Option(metavar="N", min=1, help="Explain only N random rows of ROWS.")
+    ] = None
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Load a pickle or joblib model, which runs its code.")
+    ] = False
+    trust: Annotated[
+        Names, Option(metavar="TYPE", help="One more type to trust in a skops file. Repeatable.")
+    ] = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.rows, self.model, self.background) if path is not None]
+
+
+@dataclass(frozen=True)
+class Computing:
+    """The library's options that every study takes."""
+
+    output: Annotated[Output, Option(help="The prediction or probability, or the raw margin.")] = (
+        Output.prediction
+    )
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes all sampling.")] = 0
+    n_jobs: Annotated[int | None, Option(metavar="N", help="Threads. All cores by default.")] = None
+    progress: Annotated[
+        bool | None, Option(help="A bar on standard error. By default, only in a terminal.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read tables that don't speak for themselves."""
+
+    encoding: Annotated[
+        str, Option(metavar="NAME", help="Of text without a byte-order mark: windows-1252, ...")
+    ] = "utf-8"
+    separator: Annotated[
+        str | None, Option(metavar="MARK", help="Between fields: , ; | or tab. Else detected.")
+    ] = None
+    decimal: Annotated[
+        str | None, Option(metavar="MARK", help="The decimal mark: . or , Else detected.")
+    ] = None
+    header_line: Annotated[
+        int | None, Option(metavar="N", min=1, help="The line with the column names.")
+    ] = None
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet, in a workbook that has several.")
+    ] = None
+    missing: Annotated[
+        Names, Option(metavar="TEXT", help="One more way to write a gap. Repeatable.")
+    ] = None
+    categorical: Annotated[Names, _column("Read it as categories. Repeatable.")] = None
+    numeric: Annotated[Names, _column("Read it as numbers. Repeatable.")] = None

@@ -1,0 +1,1 @@
+"""Table files to frames of the types that a model takes."""

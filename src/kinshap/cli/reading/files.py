@@ -1,0 +1,151 @@
+"""Opening a table file of any kind."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kinshap.cli.options import Reading
+from kinshap.cli.reading.grid import Line, read_grid
+from kinshap.cli.reading.sheet import Sheet, tidy
+from kinshap.cli.run import first_line
+from kinshap.tables.schema import listed
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SNIFFED_LINES = 500
+_SNIFF = """
+    select Delimiter from sniff_csv(?, all_varchar = true, header = true, quote = '"',
+        escape = '"', comment = '', strict_mode = false, ignore_errors = true)
+"""
+
+
+def read_sheet(path: Path, options: Reading) -> Sheet:
+    """A file's kind is told by its content, whatever its extension."""
+    if options.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal is {options.decimal!r}. Choose '.' or ','.")
+    data = path.read_bytes()
+    if data.startswith(b"PAR1"):
+        sheet = _read_parquet(path, data, options)
+    elif data.startswith(_WORKBOOKS):
+        sheet = read_grid(path, _workbook_lines(path, data, options.sheet), options)
+    else:
+        text = _decode(path, data, options.encoding)
+        separator = _separator(text, options.separator)
+        sheet = read_grid(path, _text_lines(path, text, separator), options, separator)
+    if sheet.frame.empty:
+        raise ValueError(f"{path} has column names but no rows. Export the table again.")
+    return sheet
+
+
+def _read_parquet(path: Path, data: bytes, options: Reading) -> Sheet:
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+        frame = table.to_pandas(integer_object_nulls=True)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(
+            f"{path} is not a whole Parquet file ({first_line(error)}). Copy it again."
+        ) from error
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if levels:
+        frame = pd.concat([frame.index.to_frame()[levels], frame], axis=1)
+    frame.columns = [tidy(str(name)) for name in frame.columns]
+    return Sheet(path, frame, options, index_columns=tuple(tidy(str(name)) for name in levels))
+
+
+def _decode(path: Path, data: bytes, encoding: str) -> str:
+    import webencodings
+
+    try:
+        return str(webencodings.decode(data, encoding.replace("latin-", "latin"), "strict")[0])
+    except LookupError:
+        raise ValueError(
+            f"--encoding {encoding} is unknown. Use a name such as windows-1252, shift_jis or gbk."
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"{path}, line {line}: this is not {error.encoding} text. Save the table as UTF-8, or "
+            "name its encoding, such as --encoding windows-1252."
+        ) from None
+
+
+def _separator(text: str, given: str | None) -> str:
+    if given is not None:
+        mark = "\t" if given in ("tab", r"\t") else given
+        if len(mark) != 1 or mark in '"\r\n ':
+            raise ValueError(f"--separator is {given!r}. Give one mark, such as ';', or tab.")
+        return mark
+    import duckdb
+
+    with TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
+        head = Path(folder) / "head.csv"
+        lines = islice(io.StringIO(text[: 2**21], newline=None), _SNIFFED_LINES)
+        head.write_bytes("".join(line for line in lines if line.strip()).encode())
+        try:
+            return str(database.execute(_SNIFF, [str(head)]).fetchall()[0][0])
+        except duckdb.InvalidInputException:
+            # No mark makes a table of it. Reading it will name the line that is at fault.
+            return ","
+
+
+def _text_lines(path: Path, text: str, separator: str) -> Iterator[Line]:
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"{path}, line {line}: there is a NUL character, so this is no plain table. Pass CSV, "
+            "TSV, Parquet or Excel; for UTF-16 without a byte-order mark, add --encoding utf-16le."
+        )
+    source = io.StringIO(text, newline="")
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {number}: {error}. Close the quotes there, or name the mark between "
+            "fields with --separator."
+        ) from None
+
+
+def _workbook_lines(path: Path, data: bytes, wanted: str | None) -> Iterator[Line]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        shown = [m.name for m in book.sheets_metadata if m.visible == SheetVisibleEnum.Visible]
+        names = [wanted] if wanted in book.sheet_names else shown
+        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+    except CalamineError as error:
+        raise ValueError(
+            f"{path} is no workbook, or is damaged or has a password ({first_line(error)}). Save "
+            "it again as .xlsx."
+        ) from error
+    if len(sheets) > 1:
+        raise ValueError(
+            f"{path} has the sheets {listed([sheet.name for sheet in sheets])}. Choose one with "
+            "--sheet."
+        )
+    for sheet in sheets:
+        for number, cells in enumerate(sheet.to_python(False, preserve_errors=True), 1):
+            yield number, list(map(_cell_text, cells))
+
+
+def _cell_text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(getattr(cell, "value", cell))
+    if cell.is_integer():
+        return str(int(cell))
+    # A fourth decimal keeps 1.234 from looking like a thousand.
+    text = repr(cell)
+    return f"{text}0" if text[-4:-3] == "." else text

@@ -1,0 +1,138 @@
+"""A column as numbers, however its file writes them."""
+
+from __future__ import annotations
+
+import shlex
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import infer_dtype
+
+from kinshap.arrays import Bools, Floats
+from kinshap.cli.reading.sheet import Sheet
+
+GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null")
+_NUMBER_GAPS = (*GAPS, "none", "?", ".")
+"""Among labels, these three may well be labels."""
+_STORED_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_SPACES = " \u00a0\u202f'’"
+_OTHER_MARK = {".": ",", ",": "."}
+_EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+
+
+def _pattern(mark: str) -> str:
+    thousands = f"[{_OTHER_MARK[mark]}{_SPACES}]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({thousands}\d{{3}})+)"
+    return rf"[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
+
+
+def stores_numbers(cells: pd.Series) -> bool:
+    """Whether the file itself gives the column a numeric or boolean type."""
+    return infer_dtype(cells, skipna=True) in _STORED_NUMBERS
+
+
+def numerals(sheet: Sheet, name: str) -> pa.Array:
+    """A column's text in lower case, with null for a gap."""
+    text = pa.array(sheet.frame[name].astype("string[pyarrow]"), pa.large_string())
+    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(text)), "−", "-")
+    gaps = [*_NUMBER_GAPS, *(gap.strip().lower() for gap in sheet.options.missing or ())]
+    return pc.if_else(pc.is_in(text, pa.array(gaps, text.type)), None, text)
+
+
+def matches(text: pa.Array, pattern: str) -> Bools:
+    return np.asarray(pc.match_substring_regex(text, f"^({pattern})$").fill_null(False))
+
+
+def read_numbers(sheet: Sheet, name: str, fix: str = "") -> pd.Series:
+    """Integers or booleans where the file writes them so without a gap, and else floats.
+
+    `fix` is one more way out, for the message about a cell that is no number.
+    """
+    cells = sheet.frame[name]
+    if not stores_numbers(cells):
+        values = _parse(sheet, name, fix)
+    elif isinstance(cells.dtype, np.dtype) and cells.dtype != object:
+        values = cells.to_numpy()
+    elif cells.hasnans or cells.dtype == object:
+        values = cells.astype(object).mask(cells.isna(), np.nan).to_numpy(dtype=float)
+    else:
+        values = np.asarray(cells.tolist())
+    sentinels = pd.to_numeric(pd.Series(sheet.options.missing, dtype=object), errors="coerce")
+    if (gaps := np.isin(values, sentinels.to_numpy(dtype=float))).any():
+        values = np.where(gaps, np.nan, values)
+    if (infinite := np.isinf(values)).any():
+        raise ValueError(
+            f"{sheet.holds(name, int(infinite.argmax()))}, which is infinite. Replace it with a "
+            "number, or pass --missing inf to read it as a gap."
+        )
+    return pd.Series(values)
+
+
+def _parse(sheet: Sheet, name: str, fix: str) -> np.ndarray:
+    text = numerals(sheet, name)
+    filled = np.asarray(text.is_valid())
+    if np.array_equal(matches(text, "true|false"), filled):
+        truth = matches(text, "true")
+        return truth if filled.all() else np.where(filled, truth, np.nan)
+    if matches(text, r"-?\d{1,15}").all():
+        return np.asarray(text.cast(pa.int64()))
+    mark = sheet.options.decimal or _decimal_mark(sheet, name, text)
+    if (wrong := filled & ~matches(text, f"{_pattern(mark)}|[-+]?inf(inity)?")).any():
+        row = int(wrong.argmax())
+        cell = shlex.quote(str(sheet.frame[name].iloc[row]).strip()[:80])
+        if matches(text[row : row + 1], _pattern(_OTHER_MARK[mark]))[0]:
+            raise ValueError(
+                f"{sheet.holds(name, row)}, but its decimal mark is {mark!r}. Write all of its "
+                "numbers one way."
+            )
+        raise ValueError(
+            f"{sheet.holds(name, row)}, which is not a plain number. Correct it, or pass "
+            f"--missing {cell} if it means a gap.{fix}"
+        )
+    return _as_floats(text, mark)
+
+
+def _as_floats(text: pa.Array, mark: str) -> Floats:
+    bare = pc.replace_substring_regex(text, rf"^\+|[{_OTHER_MARK[mark]}{_SPACES}]", "")
+    return np.array(pc.replace_substring(bare, mark, ".").cast(pa.float64()), dtype=float)
+
+
+def _decimal_mark(sheet: Sheet, name: str, text: pa.Array) -> str:
+    """The mark that the column proves, or else the rest of its file."""
+    unsure = matches(text, _EITHER_WAY)
+    has_commas = pc.any(pc.match_substring(text, ",")).as_py()
+    if not has_commas and (sheet.separator == "," or not unsure.any()):
+        return "."
+    votes = _votes(text)
+    if any(votes.values()) or not unsure.any():
+        return max(votes, key=votes.__getitem__)
+    if len(proven := _marks_of_file(sheet)) == 1:
+        return next(iter(proven))
+    row = int(unsure.argmax())
+    cell = text[row].as_py()
+    mark = cell[-4]
+    raise ValueError(
+        f"{sheet.holds(name, row)}, which may be a decimal or {cell.replace(mark, '')}. Pass "
+        f"--decimal '{mark}' for the first, or --decimal '{_OTHER_MARK[mark]}' for the second."
+    )
+
+
+def _votes(text: pa.Array) -> dict[str, int]:
+    """How many cells are numbers under one decimal mark only."""
+    point, comma = matches(text, _pattern(".")), matches(text, _pattern(","))
+    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+@lru_cache(maxsize=1)
+def _marks_of_file(sheet: Sheet) -> set[str]:
+    """Only columns of nothing but numbers count, and only in text files, which have one author."""
+    marks = set()
+    for name in sheet.names if sheet.separator else ():
+        text = numerals(sheet, name)
+        for mark, count in _votes(text).items():
+            if count and matches(text, _pattern(mark)).sum() == len(text) - text.null_count:
+                marks.add(mark)
+    return marks

@@ -1,0 +1,160 @@
+"""What one run of a command tells its user: progress, notes, a summary, and errors."""
+
+from __future__ import annotations
+
+import dis
+import io
+import json
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+_PYTHON_OPTION = re.compile(
+    r'\b(dependence|method|output|max_evaluations|tolerance)="?([\w.,]*\w)"?'
+)
+_LIBRARY_CHANGES = (DeprecationWarning, FutureWarning, PendingDeprecationWarning, ResourceWarning)
+
+
+class Run:
+    """The terminal of one command. As a context manager, it turns mistakes into messages."""
+
+    def __init__(self, command: str, as_json: bool) -> None:
+        self.command = command
+        """The command line that repeats the run."""
+        self.notes: list[str] = []
+        """Sentences on what was done to the inputs, warnings included."""
+        self._as_json = as_json
+        self._warnings: list[str] = []
+        self._filters = warnings.catch_warnings()
+
+    def __enter__(self) -> Run:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        self._filters.__enter__()
+        warnings.showwarning = self._show_warning
+        # A model without column names gets the table's, in an order that a note states.
+        warnings.filterwarnings("ignore", "X has feature names, but")
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._filters.__exit__(None, None, None)
+        if isinstance(error, KeyboardInterrupt):
+            self._fail("Interrupted. No file was left half-written.", INTERRUPTED)
+        if isinstance(error, Exception) and (message := _mistake(error)) is not None:
+            self._fail(message, BAD_INPUT)
+        if isinstance(error, Exception) and not isinstance(error, BrokenPipeError):
+            error.add_note("This is a fault in kinshap. Please report it with the lines above.")
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def warn(self, sentence: str) -> None:
+        """A note that the user sees at once, on standard error."""
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+            self._warnings.append(sentence)
+            print(f"Warning: {_plain(sentence)}", file=sys.stderr)
+
+    def stage(self, doing: str) -> AbstractContextManager[Any]:
+        """A spinner in a terminal, for work that has no progress bar."""
+        return _console(stderr=True).status(f"{doing}…") if sys.stderr.isatty() else nullcontext()
+
+    def finish(self, record: Mapping[str, Any], *blocks: str | Sequence[Sequence[str]]) -> None:
+        """Print `record` under --json, or else the blocks: paragraphs, and tables with a header."""
+        notes = [note for note in self.notes if note not in self._warnings]
+        if self._as_json:
+            more = {"notes": notes, "warnings": self._warnings, "command": self.command}
+            print(json.dumps({**record, **more}, indent=2, allow_nan=False))
+            return
+        console = _console()
+        written = [f"Wrote {path}" for path in record.get("files", ())]
+        for block in (*notes, *blocks, *written):
+            if isinstance(block, str):
+                console.print(_plain(block), soft_wrap=not console.is_terminal)
+            else:
+                console.print(_table(block))
+
+    def _show_warning(self, message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        if not issubclass(category, _LIBRARY_CHANGES):
+            self.warn(_with_flags(" ".join(str(message).split())))
+
+    def _fail(self, message: str, status: int) -> None:
+        if self._as_json:
+            print(json.dumps({"error": message}))
+        print(f"Error: {_plain(message)}", file=sys.stderr)
+        raise typer.Exit(status) from None
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    return (str(error).strip().partition("\n")[0] or type(error).__name__)[:300]
+
+
+def _mistake(error: Exception) -> str | None:
+    """The message for an error that the user can fix, or None for a fault of ours."""
+    if isinstance(error, BrokenPipeError):
+        return None
+    notes = getattr(error, "__notes__", ())
+    if any(note.startswith("The model raised") for note in notes):
+        return f"{notes[0].rstrip('.')}: {first_line(error)}"
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Pass fewer rows, for instance with --sample."
+    if isinstance(error, ValueError | TypeError) and _raised_on_purpose(error):
+        return _with_flags(str(error))
+    return None
+
+
+def _raised_on_purpose(error: Exception) -> bool:
+    """Whether a `raise` of kinshap's made it. NumPy raises the same types at our own slips."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        trace = trace.tb_next
+    if trace is None or not trace.tb_frame.f_globals.get("__name__", "").startswith("kinshap."):
+        return False
+    return trace.tb_frame.f_code.co_code[trace.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def _with_flags(message: str) -> str:
+    """A message of the library, with its options spelled as on the command line."""
+    return _PYTHON_OPTION.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
+
+
+def _plain(text: str) -> str:
+    """Control characters are shown, not obeyed."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def _table(lines: Iterable[Sequence[str]]) -> Any:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    header, *body = ([Text(_plain(cell)) for cell in line] for line in lines)
+    table = Table(box=box.SIMPLE_HEAD)
+    for k, title in enumerate(header):
+        table.add_column(title, justify="right" if k else "left", overflow="fold")
+    for line in body:
+        table.add_row(*line)
+    return table
