@@ -133,6 +133,7 @@ def _canonical_correlations(bases: list[Floats]) -> Floats:
             if small <= large:
                 products = stacks[small] @ stacks[large].T
                 pairs = products.reshape(len(left), small, len(right), large).swapaxes(1, 2)
-                norm = "fro" if small == 1 else 2
+                # For a single direction the two norms agree, and Frobenius's is far cheaper.
+                norm = None if small == 1 else 2
                 found[np.ix_(left, right)] = np.linalg.norm(pairs, norm, axis=(2, 3))
     return found

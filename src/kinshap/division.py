@@ -40,7 +40,8 @@ def divide(association: Floats, max_leaf_size: int, clustering: str = "average")
     first_side: Callable[[Ints], Bools] = partial(_two_means, association)
     if clustering in LINKS:
         first_side = _along_hierarchy(linkage(association, clustering))
-    leaves, splits, waiting = [], [], [np.arange(len(association))]
+    waiting: list[Ints] = [np.arange(len(association))]
+    leaves, splits = [], []
     while waiting:
         players = waiting.pop()
         if len(players) <= max_leaf_size:

@@ -37,8 +37,8 @@ class MethodPlots:
         handles = []
         for k, score in enumerate(scores.itertuples()):
             color, marker = _color(k), _MARKERS[k % len(_MARKERS)]
-            style = {"mfc": "white" if exact[k] else color, "mec": color, "ms": 8, "mew": 1.5}
-            handles += ax.plot(score.seconds, floor if exact[k] else score.mae, marker, **style)
+            error, fill = (floor, "white") if exact[k] else (score.mae, color)
+            handles += ax.plot(score.seconds, error, marker, mfc=fill, mec=color, ms=8, mew=1.5)
         notes = [comparison.describe_reference()]
         if exact.any():
             notes.append("Hollow marks have no error, and are drawn at the bottom.")
