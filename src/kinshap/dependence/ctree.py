@@ -14,12 +14,15 @@ from numba import njit
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence
-from kinshap.dependence.ctree_growth import LEAF, N_RESPONSES, grow_trees
-from kinshap.dependence.donors import MOST_KNOWN, DonorSampler, Parts, Runs, deal, pick_evenly
+from kinshap.dependence.ctree_splits import NO_SPLIT, SCRATCH_ROWS, choose_split
+from kinshap.dependence.donor_codes import N_BINS
+from kinshap.dependence.donors import DonorSampler, Finder, Parts, Runs, deal, pick_evenly
+from kinshap.trees.lanes import LANES, add, load, multiply, part_of_kernel, splat, store
 
 _PART_ROWS = 1024
+_FEWEST_TO_HALVE = 64
+_SPLIT_ROWS = 96
 _N_TREES = 16
-_MIN_PARTS = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,91 +49,163 @@ class CTree(Dependence):
         return CTreeSampler(background, self, np.random.default_rng(seed))
 
 
-class Trees(NamedTuple):
-    """One tree a run of draws."""
+class _Forest(NamedTuple):
+    """All that a coalition's trees depend on: one tree a part."""
 
-    roots: Ints
-    nodes: Ints
-    """(nodes, 4) A variable, the bins that go left as bits, and the left child, before the right.
-    Or `LEAF`, nothing, and the start and stop of its members."""
-    members: Ints
-    """(runs, width) Places in the run's part, leaf after leaf."""
+    bins: Ints
+    """(parts, variables, width)"""
+    is_category: Bools
+    responses: Floats
+    """(tables, variables, bins, lanes) What a variable's bin adds to a row's responses."""
+    size: float
+    """The observations in a part."""
+    alpha: float
+    least: float
 
 
 class CTreeSampler(DonorSampler):
     usual_draws = 16
+    most_known = 12
 
     def __init__(self, background: Background, options: CTree, rng: np.random.Generator) -> None:
         super().__init__(background, options.name, rng)
-        self.options, coding, matrix = options, self.coding, background.matrix
-        n_parts = max(_MIN_PARTS, -(-len(matrix) // _PART_ROWS))
+        coding, matrix = self.coding, background.matrix
+        n_parts = -(-len(matrix) // _PART_ROWS)
+        if _FEWEST_TO_HALVE <= coding.n_observations <= len(matrix):
+            # A row of the background is then in its own leaf in only half of the trees.
+            n_parts = max(n_parts, 2)
         n_deals = -(-_N_TREES // n_parts)
         self.parts = deal(background.weights, coding.main_axis(matrix, rng), n_parts, n_deals, rng)
-        self._size = coding.n_observations / n_parts
-        self._bins = np.ascontiguousarray(coding.bins(matrix)[:, self.parts.rows].swapaxes(0, 1))
         # Each tree predicts its own few random sums of the unknown variables' traits.
-        sums = [coding.correlate(coding.random_signals(N_RESPONSES, rng)) for _ in range(_N_TREES)]
-        self._responses = np.pad(sums, ((0, 0), (0, 0), (0, 0), (1, 0)))
-        n_known = min(len(coding.variables) / 2, MOST_KNOWN)
+        sums = [coding.correlate(coding.random_signals(LANES - 1, rng)) for _ in range(_N_TREES)]
+        self._forest = _Forest(
+            self.parts.arrange(coding.bins(matrix)),
+            coding.is_category,
+            np.pad(sums, ((0, 0), (0, 0), (0, 0), (1, 0))),
+            coding.n_observations / n_parts,
+            float(options.alpha),
+            float(options.min_leaf_size),
+        )
+        n_known = min(len(coding.variables) / 2, self.most_known)
         growth = self.parts.rows.shape[1] * (40 + 15 * n_known + len(coding.variables))
         self.seconds_per_draw = 1e-9 * ((growth / 100 + 150) / self.usual_draws + matrix.shape[1])
 
     @property
     def info(self) -> dict[str, Any]:
-        return {"trees_per_coalition": len(self.parts.rows), "rows_per_tree": round(self._size)}
+        n_trees, size = len(self.parts.rows), round(self._forest.size)
+        return {"trees_per_coalition": n_trees, "observations_per_tree": size, **super().info}
 
-    @property
-    def bytes_per_coalition(self) -> int:
-        return 8 * self.parts.rows.shape[1] + super().bytes_per_coalition
+    def encode(self, rows: Floats) -> Ints:
+        return self.coding.bins(rows)
 
-    def prepare(self, rows: Floats) -> tuple[Floats, Ints]:
-        return super().prepare(rows), self.coding.bins(rows)
+    def plan_runs(self, known: Bools, runs: Runs) -> tuple[Bools, Finder]:
+        return np.ascontiguousarray(known), self.telling(known)
 
-    def plan_runs(self, known: Bools, runs: Runs) -> Trees:
-        n_runs, width = len(runs.parts), self.parts.rows.shape[1]
-        roots, members = np.empty(n_runs, np.int64), np.empty((n_runs, width), np.uint16)
-        nodes = np.empty((n_runs * 2 * width, 4), np.int32)
-        n_nodes = grow_trees(
-            self._bins, self.coding.is_category, self._responses, self.parts.shares, self._size,
-            float(self.options.alpha), float(self.options.min_leaf_size),
-            np.ascontiguousarray(known), self.telling(known), runs, roots, nodes, members,
-        )  # fmt: skip
-        return Trees(roots, nodes[:n_nodes].copy(), members)
-
-    def find(self, work: Trees, runs: Runs, some: slice, codes: Ints, donors: Ints) -> None:
-        _draw_from_leaves(self.parts, work, runs, some.start, some.stop, codes, donors)
+    def find(
+        self, work: tuple[Bools, Finder], runs: Runs, some: slice, codes: Ints, donors: Ints
+    ) -> None:
+        _draw_from_leaves(
+            self._forest, self.parts, *work, runs, some.start, some.stop, codes, donors
+        )
 
 
 @njit(cache=True, nogil=True)
 def _draw_from_leaves(
-    parts: Parts, trees: Trees, runs: Runs, first: int, last: int, bins: Ints, donors: Ints
+    forest: _Forest,
+    parts: Parts,
+    known: Bools,
+    finder: Finder,
+    runs: Runs,
+    first: int,
+    last: int,
+    codes: Ints,
+    donors: Ints,
 ) -> None:
-    nodes, width = trees.nodes, parts.rows.shape[1]
+    """Grow each run's tree where the explained rows lead, and draw from their leaves.
+
+    The rows decide only which branches are left ungrown. The last and longest rounds of sampling
+    have few rows, and so cost a path rather than a tree.
+    """
+    width, n_visitors = parts.rows.shape[1], codes.shape[1]
+    rows, scratch = np.empty((width, LANES)), np.zeros((SCRATCH_ROWS, LANES))
+    members, visitors = np.empty(width, np.uint32), np.empty(n_visitors, np.uint32)
+    spare, sequence = np.empty(max(width, n_visitors), np.uint32), np.empty(N_BINS, np.uint32)
     weights, all_picks = np.empty(width), np.empty(len(donors) + 1, np.uint32)
-    first_visitor = np.empty(width, np.int16)
+    waiting = [(0, 0, 0, 0)]
     for run in range(first, last):
-        part, start = runs.parts[run], runs.starts[run] - runs.starts[first]
-        n_draws = runs.starts[run + 1] - runs.starts[run]
-        picks = all_picks[: n_draws + 1]
-        for i in range(width):
-            first_visitor[i] = -1
-        for row in range(bins.shape[1]):
-            node = trees.roots[run]
-            while nodes[node, 0] != LEAF:
-                node = nodes[node, 2] + 1 - ((nodes[node, 1] >> bins[nodes[node, 0], row]) & 1)
-            begin, count = nodes[node, 2], nodes[node, 3] - nodes[node, 2]
-            visitor = first_visitor[begin]
-            if visitor >= 0:
-                for draw in range(start, start + n_draws):
-                    donors[draw, row] = donors[draw, visitor]
+        part, coalition = runs.parts[run], runs.coalitions[run]
+        variables = finder.variables[coalition, : finder.counts[coalition]]
+        bins, shares = forest.bins[part], parts.shares[part]
+        table = forest.responses[part % len(forest.responses)]
+        n_rows = _respond(bins, table, known[coalition], shares, forest.size, rows, members)
+        for row in range(n_visitors):
+            visitors[row] = row
+        offset = runs.starts[run] - runs.starts[first]
+        picks = all_picks[: runs.starts[run + 1] - runs.starts[run] + 1]
+        waiting.append((0, n_rows, 0, n_visitors))
+        while len(waiting) > 1:
+            start, stop, begin, end = waiting.pop()
+            own, present = members[start:stop], visitors[begin:end]
+            # Evenly spaced rows usually settle a large node's split. If they find none, all try.
+            step = max(1, len(own) // _SPLIT_ROWS)
+            while True:
+                tested = spare[: len(own) // step]
+                for k in range(len(tested)):
+                    tested[k] = own[k * step]
+                variable, left = choose_split(
+                    bins, forest.is_category, variables, rows, tested,
+                    forest.alpha, forest.least, scratch, sequence, weights,
+                )  # fmt: skip
+                if variable != NO_SPLIT or step == 1:
+                    break
+                step = 1
+            if variable != NO_SPLIT:
+                cut = start + _partition(bins[variable], left, own, spare)
+                middle = begin + _partition(codes[variable], left, present, spare)
+                if begin < middle:
+                    waiting.append((start, cut, begin, middle))
+                if middle < end:
+                    waiting.append((cut, stop, middle, end))
                 continue
-            first_visitor[begin] = row
             total = 0.0
-            for k in range(count):
-                weights[k] = parts.shares[part, trees.members[run, begin + k]]
+            for k in range(len(own)):
+                weights[k] = shares[own[k]]
                 total += weights[k]
-            pick_evenly(weights, np.int64(count), total, runs.offsets[run], picks)
-            for draw in range(n_draws):
-                donors[start + draw, row] = parts.rows[
-                    part, trees.members[run, begin + picks[draw]]
-                ]
+            pick_evenly(weights, len(own), total, runs.offsets[run], picks)
+            for draw in range(len(picks) - 1):
+                for row in present:
+                    donors[offset + draw, row] = parts.rows[part, own[picks[draw]]]
+
+
+@part_of_kernel
+def _respond(
+    bins: Ints, table: Floats, known: Bools, shares: Floats, size: float, rows: Floats, own: Ints
+) -> int:
+    """Set each row's vector from its unknown variables, and count the rows before the padding."""
+    n_rows = 0
+    for i in range(len(shares)):
+        store(rows, (i, 0), splat(0.0))
+        own[i] = i
+        n_rows += shares[i] > 0
+    for variable in range(len(known)):
+        if not known[variable]:
+            terms, levels = table[variable], bins[variable]
+            for i in range(n_rows):
+                store(rows, (i, 0), add(load(rows, (i, 0)), load(terms, (levels[i], 0))))
+    for i in range(n_rows):
+        store(rows, (i, 0), multiply(load(rows, (i, 0)), splat(shares[i] * size)))
+        rows[i, 0] = shares[i] * size
+    return n_rows
+
+
+@part_of_kernel
+def _partition(bins: Ints, left: int, own: Ints, right: Ints) -> int:
+    """Move the rows that go left to the front, keeping the order of both sides."""
+    n_left = 0
+    for k in range(len(own)):
+        i = own[k]
+        own[np.uint32(n_left)], right[np.uint32(k - n_left)] = i, i
+        n_left += left >> bins[i] & 1
+    for k in range(n_left, len(own)):
+        own[k] = right[k - n_left]
+    return n_left

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from hashlib import sha256
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import ndtr
 
@@ -41,6 +43,9 @@ class Variable(ABC):
     """(bins, traits) Numbers that describe a bin: what is worth predicting of the variable."""
     groups: Ints
     """(bins,) A few runs of bins."""
+    n_values: int
+    fingerprint: bytes | None = None
+    """Equal for numbers that rank the rows alike, and for categories that part them alike."""
 
     @abstractmethod
     def codes(self, matrix: Floats) -> Ints:
@@ -58,6 +63,7 @@ class Number(Variable):
         present = ~np.isnan(values)
         self._has_gaps = not present.all()
         margin = NormalScores(values[present], background.weights[present])
+        self.fingerprint = sha256(present.tobytes() + margin.of_rows.tobytes()).digest()
         # Values between these knots are interpolated, and a long column needs few of them.
         steps = np.rint(margin.scores * STEPS)
         knots = np.ones(len(steps), dtype=bool)
@@ -91,12 +97,12 @@ class Number(Variable):
 
 
 class Category(Variable):
-    """Levels are coded from the commonest down. Those of one observation share the last code."""
+    """Levels are coded from the commonest down. Among many, lone ones share the last code."""
 
     def __init__(self, background: Background, columns: Ints) -> None:
         self.columns = columns
-        shares = np.bincount(self._levels(background.matrix), background.weights)
-        rows = np.bincount(self._levels(background.matrix))
+        levels = self._levels(background.matrix)
+        shares, rows = np.bincount(levels, background.weights), np.bincount(levels)
         self.n_values = int(np.count_nonzero(rows))
         is_common = (rows > 1) | ((rows == 1) & (self.n_values <= _CONTINUOUS))
         ranked = np.argsort(-shares.round(12), kind="stable")
@@ -104,6 +110,8 @@ class Category(Variable):
         self._has_others = len(ranked) < self.n_values
         self._code_of_level = np.full(len(shares) + 1, _LEVELS - 1, np.int16)
         self._code_of_level[ranked] = np.arange(len(ranked))
+        if len(columns) == 1 and not self._has_others:
+            self.fingerprint = sha256(pd.factorize(levels)[0].tobytes()).digest()
         self.positions = np.arange(_LEVELS) * FAR
         self.bins = np.arange(_LEVELS).clip(0, N_BINS - 1)
         self.groups = np.arange(N_BINS).clip(0, 15)
@@ -213,7 +221,7 @@ class Coding:
         return explained.clip(0)
 
 
-def _variables(background: Background, name: str) -> list[Number | Category]:
+def _variables(background: Background, name: str) -> list[Variable]:
     single = ~background.constant
     blocks = [block for block in background.one_hot_blocks if single[block].any()]
     for block in blocks:
@@ -223,7 +231,7 @@ def _variables(background: Background, name: str) -> list[Number | Category]:
             f'dependence="{name}" takes at most {MAX_VARIABLES:,} columns that vary, and the '
             f'background has {count:,}. Use dependence="marginal".'
         )
-    variables: list[Number | Category] = [Category(background, block) for block in blocks]
+    variables: list[Variable] = [Category(background, block) for block in blocks]
     for column in np.flatnonzero(single):
         if background.schema.columns[column].kind == "category":
             variables.append(Category(background, np.array([column])))

@@ -18,11 +18,10 @@ from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler
 from kinshap.dependence.donor_codes import Coding
+from kinshap.dependence.donor_twins import find_twins
 from kinshap.dependence.draws import sobol_uniforms
 from kinshap.linalg import product
 
-MOST_KNOWN = 32
-"""A coalition is conditioned on at most this many of its variables, the most telling."""
 _PADDING = 64
 _IDLE_WEIGHT = 1e-3
 
@@ -35,6 +34,13 @@ class Parts(NamedTuple):
     cumulative: Floats
     """(parts - 1,) The parts' own probabilities, summed."""
 
+    def arrange(self, codes: Ints) -> Ints:
+        """(variables, background rows) to (parts, variables, width)."""
+        arranged = np.empty((len(self.rows), len(codes), self.rows.shape[1]), codes.dtype)
+        for variable, values in enumerate(codes):
+            arranged[:, variable] = values[self.rows]
+        return arranged
+
 
 def deal(
     weights: Floats, along: Floats, n_parts: int, n_deals: int, rng: np.random.Generator
@@ -43,21 +49,17 @@ def deal(
     copies = np.rint(weights * len(weights)).clip(1, n_parts).astype(int)
     width = -(-copies.sum() // (n_parts * _PADDING)) * _PADDING
     ordered = np.argsort(along, kind="stable")
-    rows = np.zeros((n_deals, width * n_parts), np.int32)
-    shares = np.zeros(rows.shape)
-    for dealt, share in zip(rows, shares, strict=True):
+    dealt = np.zeros((n_deals * n_parts, width), np.int32)
+    shares = np.zeros(dealt.shape)
+    places, parts = np.divmod(np.arange(copies.sum()), n_parts)
+    for first in range(0, len(dealt), n_parts):
         jitter = np.arange(len(ordered)) + 4 * n_parts * rng.random(len(ordered))
         order = ordered[np.argsort(jitter)]
         order = order.repeat(copies[order])
-        dealt[: len(order)], share[: len(order)] = order, (weights / copies)[order]
-    rows, shares = (
-        np.ascontiguousarray(
-            array.reshape(n_deals, width, n_parts).swapaxes(1, 2).reshape(-1, width)
-        )
-        for array in (rows, shares)
-    )
+        dealt[first + parts, places] = order
+        shares[first + parts, places] = (weights / copies)[order]
     totals = shares.sum(axis=1)
-    return Parts(rows, shares / totals[:, None], np.cumsum(totals)[:-1] / n_deals)
+    return Parts(dealt, shares / totals[:, None], np.cumsum(totals)[:-1] / n_deals)
 
 
 class Runs(NamedTuple):
@@ -82,20 +84,34 @@ class Finder(NamedTuple):
 class DonorSampler(Sampler):
     coding: Coding
     parts: Parts
+    most_known: int
+    """A coalition is conditioned on at most this many of its variables, the most telling."""
     seconds_per_draw: float
     """About what a draw costs one core when 100 rows share the plans."""
 
     def __init__(self, background: Background, name: str, rng: np.random.Generator) -> None:
         self.background = background
         self.coding = Coding(background, name, rng)
+        self.twins = find_twins(background.matrix, self.coding)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return {"most_columns_conditioned_on": min(self.most_known, len(self.coding.variables))}
 
     def unreadable(self, rows: Floats) -> Bools:
         return self.coding.unreadable(rows)
+
+    def prepare(self, rows: Floats) -> tuple[Floats, Ints, list[Ints]]:
+        return super().prepare(rows), self.encode(rows), [twins.match(rows) for twins in self.twins]
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
         runs = self._runs(starts, streams)
         work = self.plan_runs(known[:, self.coding.columns], runs)
         return _DonorPlan(self, known, starts, runs, work)
+
+    @abstractmethod
+    def encode(self, rows: Floats) -> Ints:
+        """(variables, rows) The codes that `find` reads."""
 
     @abstractmethod
     def plan_runs(self, known: Bools, runs: Runs) -> Any:
@@ -113,8 +129,8 @@ class DonorSampler(Sampler):
         # What no single column shows may still show in several, so none goes without weight.
         credit += _IDLE_WEIGHT * (credit.max(axis=1, initial=0, keepdims=True) + 1)
         credit = np.where(known, credit, 0)
-        variables = np.argsort(-credit, axis=1, kind="stable")[:, :MOST_KNOWN]
-        counts = known.sum(axis=1).clip(0, MOST_KNOWN)
+        variables = np.argsort(-credit, axis=1, kind="stable")[:, : self.most_known]
+        counts = known.sum(axis=1).clip(0, self.most_known)
         weights = np.take_along_axis(credit, variables, axis=1)
         return Finder(counts, variables.astype(np.int16, order="C"), weights)
 
@@ -141,14 +157,17 @@ class _DonorPlan(Plan):
     runs: Runs
     work: Any
 
-    def fill(self, rows: tuple[Floats, Ints], coalitions: slice, out: Floats) -> None:
-        values, codes = rows
+    def fill(self, rows: tuple[Floats, Ints, list[Ints]], coalitions: slice, out: Floats) -> None:
+        values, codes, matches = rows
         some = slice(*self.runs.coalitions.searchsorted([coalitions.start, coalitions.stop]))
         donors = np.empty(out.shape[1:], np.uint32)
         self.sampler.find(self.work, self.runs, some, codes, donors)
         starts = self.starts[coalitions.start : coalitions.stop + 1]
-        background = np.require(self.sampler.background.matrix.T, float, "CW")
+        background = np.require(self.sampler.background.matrix.T, float, ["C", "W"])
         _copy(background, self.known[coalitions], starts - starts[0], donors, values, out)
+        for twins, match in zip(self.sampler.twins, matches, strict=True):
+            known = np.repeat(self.known[coalitions], np.diff(starts), axis=0)
+            twins.complete(background.T, match, known, out)
 
 
 @njit(cache=True, nogil=True)
@@ -177,6 +196,6 @@ def pick_evenly(weights: Floats, count: int, total: float, offset: float, picks:
     # No branch depends on the weights: each index notes the first draw that falls beyond it.
     for index in range(count - 1):
         reached += weights[index] * scale
-        picks[np.uint32(min(np.int64(reached), n_draws))] = index + 1
+        picks[np.uint32(min(int(reached), n_draws))] = index + 1
     for draw in range(1, n_draws):
         picks[draw] = max(picks[draw], picks[draw - 1])

@@ -14,14 +14,11 @@ from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence
 from kinshap.dependence.donor_codes import FAR
-from kinshap.dependence.donors import MOST_KNOWN, DonorSampler, Finder, Runs, deal
+from kinshap.dependence.donors import DonorSampler, Finder, Runs, deal
 from kinshap.dependence.empirical_search import WHOLE, find_neighbours
 
 _PART_ROWS = 2048
-_WEIGHT_BUDGET = np.iinfo(np.int16).max // FAR - MOST_KNOWN
-"""What a coalition's weights may add up to before they are rounded up, for distances of 15 bits."""
-_POWER = 0.5
-_K = 0.5
+_FEWEST_NEIGHBOURS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,35 +43,43 @@ class Empirical(Dependence):
 
 
 class EmpiricalSampler(DonorSampler):
-    usual_draws = 16
+    usual_draws = 8
+    most_known = 32
 
     def __init__(
         self, background: Background, n_neighbours: float | None, rng: np.random.Generator
     ) -> None:
         super().__init__(background, Empirical.name, rng)
         matrix, size = background.matrix, self.coding.n_observations
-        self.n_neighbours = float(n_neighbours or max(12, round(_K * size**0.5)))
+        # An explained row may be in the background, and has to stay a small part of its neighbours.
+        usual = max(size**0.5 / 2, min(_FEWEST_NEIGHBOURS, size / 4), 4)
+        self.n_neighbours = float(n_neighbours or round(usual))
         self._share = min(self.n_neighbours / size, 2.0)
         n_parts = -(-len(matrix) // _PART_ROWS)
         self.parts = deal(background.weights, self.coding.main_axis(matrix, rng), n_parts, 1, rng)
-        positions = self.coding.positions(matrix)
-        self._positions = np.ascontiguousarray(positions[:, self.parts.rows].swapaxes(0, 1))
+        self._positions = self.parts.arrange(self.coding.positions(matrix))
         self._masses = np.ceil(self.parts.shares * WHOLE).astype(np.int32)
-        n_known = min(len(positions) / 2, MOST_KNOWN)
-        search = 1500 + self.parts.rows.shape[1] * (0.5 + 0.05 * n_known)
+        n_known = min(len(self.coding.variables) / 2, self.most_known)
+        search = 1000 + self.parts.rows.shape[1] * (0.35 + 0.04 * n_known)
         self.seconds_per_draw = 1e-9 * (search / self.usual_draws + matrix.shape[1])
 
     @property
     def info(self) -> dict[str, Any]:
-        return {"n_neighbours": self.n_neighbours, "background_parts": len(self.parts.rows)}
+        return {
+            "n_neighbours": self.n_neighbours,
+            "background_parts": len(self.parts.rows),
+            **super().info,
+        }
 
-    def prepare(self, rows: Floats) -> tuple[Floats, Ints]:
-        return super().prepare(rows), self.coding.positions(rows)
+    def encode(self, rows: Floats) -> Ints:
+        return self.coding.positions(rows)
 
     def plan_runs(self, known: Bools, runs: Runs) -> Finder:
         counts, variables, credit = self.telling(known)
-        weights = credit**_POWER
-        weights *= _WEIGHT_BUDGET / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        weights = np.sqrt(credit)
+        # Rounded up, the weights have to keep every distance within 15 bits.
+        budget = np.iinfo(np.int16).max // FAR - self.most_known
+        weights *= budget / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
         return Finder(counts, variables, np.ceil(weights.round(6)).astype(np.int16, order="C"))
 
     def find(self, work: Finder, runs: Runs, some: slice, codes: Ints, donors: Ints) -> None:

@@ -17,6 +17,7 @@ WHOLE = 2**30
 # Numba widens all integer arithmetic. Casting each step back lets LLVM keep the narrow lanes.
 _short: Any = np.int16
 _int: Any = np.int32
+_long: Any = np.int64
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -38,7 +39,7 @@ def find_neighbours(
     words, near = np.empty(width, np.uint32), np.empty(width + 1, np.uint32)
     near_distances, near_masses = np.empty(width, np.int32), np.empty(width, np.int32)
     weights, all_picks = np.empty(width), np.empty(len(donors) + 1, np.uint32)
-    widest = np.int64(np.ceil(min(2 * share, 1.0) * WHOLE))
+    widest = int(np.ceil(min(2 * share, 1.0) * WHOLE))
     for run in range(first, last):
         part, coalition = runs.parts[run], runs.coalitions[run]
         variables = finder.variables[coalition, : finder.counts[coalition]]
@@ -59,7 +60,7 @@ def find_neighbours(
                     mass += near_masses[k]
             edge = radius
             for step in range(3):
-                needed = np.int64(np.ceil(min(2 * share / 2**step, 1.0) * WHOLE))
+                needed = int(np.ceil(min(2 * share / 2**step, 1.0) * WHOLE))
                 edge = _add_nearest(near_distances, near_masses, count, needed, edge, weights)
             pick_evenly(weights, count, 3.0, runs.offsets[run], picks)
             for draw in range(len(picks) - 1):
@@ -118,10 +119,10 @@ def _within(distances: Ints, radius: int, flags: Ints, words: Ints, near: Ints) 
         n_words += np.uint64(packed[word] != 0)
     for k in range(n_words):
         for step in range(8):
-            i = np.uint32(8 * words[k] + step)
-            near[count] = i
-            count += flags[i]
-    return np.int64(count)
+            place = np.uint32(8 * words[k] + step)
+            near[count] = place
+            count += flags[place]
+    return _long(count)
 
 
 @njit(nogil=True)
