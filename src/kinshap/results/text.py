@@ -10,7 +10,7 @@ import numpy as np
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
-ROUNDING = 1e-5
+_ROUNDING = 1e-5
 """A float32 model's values add up no more closely than this share of its output."""
 _SUMMARY_LINES = 8
 
@@ -38,7 +38,7 @@ def unattributed(explanation: Explanation) -> float:
     values, base = explanation.values, explanation.base_values
     gaps = np.abs(explanation.predictions - base - values.sum(axis=1))
     sizes = np.maximum(np.abs(base), np.abs(values).max(axis=1, initial=0))
-    return float(gaps.max(initial=0, where=gaps > ROUNDING * sizes))
+    return float(gaps.max(initial=0, where=gaps > _ROUNDING * sizes))
 
 
 def summary(explanation: Explanation) -> str:
