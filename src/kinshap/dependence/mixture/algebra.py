@@ -17,14 +17,17 @@ from kinshap.dependence.mixture.lanes import (
     larger,
     load,
     log,
+    routine,
     splat,
     sqrt,
     step,
     store,
 )
 
-LEAST_PIVOT = 1e-5
+_LEAST_PIVOT = 1e-5
 """Below every eigenvalue of a fitted correlation matrix, so only rounding can reach it."""
+_FACTORS_PER_LOG = 12
+"""Logarithms are slow, and this many roots of pivots multiply within the range of float32."""
 
 
 class Workspace(NamedTuple):
@@ -72,11 +75,15 @@ def sweep(matrix: Floats, n: int, first: int, last: int, log_root: Floats, colum
     The block becomes minus its inverse, the entries beside it the slopes of the other variables
     on it, and the rest the covariance that it leaves (Goodnight 1979).
     """
+    product = splat(1.0)
     for pivot in range(first, last):
         for i in range(n):
             store(column, i, load(matrix, at(i, pivot)))
-        diagonal = larger(load(column, pivot), splat(LEAST_PIVOT))
-        store(log_root, 0, load(log_root, 0) + splat(0.5) * log(diagonal))
+        diagonal = larger(load(column, pivot), splat(_LEAST_PIVOT))
+        product = product * sqrt(diagonal)
+        if (last - pivot) % _FACTORS_PER_LOG == 1:
+            store(log_root, 0, load(log_root, 0) + log(product))
+            product = splat(1.0)
         inverse = splat(1.0) / diagonal
         start = 0
         for i in range(n):
@@ -132,7 +139,7 @@ def log_density(precision: Floats, n: int, standard: Floats) -> Any:
     return total
 
 
-@kernel
+@routine
 def factor_gaps(precision: Floats, n: int, n_gaps: int, work: Workspace) -> None:
     """Fill `gap_factor` and `gap_pull`: the distribution of the scores behind the gaps."""
     factor, pulls = work.gap_factor, work.gap_pull
@@ -163,7 +170,7 @@ def gap_evidence(n_gaps: int, work: Workspace) -> Any:
     for a in range(n_gaps):
         total = total + splat(0.5) * load(work.gap_pull, a) * load(work.gap_pull, a)
         product = product * load(work.gap_factor, at(a, a))
-        if a % 8 == 7 or a == n_gaps - 1:
+        if (n_gaps - a) % _FACTORS_PER_LOG == 1:
             total, product = total + log(product), splat(1.0)
     return total
 

@@ -19,7 +19,7 @@ RIDGE = 1e-4
 """The least eigenvalue of a correlation matrix, which keeps float32 safe."""
 TIE_SHARE = 0.25
 """The share of the variance within a tied value's slice of the normal that counts as noise."""
-LEVEL_PRIOR = 1.0
+LEVEL_PRIOR = 3.0
 SPREAD_PRIOR = 2.0
 LINK_PRIOR = 1.0
 _ROWS_PER_SUM = 2048

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
-from kinshap.dependence.mixture.lanes import kernel
+from kinshap.dependence.mixture.lanes import routine
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH
 
 _ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
-CALIBRATE = True
 
 
 class Decoder(NamedTuple):
@@ -58,7 +57,7 @@ def make_decoder(
         variable[columns] = own
         table = reading.values[np.argsort(reading.levels)]
         if reading.kind == "scores":
-            quantiles = table[variables.margins[own].cumulative.searchsorted(_shares(found, own))]
+            quantiles = table[variables.margins[own].quantile_table().astype(int)]
             table = np.append(quantiles, table) if n_readings[own] > 1 else quantiles
         for k, column in enumerate(columns):
             values[column] = 1.0 * (table == k + 1) if reading.kind == "pattern" else table
@@ -84,16 +83,7 @@ def make_decoder(
     )  # fmt: skip
 
 
-def _shares(found: Components, variable: int) -> Floats:
-    """The mixture's own probability below each entry, so that a column keeps its distribution."""
-    scores = (np.arange(TABLE_ENTRIES) + 0.5) / _ENTRIES_PER_UNIT - TABLE_REACH
-    if not CALIBRATE:
-        return ndtr(scores)
-    below = ndtr((scores[:, None] - found.means[:, variable]) / found.spreads[:, variable])
-    return np.einsum("ek,k->e", below, found.weights)
-
-
-@kernel
+@routine
 def decode(
     decoder: Decoder,
     order: Ints,

@@ -16,7 +16,7 @@ from kinshap.dependence.mixture.algebra import (
     weigh,
 )
 from kinshap.dependence.mixture.decoding import Decoder, decode
-from kinshap.dependence.mixture.lanes import LANES, kernel, load, splat, step, store
+from kinshap.dependence.mixture.lanes import LANES, kernel, load, routine, splat, step, store
 from kinshap.dependence.mixture.planning import Conditionals, whole_vectors
 
 
@@ -114,7 +114,7 @@ def fill(
             )  # fmt: skip
 
 
-@kernel
+@routine
 def _draw_pair(
     tables: Floats,
     factors: Floats,

@@ -20,11 +20,16 @@ from kinshap.arrays import Floats
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INDEX = ir.IntType(32)
+_PICKS = ir.VectorType(_INDEX, LANES)
 
-kernel: Any = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+kernel: Any = njit(cache=True, **_OPTIONS)
 """Without reference counts a view costs nothing, but the caller has to allocate every array."""
-step: Any = njit(nogil=True, error_model="numpy", _nrt=False, forceinline=True)
-"""A part of a kernel."""
+step: Any = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+"""A small part of a kernel."""
+routine: Any = njit(no_cpython_wrapper=True, **_OPTIONS)
+"""A large part of a kernel."""
 
 
 class _ComponentLanes(types.Type):
@@ -83,10 +88,34 @@ def splat(_: Any, number: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = context.cast(builder, arguments[0], number, types.float32)
-        first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
+        return builder.shuffle_vector(first, first, _PICKS(None))
 
     return _lanes(number), build
+
+
+@intrinsic
+def store_transposed(_: Any, array: Any, index: Any, stride: Any, block: Any) -> Any:
+    """Store lane k of a square block's vectors as vector number `index + k * stride`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(block)(context, builder, arguments[3]).data
+        source = builder.bitcast(data, _VECTOR.as_pointer())
+        rows = [builder.load(builder.gep(source, [_INDEX(k)]), align=4) for k in range(LANES)]
+        for bit in (1 << power for power in range(LANES.bit_length() - 1)):
+            picks = [
+                [j & ~bit | k & bit | LANES * bool(j & bit) for j in range(LANES)] for k in (0, bit)
+            ]
+            rows = [
+                builder.shuffle_vector(rows[k & ~bit], rows[k | bit], _PICKS(picks[bool(k & bit)]))
+                for k in range(LANES)
+            ]
+        target = _address(context, builder, signature, arguments)
+        for row in rows:
+            builder.store(row, target, align=4)
+            target = builder.gep(target, [arguments[2]])
+
+    return types.void(array, index, types.intp, block), build
 
 
 def _unary(name: str) -> Any:
@@ -125,6 +154,7 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 sqrt, log = _unary("sqrt"), _unary("log")
 larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+smaller = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 
 
 @step

@@ -8,7 +8,18 @@ import numpy as np
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import at, sweep
-from kinshap.dependence.mixture.lanes import LANES, kernel, load, splat, store
+from kinshap.dependence.mixture.lanes import (
+    LANES,
+    kernel,
+    larger,
+    load,
+    smaller,
+    splat,
+    sqrt,
+    step,
+    store,
+    store_transposed,
+)
 
 
 class Joint(NamedTuple):
@@ -19,7 +30,7 @@ class Joint(NamedTuple):
     priors: Floats
     log_roots: Floats
     gains: Floats
-    """(components, variables) A discrete variable's latent slope on its score; 0 if continuous."""
+    """The slope of each variable's latent normal on its standard score: 1 if it is continuous."""
 
 
 class Conditionals(NamedTuple):
@@ -41,30 +52,32 @@ def whole_vectors(n: int) -> int:
 
 
 def condition(joint: Joint, order: Ints, n_known: Ints) -> Conditionals:
-    (n_components, n), n_groups, most = joint.gains.shape, len(joint.priors), int(n_known.max())
+    (n_groups, n, _), most = joint.gains.shape, int(n_known.max())
     widest = max(known * whole_vectors(n - known) for known in set(n_known.tolist()))
     found = Conditionals(
         order,
         n_known,
         np.empty((len(order), n_groups, most * (most + 1) // 2, LANES), dtype=np.float32),
         np.empty((len(order), n_groups, LANES), dtype=np.float32),
-        np.empty((len(order), n_components, widest), dtype=np.float32),
-        np.zeros((len(order), n_components, 2, whole_vectors(n)), dtype=np.float32),
+        np.empty((len(order), n_groups * LANES, widest), dtype=np.float32),
+        np.empty((len(order), n_groups * LANES, 2, whole_vectors(n)), dtype=np.float32),
     )
     column = np.empty((n, LANES), dtype=np.float32)
-    _condition(joint, found, np.empty_like(joint.correlations[0]), column)
+    blocks = np.empty((2, LANES, LANES), dtype=np.float32)
+    _condition(joint, found, np.empty_like(joint.correlations[0]), column, blocks)
     return found
 
 
 @kernel
-def _condition(joint: Joint, found: Conditionals, matrix: Floats, column: Floats) -> None:
+def _condition(
+    joint: Joint, found: Conditionals, matrix: Floats, column: Floats, blocks: Floats
+) -> None:
     """Sweep the smaller side: the precision's unknown pivots give the same matrix, negated."""
-    n_components, n = joint.gains.shape
+    n = joint.gains.shape[1]
     for coalition in range(len(found.order)):
         order, known = found.order[coalition], found.n_known[coalition]
         few_known = 2 * known <= n
         first, last, sign = (0, known, 1.0) if few_known else (known, n, -1.0)
-        width = (n - known + LANES - 1) // LANES * LANES
         for group in range(len(joint.priors)):
             source = joint.correlations[group] if few_known else joint.precisions[group]
             for i in range(n):
@@ -78,23 +91,43 @@ def _condition(joint: Joint, found: Conditionals, matrix: Floats, column: Floats
             precision = found.precisions[coalition, group]
             for entry in range(at(known, 0)):
                 store(precision, entry, splat(-sign) * load(matrix, entry))
-            for lane in range(min(LANES, n_components - group * LANES)):
-                component = group * LANES + lane
-                slopes, scales = (
-                    found.slopes[coalition, component],
-                    found.scales[coalition, component],
-                )
-                for entry in range(known * width):
-                    slopes[entry] = 0.0
-                for u in range(n - known):
-                    start = at(known + u, 0)
-                    for k in range(known):
-                        slopes[k * width + u] = np.float32(sign) * matrix[start + k, lane]
-                    scales[0, u] = scales[1, u] = 1.0
-                    gain = joint.gains[component, order[known + u]]
-                    if gain:
-                        # The latent normal keeps unit variance, so the levels keep their shares.
-                        left = min(max(sign * matrix[start + known + u, lane], 1e-6), 1 - 1e-9)
-                        explained = min(gain * gain * (1 - left), 1.0)
-                        scales[0, u] = np.sqrt(explained / (1 - left))
-                        scales[1, u] = np.sqrt((1 - explained) / left)
+            _store_regression(joint.gains[group], matrix, sign, found, coalition, group, blocks)
+
+
+@step
+def _store_regression(
+    gains: Floats,
+    swept: Floats,
+    sign: float,
+    found: Conditionals,
+    coalition: int,
+    group: int,
+    blocks: Floats,
+) -> None:
+    """Draws use one component at a time, so their vectors run along the unknown variables."""
+    order, known = found.order[coalition], found.n_known[coalition]
+    n, one, first, second = len(order), splat(1.0), blocks[0], blocks[1]
+    n_vectors = (n - known + LANES - 1) // LANES
+    slopes, scales = (
+        found.slopes[coalition, group * LANES :],
+        found.scales[coalition, group * LANES :],
+    )
+    width = scales.shape[2] // LANES
+    for v in range(n_vectors):
+        for k in range(known):
+            for lane in range(LANES):
+                u = min(known + v * LANES + lane, n - 1)
+                store(first, lane, splat(sign) * load(swept, at(u, 0) + k))
+            store_transposed(slopes, k * n_vectors + v, slopes.shape[1] // LANES, first)
+        for lane in range(LANES):
+            u = min(known + v * LANES + lane, n - 1)
+            left = smaller(
+                larger(splat(sign) * load(swept, at(u, u)), splat(1e-6)), splat(1 - 1e-6)
+            )
+            # The latent normal keeps unit variance, so that levels keep their shares.
+            gain = load(gains, order[u])
+            squared = smaller(gain * gain, one / (one - left))
+            store(first, lane, sqrt(squared))
+            store(second, lane, sqrt(larger((one - squared) / left + squared, splat(0.0))))
+        store_transposed(scales, v, 2 * width, first)
+        store_transposed(scales, width + v, 2 * width, second)

@@ -35,12 +35,13 @@ class MixtureSampler(Sampler):
         n = len(variables)
         correlations = to_lanes(packed(components.correlations))
         precisions, log_roots = invert(correlations, n)
-        gains = np.hstack([0 * components.means, estimator.slices(components.probabilities)[1]])
+        gains = estimator.slices(components.probabilities)[1]
+        gains = to_lanes(np.hstack([np.ones_like(components.means), gains]))
         self.joint = Joint(correlations, precisions, components.priors, log_roots, gains)
         self.tables = components.tables(linked=True)
-        self.factors = _factors(components.correlations)
+        self.factors = _factors(components.correlations, variables.by_priority(background.priority))
         self.decoder = make_decoder(background, variables, estimator, components)
-        self._n_normals = n + len(set(np.flatnonzero(self.decoder.gap_variable >= 0)))
+        self._n_normals = n + int(np.count_nonzero(self.decoder.gap_variable >= 0))
         self.usual_draws = 8 * 2 ** int(np.log2(max(1, n / 32)))
 
     @property
@@ -49,7 +50,7 @@ class MixtureSampler(Sampler):
 
     @property
     def bytes_per_coalition(self) -> int:
-        return 2 * self.joint.correlations.nbytes + super().bytes_per_coalition
+        return self.joint.correlations.nbytes + super().bytes_per_coalition
 
     def unreadable(self, rows: Floats) -> Bools:
         return self.variables.unreadable(rows)
@@ -89,20 +90,19 @@ class _MixturePlan(Plan):
     def fill(self, rows: Prepared, coalitions: slice, out: Floats) -> None:
         sampler = self.sampler
         first, last, _ = coalitions.indices(len(self.draws.known))
-        n_components, n = sampler.joint.gains.shape
+        n_components, n, _ = sampler.factors.shape
         fill(
             sampler.tables, sampler.factors, sampler.decoder, self.conditionals, self.draws, first,
             last, rows, Workspace.of(n), Scratch.of(len(rows.scores), n_components, n), out,
         )  # fmt: skip
 
 
-def _factors(correlations: Floats) -> Floats:
-    """Upper Cholesky factors with padded rows. LAPACK's would change with its threads."""
+def _factors(correlations: Floats, order: Ints) -> Floats:
+    """Cholesky factors in this order, with padded rows. LAPACK's change with its threads."""
     n_components, n, _ = correlations.shape
     factors = np.zeros((n_components, n, whole_vectors(n)))
-    for i in range(n):
-        row = correlations[:, i, i:] - np.einsum(
-            "kj,kjm->km", factors[:, :i, i], factors[:, :i, i:n]
-        )
-        factors[:, i, i:n] = row / np.sqrt(np.maximum(row[:, :1], 1e-5))
+    for i, variable in enumerate(order):
+        earlier = factors[:, :i, :n]
+        row = correlations[:, variable] - np.einsum("kj,kjm->km", earlier[:, :, variable], earlier)
+        factors[:, i, :n] = row / np.sqrt(row[:, [variable]])
     return factors.astype(np.float32)

@@ -93,6 +93,14 @@ class Variables:
     def __len__(self) -> int:
         return len(self.leaders)
 
+    def by_priority(self, columns: Ints | None) -> Ints:
+        """The variables in the order in which these columns show them."""
+        if columns is None:
+            return np.arange(len(self))
+        place = np.argsort(columns)
+        readings = sorted(self.readings, key=lambda reading: place[reading.columns].min())
+        return np.array(list(dict.fromkeys(reading.variable for reading in readings)), dtype=int)
+
     def read(self, rows: Floats, readings: list[Reading]) -> tuple[Floats, Ints, Ints]:
         """Scores, slots and levels, each (rows, readings). A discrete variable's score is 0."""
         scores = np.zeros((len(rows), len(readings)), dtype=np.float32)
