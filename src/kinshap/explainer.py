@@ -25,6 +25,7 @@ from kinshap.routes.trees import TreeEvaluator
 from kinshap.selection import choose_dependence
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
+from kinshap.tables.schema import listed
 from kinshap.trees.tree_model import Unrepresentable
 from kinshap.workers import Workers, count_threads, slices
 
@@ -241,8 +242,8 @@ def _predict_widened(model: Model, fitted: Model, table: Table) -> Floats:
         return model.predict_table(table.matrix, "X")
     except Exception as error:
         pairs = zip(model.input_schema.columns, fitted.input_schema.columns, strict=True)
+        widened = listed([new.name for new, old in pairs if new is not old])
         raise ValueError(
-            f"The model failed on X, whose columns {[new.name for new, old in pairs if new is not old]} "
-            f"hold a category, gap or fraction that the background's don't ({error}). Replace such "
-            "values, or have the model handle them."
+            f"The model failed on X, which has in {widened} a category, gap or fraction that the "
+            f"background lacks. Replace it, or have the model handle it. The model said: {error}"
         ) from error

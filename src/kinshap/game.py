@@ -59,6 +59,10 @@ class Game(ABC):
         `progress` is the rows' worth of work to count on the bar meanwhile.
         """
 
+    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """Streams that favour rare single draws, and the weights that make up for it."""
+        return uniforms, np.ones(len(uniforms))
+
     def controls(self, streams: Floats) -> Floats:
         """(players, streams, k) numbers of mean zero that describe each stream's single draw."""
         return np.empty((self.n_players, len(streams), 0))

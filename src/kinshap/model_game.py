@@ -78,6 +78,9 @@ class ModelGame(Game):
         self.draws_match_empty = sampler.exact_draws is not None
         self.workers, self.memo = workers, memo or Memo()
 
+    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return self.sampler.tilt(uniforms)
+
     def controls(self, streams: Floats) -> Floats:
         by_column = self.sampler.controls(streams)
         return by_column[[self.players.columns(player)[0] for player in range(self.n_players)]]
@@ -153,7 +156,7 @@ class ModelGame(Game):
 
     def _predict(self, samples: Floats) -> Floats:
         """(columns, draws, rows) to (draws, rows × outputs)."""
-        n_columns, n_draws, n_rows = samples.shape
+        n_columns, n_draws, _ = samples.shape
         flat = samples.reshape(n_columns, -1)
         if self.exact_draws is not None and not self.model.thread_safe:
             # Revealing a value that the drawn row has anyway repeats the sample before it.

@@ -28,6 +28,8 @@ class Background:
     players: Players
     priority: Ints | None = None
     """The columns, from the one whose draws most need to be evenly spread. It only adds speed."""
+    surprise: Floats | None = None
+    """(distinct rows,) How unusual the model finds each row, so that sampling won't miss it."""
 
     @classmethod
     def from_table(cls, table: Table, players: Players, weights: Any = None) -> Background:
@@ -51,6 +53,7 @@ class Background:
             matrix=np.asfortranarray(self.matrix[rows]),
             weights=self.weights[rows] / share,
             size=self.size * share,
+            surprise=None if self.surprise is None else self.surprise[rows],
         )
 
     def mean(self, values: Floats) -> Floats:

@@ -78,6 +78,10 @@ class Sampler(ABC):
         """The plan with all `exact_draws` draws for each coalition, and their weights."""
         raise TypeError(f"{type(self).__name__} has no finite set of draws.")
 
+    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        """Streams that favour rare single draws, and the weights that make up for it."""
+        return uniforms, np.ones(len(uniforms))
+
     def controls(self, streams: Floats) -> Floats:
         """(columns, streams, k) numbers of mean zero that describe each stream's single draw."""
         return np.empty((self.background.matrix.shape[1], len(streams), 0))

@@ -50,6 +50,30 @@ class MarginalSampler(Sampler):
             weights=np.tile(self.background.weights * n_rows, len(known)),
         )
 
+    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        weights, (boosts, ends) = self.background.weights, self._tilted
+        donors = ends[:-1].searchsorted(uniforms, side="right")
+        left = ((ends[donors] - uniforms) / boosts[donors]).clip(0, weights[donors])
+        return np.append(self._cumulative, 1.0)[donors] - left, 1 / boosts[donors]
+
+    @cached_property
+    def _tilted(self) -> tuple[Floats, Floats]:
+        """Each row's boost in probability, and the running sum of the boosted probabilities.
+
+        A few hundred plain draws often miss a flag that one row in 200 has, and then its value
+        is wrong with no sign in the errors. So half the draws go by rarity and by output.
+        """
+        background = self.background
+        rarity = np.zeros(len(background.matrix))
+        for column, values in zip(background.schema.columns, background.matrix.T, strict=True):
+            rarity += _rarity(values, background.weights, column.kind == "category")
+        boosts = np.full(len(rarity), 2.0)
+        for score in (rarity, background.surprise):
+            if score is not None and (mean := background.mean(score)) > 0:
+                boosts += score / mean
+        boosts /= background.mean(boosts)
+        return boosts, np.cumsum(background.weights * boosts)
+
     def controls(self, streams: Floats) -> Floats:
         drawn = self.background.matrix[self._donors(streams)]
         return np.stack([basis(values) for basis, values in zip(self._bases, drawn.T, strict=True)])
@@ -62,6 +86,27 @@ class MarginalSampler(Sampler):
         columns = zip(self.background.schema.columns, self.background.matrix.T, strict=True)
         weights = self.background.weights
         return [_ControlBasis(values, weights, c.kind == "category") for c, values in columns]
+
+
+def _rarity(values: Floats, weights: Floats, is_category: bool) -> Floats:
+    """Each value's squared standard score, or for labels and gaps its inverse frequency."""
+    gaps = np.isnan(values)
+    codes = np.where(gaps, 0, values + 1).astype(int) if is_category else gaps.astype(int)
+    shares = np.bincount(codes, weights)
+    rarity = (1 / shares[codes] - 1) / max(1, np.count_nonzero(shares) - 1)
+    if is_category:
+        return rarity
+    centre, spread = _centre_and_spread(values, weights)
+    return rarity + np.nan_to_num((values - centre) / spread) ** 2
+
+
+def _centre_and_spread(values: Floats, weights: Floats) -> tuple[float, float]:
+    """Of the values that are no gaps. A constant's spread is infinite, so its scores are 0."""
+    observed = np.where(np.isnan(values), 0, weights)
+    observed /= max(observed.sum(), 1e-300)
+    centre = (observed * np.nan_to_num(values)).sum()
+    spread = np.sqrt((observed * np.nan_to_num(values - centre) ** 2).sum())
+    return centre, spread if spread > 1e-12 * abs(centre) else np.inf
 
 
 class _ControlBasis:
@@ -77,10 +122,7 @@ class _ControlBasis:
             shares = np.bincount(np.where(gaps, 0, values + 1).astype(int), weights, _CONTROLS)
             self._common = np.argsort(-shares.round(12), kind="stable")[:_CONTROLS] - 1
         self._has_gaps = bool(gaps.any())
-        observed = np.where(gaps, 0, weights) / max(weights[~gaps].sum(), 1e-300)
-        self._centre = (observed * np.nan_to_num(values)).sum()
-        spread = np.sqrt((observed * np.nan_to_num(values - self._centre) ** 2).sum())
-        self._spread = spread if spread > 1e-12 * abs(self._centre) else np.inf
+        self._centre, self._spread = _centre_and_spread(values, weights)
         raw = self._raw(values)
         self._means = (raw * weights[:, None]).sum(axis=0)
         variances = ((raw - self._means) ** 2 * weights[:, None]).sum(axis=0)

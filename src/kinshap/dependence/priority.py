@@ -1,4 +1,4 @@
-"""Which columns get the best-spread dimensions of the Sobol points."""
+"""Where sampling should look hardest. These hints change no game, only its errors and speed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.linalg import product
 
@@ -16,10 +16,16 @@ _ROWS = 1000
 
 
 def prioritise(background: Background, outputs: Floats) -> Background:
-    """Rank the columns by their terms in a rough additive fit of the (rows, outputs) predictions."""
+    """The background with hints from the model's (rows, outputs) predictions on it."""
+    surprise = np.square(_standardised(outputs)).mean(axis=1)
+    return replace(background, priority=_rank_columns(background, outputs), surprise=surprise)
+
+
+def _rank_columns(background: Background, outputs: Floats) -> Ints | None:
+    """By their terms in a rough additive fit."""
     n_rows, n_columns = background.matrix.shape
     if n_columns > MAX_BALANCED_COLUMNS:
-        return background
+        return None
     some = slice(None, None, -(-n_rows // _ROWS))
     scores = _standardised(np.nan_to_num(background.matrix[some])).clip(-3, 3)
     terms = np.stack([scores, np.abs(scores), scores.clip(-0.7, 0.7)], axis=2)
@@ -30,7 +36,7 @@ def prioritise(background: Background, outputs: Floats) -> Background:
     blocks = gram.reshape(n_columns, 3, n_columns, 3)
     sizes = np.einsum("cak,cacb,cbk->c", slopes, blocks, slopes) / len(scores)
     # Rounded, so that the last digits of a change of units can't reorder equals.
-    return replace(background, priority=np.argsort(-sizes.round(4), kind="stable"))
+    return np.argsort(-sizes.round(4), kind="stable")
 
 
 def _standardised(matrix: Floats) -> Floats:

@@ -13,7 +13,8 @@ from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Method, Stopping
 from kinshap.methods.design import Combined, Design
 from kinshap.methods.stopping import Ladder, climb
 
-_PILOT_ORDERS = 64
+_PILOT_ORDERS = (64, 512)
+"""An effect too rare for the pilot to meet has to be about as small as the tolerance."""
 _ORDERS_FOR_CONTROLS = 48
 _RIDGE = 2.0
 """Holds back a control's slope as so many more orders without one would."""
@@ -39,13 +40,14 @@ class Permutation(Method):
                 f"max_evaluations is {stopping.cap}, but an error bar for {game.n_players} players "
                 f"needs {2 * steps} evaluations a row. Raise it."
             )
-        draws = max(1, min(game.usual_draws, stopping.cap // (_PILOT_ORDERS * steps)))
+        draws = max(1, min(game.usual_draws, stopping.cap // (_PILOT_ORDERS[0] * steps)))
+        orders = int(np.clip(1 / max(stopping.tolerance * draws, 1e-9), *_PILOT_ORDERS))
 
         def build(budget: int, rng: np.random.Generator) -> Design:
             return _Walks.of(game, budget // (2 * steps * draws), draws, rng)
 
         # The controls describe the players' own columns, so another set of players has others.
-        return Ladder((self, game.identity), max(1024, _PILOT_ORDERS * steps * draws), build)
+        return Ladder((self, game.identity), max(1024, orders * steps * draws), build)
 
 
 @dataclass(eq=False)
@@ -76,6 +78,9 @@ class _Walks(Design):
         # Forward from the empty coalition, then the complements from the largest down.
         coalitions = np.concatenate([forward, ~forward[:, 1:]], axis=1).reshape(-1, n)
         streams = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_twos
+        weights = np.ones(n_orders)
+        if draws == 1:
+            streams, weights = game.tilt(streams)
         request = Request(coalitions)
         if not game.is_deterministic:
             request = Request(
@@ -85,7 +90,7 @@ class _Walks(Design):
         basis = np.ones((n, n_orders, 1))
         if draws == 1 and n_orders >= _ORDERS_FOR_CONTROLS:
             basis = np.concatenate([basis, game.controls(streams)], axis=2)
-        transposed = basis.transpose(0, 2, 1)
+        transposed = basis.transpose(0, 2, 1) * weights
         ridge = np.diag([0.0] + [_RIDGE] * (basis.shape[2] - 1))
         solver = product(np.linalg.inv(product(transposed, basis) + ridge), transposed)
         leverage = np.einsum("pto,pot->po", solver[:, 1:], basis[:, :, 1:])

@@ -96,29 +96,37 @@ class Model:
         classes = self.predictor.classes
         if classes is not None and isinstance(result, list):
             targets = [
-                _by_class(_as_matrix(part, n_rows), labels)
+                self._by_class(_as_matrix(part, n_rows), labels)
                 for part, labels in zip(result, classes, strict=True)
             ]
             names = [f"y{k}={name}" for k, (_, labels) in enumerate(targets) for name in labels]
             return np.hstack([outputs for outputs, _ in targets]), names
         outputs = _as_matrix(result, n_rows)
         n_outputs = outputs.shape[1]
-        if classes is not None and np.ndim(classes[0]) == 0 and not self._is_multilabel(outputs):
-            return _by_class(outputs, classes)
+        if classes is not None and np.ndim(classes[0]) == 0:
+            return self._by_class(outputs, classes)
         names = list(map(str, getattr(result, "columns", ())))
         if len(set(names)) != n_outputs:
             names = [f"y{k}" for k in range(n_outputs)] if n_outputs > 1 else ["output"]
         return outputs, names
 
-    def _is_multilabel(self, outputs: Floats) -> bool:
+    def _by_class(self, outputs: Floats, classes: Any) -> tuple[Floats, list[str]]:
+        """A binary classifier is explained for its positive class."""
+        labels = [str(label) for label in classes]
+        if len(labels) == 2 and (outputs.shape[1] == 1 or self._is_one_probability(outputs)):
+            return outputs[:, -1:], labels[1:]
+        two_labels = len(labels) == 2 and self.predictor.scale != "margin"
+        if len(labels) == outputs.shape[1] and not two_labels:
+            return outputs, labels
+        return outputs, [f"y{k}" for k in range(outputs.shape[1])]
+
+    def _is_one_probability(self, outputs: Floats) -> bool:
         """Two labels come as two columns, just as two classes do, but need not add up to 1."""
-        if outputs.shape[1] != 2:
+        if outputs.shape[1] != 2 or (self.predictor.raw and self.predictor.scale != "probability"):
             return False
         if self.output_names:
-            return len(self.output_names) == 2
-        if self.predictor.scale == "probability":
-            return not np.allclose(outputs.sum(axis=1), 1.0, atol=1e-5)
-        return self.predictor.scale == "log-odds"
+            return self.output_names != ["y0", "y1"]
+        return not (np.abs(outputs.sum(axis=1) - 1) > 1e-5).any()
 
     def _refuse_non_finite(self, inputs: Floats, outputs: Floats, source: str) -> None:
         row = int(np.isfinite(outputs).all(axis=1).argmin())
@@ -156,13 +164,3 @@ def _as_matrix(result: Any, n_rows: int) -> Floats:
             "function that returns the ones to explain."
         )
     return outputs.reshape(n_rows, -1)
-
-
-def _by_class(outputs: Floats, classes: Any) -> tuple[Floats, list[str]]:
-    """A binary classifier is explained for its positive class."""
-    labels = [str(label) for label in classes]
-    if len(labels) == 2 and outputs.shape[1] <= 2:
-        return outputs[:, -1:], labels[1:]
-    if len(labels) == outputs.shape[1]:
-        return outputs, labels
-    return outputs, [f"y{k}" for k in range(outputs.shape[1])]

@@ -52,7 +52,7 @@ class LinearGaussianRoute(LinearRoute):
         return estimate
 
     def _matrix(self, players: Players, workers: Workers) -> Floats:
-        """(columns, players × outputs) The values of each unit row, from which all others follow."""
+        """(columns, players × outputs) The values of each unit row, from which all follow."""
 
         def build() -> Floats:
             with Workers(workers.n_threads) as unwatched:

@@ -42,7 +42,7 @@ class Players:
         single = {name for k, name in enumerate(columns) if k not in group_of}
         if clashes := sorted(single & set(group_of.values())):
             raise ValueError(
-                f"The group {listed(clashes)} has the name of a column outside it. Rename the group."
+                f"The group {listed(clashes)} has the name of a column outside it. Rename it."
             )
         owners = [group_of.get(k, name) for k, name in enumerate(columns)]
         number = {name: k for k, name in enumerate(dict.fromkeys(owners))}

@@ -1,0 +1,105 @@
+"""Standard errors mean what they say, after adaptive stopping too."""
+
+import numpy as np
+import pytest
+import truth
+
+import kinshap
+from kinshap.methods import Kernel
+
+
+def coverage(model, X, background, expected, seeds=25, **options):
+    runs = [kinshap.explain(model, X, background, seed=seed, **options) for seed in range(seeds)]
+    return np.mean([np.abs(run.values - expected) <= 1.96 * run.std_errors for run in runs]), runs
+
+
+@pytest.mark.parametrize(
+    ("n", "method"),
+    [
+        (3, "exact"),
+        (7, "exact"),
+        (12, "kernel"),
+        (7, "permutation"),
+        (7, Kernel(n_coalitions=60, n_draws=20, paired=False)),
+    ],
+)
+def test_gaussian_intervals_cover(n, method):
+    model, background = truth.Quadratic(n), truth.correlated(300, n)
+    X = truth.correlated(6, n, seed=1)
+    expected = model.gaussian_values(X, background)
+    options = {"dependence": "gaussian", "method": method, "tolerance": 0.012}
+    assert 0.91 <= coverage(model, X, background, expected, 400 // n, **options)[0] <= 0.985
+
+
+@pytest.mark.parametrize("method", ["kernel", "permutation"])
+def test_marginal_intervals_cover_for_values_and_importance(method):
+    background, X = np.exp(truth.correlated(400, 6) / 2), np.exp(truth.correlated(8, 6, seed=1) / 2)
+
+    def model(table):
+        return np.tanh(truth.Quadratic(6)(table) / 3)
+
+    expected = truth.marginal(model, X, background)
+    options = {"dependence": "marginal", "method": method, "tolerance": 0.015}
+    covered, runs = coverage(model, X, background, expected, 40, **options)
+    assert 0.92 <= covered <= 0.985
+    importances = [run.importance() for run in runs]
+    true = np.abs(expected).mean(axis=0)
+    assert np.mean([(i.importance - true).abs() <= 1.96 * i.std_error for i in importances]) >= 0.91
+
+
+def test_a_row_stops_at_the_tolerance_and_hard_rows_get_more():
+    background = truth.correlated(300, 8)
+    X = np.vstack([np.zeros(8), np.full(8, 3.0)])
+    model = truth.Quadratic(8)
+    result = kinshap.explain(model, X, background, dependence="gaussian", method="permutation")
+    assert result.converged.all()
+    assert 0 < result.std_errors.max() <= 0.005 * model(background).std()
+    assert result.n_evaluations[1] > result.n_evaluations[0]
+
+
+@pytest.mark.parametrize("cap", [60, 300, 5000, 30_000])
+@pytest.mark.parametrize("method", ["auto", "kernel", "permutation"])
+@pytest.mark.parametrize("dependence", ["marginal", "gaussian"])
+def test_the_cap_holds_and_warns_once(cap, method, dependence):
+    background = truth.correlated(300, 10)
+    options = {"method": method, "dependence": dependence, "max_evaluations": cap}
+    with pytest.warns(kinshap.ConvergenceWarning, match="3 of 3 rows") as caught:
+        result = kinshap.explain(
+            truth.Quadratic(10), background[:3], background, tolerance=1e-9, **options
+        )
+    assert len(caught) == 1
+    assert not result.converged.any()
+    assert (cap / 2 <= result.n_evaluations).all()
+    assert (result.n_evaluations <= cap).all()
+    assert (result.std_errors > 0).all()
+    truth.assert_adds_up(result)
+
+
+def test_one_rare_row_is_not_missed_and_a_sampled_value_never_claims_to_be_exact():
+    background = np.zeros((5000, 12))
+    background[:, 1:] = truth.correlated(5000, 11)
+    background[0, 0] = 1
+    result = kinshap.explain(lambda T: T[:, 0], background[1:2], background, dependence="marginal")
+    assert (result.std_errors > 0).all()
+    truth.assert_within_errors(result, [[-1 / 5000] + [0] * 11])
+
+
+def test_rare_flags_are_covered():
+    rng = np.random.default_rng(0)
+    background = np.column_stack([truth.correlated(4000, 8), rng.random((4000, 8)) < 0.004])
+    slopes = np.repeat([1.0, 6.0], 8)
+    expected = (background[:1] - background.mean(axis=0)) * slopes
+    covered, _ = coverage(
+        lambda T: T @ slopes, background[:1], background, expected, 40, dependence="marginal"
+    )
+    assert covered >= 0.92
+
+
+def test_the_seed_fixes_the_values():
+    background = truth.correlated(100, 5)
+    first, again, other = (
+        kinshap.explain(truth.Quadratic(5), background[:2], background, dependence="copula", seed=s)
+        for s in (1, 1, 2)
+    )
+    assert first == again
+    assert (first.values != other.values).all()

@@ -1,0 +1,139 @@
+"""Every kind of table gives the same values, and the model gets its own kind back."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import truth
+from scipy import sparse
+
+import kinshap
+from kinshap.tables import read_table
+
+NUMBERS = np.round(truth.correlated(40, 3), 1).clip(0)
+FRAME = pd.DataFrame(NUMBERS, columns=["a", "b", "c"])
+MIXED = pd.DataFrame(
+    {
+        "real": [1.5, np.nan, 3.0],
+        "single": np.float32([1.1, 2, 3]),
+        "whole": np.int8([1, 2, 3]),
+        "nullable": pd.array([1, None, 3], dtype="Int32"),
+        "nullable_real": pd.array([1.5, None, 2], dtype="Float32"),
+        "text": ["a", None, "b"],
+        "objects": pd.Series(["a", None, "b"], dtype=object),
+        "category": pd.Categorical(["z", "y", None], categories=["z", "y", "unused"], ordered=True),
+        "flag": [True, False, True],
+        "nullable_flag": pd.array([True, None, False]),
+        "date": pd.to_datetime(["2020-01-01", None, "2021-01-01"]),
+        "huge": [2**60, 2**60 + 1, 3],
+    }
+)
+KINDS = {
+    "pandas": lambda: FRAME,
+    "nullable": FRAME.convert_dtypes,
+    "arrow-backed": lambda: FRAME.convert_dtypes(dtype_backend="pyarrow"),
+    "polars": lambda: pl.from_pandas(FRAME),
+    "arrow": lambda: pa.table(FRAME),
+    "csr": lambda: sparse.csr_matrix(NUMBERS),
+    "csc": lambda: sparse.csc_array(NUMBERS),
+}
+
+
+def as_numbers(table):
+    if isinstance(table, pa.Table):
+        table = table.to_pandas()
+    return np.asarray(table.toarray() if sparse.issparse(table) else table, dtype=float)
+
+
+@pytest.mark.parametrize("dependence", ["marginal", "gaussian", "copula"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_equals_the_array(kind, dependence):
+    table, quadratic = KINDS[kind](), truth.Quadratic(3)
+
+    def model(given):
+        assert type(given) is type(table)
+        return quadratic(as_numbers(given))
+
+    options = {"dependence": dependence, "tolerance": 0.05}
+    expected = kinshap.explain(quadratic, NUMBERS[:3], NUMBERS, **options)
+    result = kinshap.explain(model, table[:3], table, **options)
+    np.testing.assert_allclose(result.values, expected.values, atol=1e-12)
+
+
+def test_mixed_frames_come_back_as_they_were():
+    table = read_table(MIXED)
+    pd.testing.assert_frame_equal(table.schema.decode(table.matrix), MIXED)
+    views = pa.table({"text": pa.array(["a", None], pa.string_view())})
+    for frame in (pl.from_pandas(MIXED), pa.table(MIXED), views):
+        table = read_table(frame)
+        assert table.schema.decode(table.matrix).equals(frame)
+
+
+def test_the_model_gets_its_own_types_and_a_saved_result_loads_whole(tmp_path):
+    def model(frame):
+        pd.testing.assert_series_equal(frame.dtypes, MIXED.dtypes)
+        return (frame.huge == 2**60 + 1) * 3.0 + frame.text.isna() + frame.whole
+
+    options = {"dependence": "marginal", "method": "permutation", "tolerance": 0.1}
+    result = kinshap.explain(model, MIXED, **options)
+    expected = {"huge": 2, "text": 2 / 3, "whole": 0, "date": 0}
+    truth.assert_within_errors(result[1, list(expected)], [list(expected.values())])
+    result.save(tmp_path / "result.parquet")
+    assert kinshap.load(tmp_path / "result.parquet") == result
+
+
+def test_columns_are_matched_by_name():
+    def model(frame):
+        return frame.iloc[:, 0] - 2 * frame.iloc[:, 2]
+
+    plain = kinshap.explain(model, FRAME[:3], FRAME, dependence="marginal")
+    shuffled = pl.from_pandas(FRAME[["c", "a", "b"]][:3].assign(other="text"))
+    result = kinshap.explain(model, shuffled, FRAME, dependence="marginal")
+    assert result.feature_names == ["a", "b", "c"]
+    np.testing.assert_array_equal(result.values, plain.values)
+
+
+def test_a_row_may_hold_what_the_background_never_did():
+    background = pd.DataFrame({"count": [1, 2, 3, 6], "town": pd.Categorical(list("aabb"))})
+    X = pd.DataFrame({"count": [2.5, np.nan], "town": ["new", "a"]})
+
+    def model(frame):
+        return frame["count"].fillna(-1) + 10.0 * (frame.town == "new")
+
+    result = kinshap.explain(model, X, background, dependence="marginal")
+    np.testing.assert_allclose(result.values, [[-0.5, 10], [-4, 0]], atol=1e-12)
+
+
+@pytest.mark.parametrize("dependence", ["gaussian", "copula"])
+def test_a_gap_never_seen_before_says_nothing_of_the_other_columns(dependence):
+    background = truth.correlated(2000, 2, correlation=0.9)
+    X = np.array([[np.nan, 1.0], [1.0, 1.0]])
+    result = kinshap.explain(
+        lambda T: 5 * np.isnan(T[:, 0]) + T[:, 1], X, background, dependence=dependence
+    )
+    np.testing.assert_allclose(result.values, [[5, 1], [0.45, 0.55]], atol=0.06)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8])
+def test_gaussian_draws_of_integer_columns_are_integers_in_range(dtype):
+    background = np.random.default_rng(0).poisson(1.0, (100, 3)).astype(dtype)
+
+    def model(table):
+        assert table.dtype == dtype
+        assert table.max() < 20
+        return table.sum(axis=1, dtype=float)
+
+    truth.assert_adds_up(kinshap.explain(model, background[:2], background, dependence="gaussian"))
+
+
+def test_a_model_that_overwrites_its_input_harms_nothing():
+    def model(table):
+        total = table.sum(axis=1)
+        table[:] = 0
+        return total
+
+    background = NUMBERS.copy()
+    result = kinshap.explain(model, background[:3], background, dependence="marginal")
+    np.testing.assert_array_equal(background, NUMBERS)
+    np.testing.assert_allclose(result.values, NUMBERS[:3] - NUMBERS.mean(axis=0), atol=1e-12)
