@@ -18,12 +18,14 @@ from kinshap.workers import Workers
 
 _NEVER_CHOSEN = ("marginal", "cluster_gaussian")
 _HELD_OUT_ROWS = 4096
-_MOST_PASSES = 2
+_MANY_ROWS = 1500
+_FEW_SCORED_ROWS = 128
 _DRAWS = 32
 _TRAINING_ROWS = 2**15
 _BUDGETS = (2**19, 2**22)
 """The evaluations for a model of unknown speed, and the most for fast trees."""
 _TREE_SECONDS = 2.0
+_EVALUATIONS_A_ROW = 1024
 _USUAL_COLUMNS = 64
 _CLEARLY_NOT_NORMAL = 4.0
 
@@ -93,8 +95,12 @@ def _nothing_to_score(setting: Setting) -> str | None:
 
 def _scorer(setting: Setting, model: Evaluator, workers: Workers) -> Scorer:
     background, seed = setting.background, int(setting.stopping.seed)
-    passes = min(_MOST_PASSES, -(-_HELD_OUT_ROWS // len(background.matrix)))
-    held_out = HeldOut(background, seed, n_rows=_HELD_OUT_ROWS, passes=passes)
+    n_rows, n_columns = background.matrix.shape
+    # On small or wide tables the fits cost more than the scoring, so they get fewer folds.
+    folds = 3 if n_rows < _MANY_ROWS else 5
+    scored = min(_HELD_OUT_ROWS, n_rows if n_columns <= _USUAL_COLUMNS else n_rows // folds)
+    passes = max(min(2, _HELD_OUT_ROWS // scored), min(4, _FEW_SCORED_ROWS // scored))
+    held_out = HeldOut(background, seed, n_rows=scored, passes=passes, most_folds=folds)
     # Every output that varies counts the same, whatever its units.
     variances = np.where(setting.scale > 0, setting.scale**2, np.inf)
     weights = np.mean(setting.scale**2) / variances / np.count_nonzero(setting.scale)
@@ -106,7 +112,8 @@ def _budget(setting: Setting, model: Evaluator) -> int:
     budget = float(_BUDGETS[0])
     if isinstance(model, TreeEvaluator):
         budget = np.clip(_TREE_SECONDS / model.trees.seconds_per_row, *_BUDGETS)
-    return int(budget * min(1, _USUAL_COLUMNS / setting.background.matrix.shape[1]))
+    n_rows, n_columns = setting.background.matrix.shape
+    return int(min(budget * min(1, _USUAL_COLUMNS / n_columns), _EVALUATIONS_A_ROW * n_rows))
 
 
 def _run(race: Race, names: list[str], normal: bool) -> tuple[list[Candidate], str | None]:

@@ -13,7 +13,6 @@ LEAST_ROWS = 10
 """With fewer distinct rows, scores say nothing."""
 BLOCK_ROWS = 32
 BLOCK_COALITIONS = 8
-_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +30,25 @@ class Block:
 class HeldOut:
     """Folds of distinct rows, so that a row's duplicates are never on the other side.
 
-    No fold holds out more than a fifth, and there are only as many as it takes to reach `n_rows`.
-    Each pass scores every held-out row once more, under new coalitions.
+    No fold is larger than one of `most_folds` equal parts, and there are only as many as it takes
+    to reach `n_rows`. Each pass scores every held-out row once more, under new coalitions.
     """
 
     def __init__(
-        self, background: Background, seed: int, *, n_rows: int, passes: int, least_folds: int = 1
+        self,
+        background: Background,
+        seed: int,
+        *,
+        n_rows: int,
+        passes: int,
+        least_folds: int = 1,
+        most_folds: int = 5,
     ) -> None:
         self.background = background
         rng = np.random.default_rng([seed, *b"held out"])
         self._order = rng.permutation(len(background.matrix))
         n_rows = min(n_rows, len(self._order))
-        n_folds = max(least_folds, -(-_FOLDS * n_rows // len(self._order)))
+        n_folds = max(least_folds, -(-most_folds * n_rows // len(self._order)))
         self._folds = np.array_split(np.arange(n_rows), n_folds)
         varying = varying_players(background)
         self.blocks = [

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from kinshap.dependence import NotApplicable
 from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
 
-TIE = 0.01
+TIE = 0.005
 """A slower candidate has to be better by this share of the score."""
-_FIRST_BLOCKS = 4
-_CLEAR = 2.5
+_FIRST_BLOCKS = (4, 16)
+_FIRST_SHARE = 16
+"""A candidate's first round takes at most one part in so many of the budget."""
+_CLEAR = 2.0
 """The standard errors by which a candidate has to trail before it leaves the race."""
 _FASTEST_FIRST = ("gaussian", "copula", "mixture")
 
@@ -19,7 +23,8 @@ class Race:
         self.running: list[Candidate] = []
         self.beaten: list[Candidate] = []
         self.failures: dict[str, Exception] = {}
-        self.n_blocks = min(_FIRST_BLOCKS, len(scorer.held_out.blocks))
+        first = np.clip(budget // (_FIRST_SHARE * scorer.evaluations(0, 1)), *_FIRST_BLOCKS)
+        self.n_blocks = min(int(first), len(scorer.held_out.blocks))
         self.n_evaluations = 0
 
     def enter(self, candidate: Candidate) -> None:
