@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kinshap.explanation import Explanation
     from kinshap.reporting import ConvergenceWarning
     from kinshap.storage import load
+    from kinshap.studies.stability import stability, training_stability
 
 __all__ = [
     "ConvergenceWarning",
@@ -25,6 +26,8 @@ __all__ = [
     "load",
     "methods",
     "shapley_values",
+    "stability",
+    "training_stability",
 ]
 
 # Names load on first use, so that the command starts at once.
@@ -40,6 +43,8 @@ _MODULE_OF = {
     "feature_clusters": "studies.feature_clusters",
     "dependence_fit": "studies.dependence_fit",
     "shapley_values": "cooperative",
+    "stability": "studies.stability",
+    "training_stability": "studies.stability",
 }
 
 
