@@ -22,7 +22,7 @@ def product(left: Floats, right: Floats) -> Floats:
 
 def _stack(array: Floats) -> Floats:
     # Numba compiles once more for each layout, and for read-only arrays.
-    return np.require(array, float, "CW").reshape(-1, *array.shape[-2:])
+    return np.require(array, float, ["C", "W"]).reshape(-1, *array.shape[-2:])
 
 
 @njit(cache=True, nogil=True)

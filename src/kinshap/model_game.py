@@ -172,7 +172,7 @@ class ModelGame(Game):
         if (weights := block.piece.plan.weights) is not None:
             outputs = outputs * weights[starts[0] : starts[-1], None]
         _average_runs(
-            np.require(outputs, float, "CW"),
+            np.require(outputs, float, ["C", "W"]),
             starts - starts[0],
             payoffs.reshape(len(payoffs), -1)[first : first + len(starts) - 1],
             block.rows.start * payoffs.shape[2],

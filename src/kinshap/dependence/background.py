@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap.arrays import Bools, Floats, Ints
-from kinshap.dependence.draws import scramble
+from kinshap.dependence.draws import bits_of, scramble
 from kinshap.tables import Players, Schema, Table
 
 
@@ -63,7 +63,7 @@ class Background:
     @cached_property
     def constant(self) -> Bools:
         """(columns,) Whether a column has one value, or nothing but gaps."""
-        return same_values(self.matrix, self.matrix[0]).all(axis=0)
+        return np.all(same_values(self.matrix, self.matrix[0]), axis=0)
 
     @cached_property
     def one_hot_blocks(self) -> list[Ints]:
@@ -85,9 +85,9 @@ def same_values(left: Floats, right: Floats) -> Bools:
 
 
 def _row_hashes(matrix: Floats) -> Ints:
-    hashes = np.zeros(len(matrix), dtype=np.uint64)
+    hashes: Ints = np.zeros(len(matrix), dtype=np.uint64)
     for values in matrix.T:
-        hashes = scramble(hashes ^ np.ascontiguousarray(values).view(np.uint64))
+        hashes = scramble(hashes ^ bits_of(values))
     return hashes
 
 

@@ -17,6 +17,10 @@ def scramble(keys: Ints) -> Ints:
     return words ^ (words >> np.uint64(31))
 
 
+def bits_of(values: Floats) -> Ints:
+    return np.frombuffer(np.ascontiguousarray(values), dtype=np.uint64)
+
+
 def spread_uniforms(starts: Ints, streams: Floats) -> Floats:
     """One uniform a draw, evenly spaced within each coalition. A single draw is its stream."""
     owner, index = _owners(np.diff(starts))
@@ -29,7 +33,7 @@ def sobol_uniforms(counts: Ints, streams: Floats, n_dimensions: int) -> Floats:
     The points u and their mirror images 1 − u together make a Sobol net of twice the size.
     """
     owner, index = _owners(counts)
-    keys = scramble(np.ascontiguousarray(streams).view(np.uint64))
+    keys = scramble(bits_of(streams))
     shifts = scramble(keys[:, None] + np.arange(n_dimensions, dtype=np.uint64)) >> np.uint64(12)
     if len(owner) > len(counts):
         shifts = shifts[owner] ^ _sobol_words(n_dimensions, int(index.max()).bit_length())[index]

@@ -152,7 +152,7 @@ class DonorPlan(Plan):
 
     def fill(self, rows: Floats, coalitions: slice, out: Floats) -> None:
         starts = self.starts[coalitions.start : coalitions.stop + 1]
-        background = np.require(self.background, float, "CW")
+        background = np.require(self.background, float, ["C", "W"])
         _fill(background, self.known[coalitions], starts, self.donors, rows, out)
 
 

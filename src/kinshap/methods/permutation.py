@@ -77,8 +77,8 @@ class _Walks(Design):
         forward = ranks[:, None] < np.arange(n)[:, None]
         # Forward from the empty coalition, then the complements from the largest down.
         coalitions = np.concatenate([forward, ~forward[:, 1:]], axis=1).reshape(-1, n)
-        streams = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_twos
-        weights = np.ones(n_orders)
+        streams: Floats = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_twos
+        weights: Floats = np.ones(n_orders)
         if draws == 1:
             streams, weights = game.tilt(streams)
         request = Request(coalitions)

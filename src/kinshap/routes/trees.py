@@ -75,8 +75,9 @@ class ExactTreeRoute(Route):
 
     @property
     def base(self) -> Floats:
-        by_path = isinstance(self.algorithm, PathTreeValues)
-        return self.algorithm.base_values if by_path else self.setting.base
+        if isinstance(self.algorithm, PathTreeValues):
+            return self.algorithm.base_values
+        return self.setting.base
 
     def reproduces(self, rows: Floats, predictions: Floats) -> bool:
         return self.trees.agrees(rows, predictions)

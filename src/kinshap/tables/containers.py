@@ -121,7 +121,7 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
     if sparse.issparse(table):
         return _open_sparse(table, role)
     if isinstance(table, np.ma.MaskedArray):
-        table = table.astype(np.result_type(table.dtype, np.float32)).filled(np.nan)
+        table = np.ma.filled(table.astype(np.result_type(table.dtype, np.float32)), np.nan)
     if isinstance(table, list | tuple):
         table = np.array(table, dtype=object if np.asarray(table).dtype.kind == "U" else None)
     if not isinstance(table, np.ndarray | pd.Series):

@@ -48,7 +48,7 @@ class Players:
         number = {name: k for k, name in enumerate(dict.fromkeys(owners))}
         return cls(tuple(number), np.array([number[owner] for owner in owners]))
 
-    def columns(self, player: int) -> Ints:
+    def columns(self, player: int | np.integer[Any]) -> Ints:
         return np.flatnonzero(self.of_column == player)
 
     def keep(self, kept: Bools) -> Players:
