@@ -17,7 +17,7 @@ from kinshap.dependence.base import Dependence
 from kinshap.dependence.ctree_splits import NO_SPLIT, SCRATCH_ROWS, choose_split
 from kinshap.dependence.donor_codes import N_BINS
 from kinshap.dependence.donors import DonorSampler, Finder, Parts, Runs, deal, pick_evenly
-from kinshap.trees.lanes import LANES, add, load, multiply, part_of_kernel, splat, store
+from kinshap.lanes import LANES, add, load, multiply, part_of_kernel, splat, store
 
 _PART_ROWS = 1024
 _FEWEST_TO_HALVE = 64

@@ -13,7 +13,7 @@ import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.donor_codes import GAP_BIN, N_BINS
-from kinshap.trees.lanes import (
+from kinshap.lanes import (
     LANES,
     add,
     add_scaled,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.trees.lanes import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel
+from kinshap.lanes import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel
 from kinshap.trees.steps import Block, condition, missed_rows, padded
 
 _MOST_DIRECT = 1 << 18

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.trees.lanes import (
+from kinshap.lanes import (
     LANES,
     SCAN,
     WORD,

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.lanes import (
+from kinshap.lanes import (
     LANES,
     WORD,
     add,
@@ -28,6 +27,7 @@ from kinshap.trees.lanes import (
     splat,
     store,
 )
+from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.steps import Block, Walk, condition, missed_rows, padded
 from kinshap.workers import Workers
 

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
+from kinshap.lanes import WORD, above, kernel, part_of_kernel
 from kinshap.trees.bins import as_columns
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.lanes import WORD, above, kernel, part_of_kernel
 from kinshap.workers import Workers, slices
 
 _STEP = np.dtype(
