@@ -50,11 +50,11 @@ class TestWords:
     def test_exact_sampled_and_unconverged(self, report):
         text = words(report(explanation_of(VALUES)))
         assert "The values are exact" in text
-        assert "x1 and x0 get 100% of the importance" in text
+        assert "The most important are x1 and x0." in text
         assert "95%" not in text
         text = words(report(explanation_of(VALUES, 0.1)))
         assert "All 4 rows converged" in text
-        assert "widest 95% error is ± 0.2." in text
+        assert "widest 95% error of one is ± 0.2." in text
         text = words(report(explanation_of(VALUES, 0.1, converged=[True, False, True, True])))
         assert text.count("1 of 4 rows did not converge") == 2
         assert "rows converged" not in text
@@ -106,6 +106,7 @@ class TestWords:
         assert "the same 2 rows, a sample of the 4 explained" in text
         assert "another feature in 50% of the rows" in text
         assert "could account for" not in text
+        assert "not compared" in words(report(ours[:, 0], marginal=kinshap.Explanation(**parts)))
         unsure = kinshap.Explanation(**parts | {"std_errors": np.ones((2, 2))})
         assert "could account for, it is 0%" in words(report(ours, marginal=unsure))
 
@@ -149,6 +150,12 @@ def test_nothing_is_in_the_file_but_what_it_shows(report, tmp_path):
     assert str(tmp_path) not in page
 
 
+def test_dots_are_pixels_so_that_no_row_can_be_read_from_them(report):
+    page = report(noisy(300, 1), rows=[]).read_text(encoding="utf-8")
+    effects = re.search('<section id="effects">.*?</section>', page, re.S).group()
+    assert 0 < len(re.findall(r"<use|[ML] [\d.]+ [\d.]+", effects)) < 300
+
+
 def test_the_file_depends_on_the_explanation_alone(report):
     explanation, before = noisy(1, 3), pyplot.get_fignums()
     first = report(explanation).read_bytes()
@@ -156,6 +163,13 @@ def test_the_file_depends_on_the_explanation_alone(report):
         assert report(explanation).read_bytes() == first
         assert matplotlib.rcParams["axes.facecolor"] == "black"
     assert pyplot.get_fignums() == before
+
+
+def test_features_that_do_nothing_and_data_that_never_varies(report):
+    data = pd.DataFrame({"same": 1, "empty": np.nan, "ratio": [0, 1, 2, 3, np.nan] * 8})
+    text = words(report(explanation_of(np.zeros((40, 3)), data=data), rows=[]))
+    assert "every value is 0" in text
+    assert "No features here form a cluster" in text
 
 
 def test_wide_tables_many_outputs_and_games(report):

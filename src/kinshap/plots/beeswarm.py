@@ -43,7 +43,7 @@ def draw(explanation: Explanation, max_features: int, ax: Axes | None) -> Axes:
         notes.append("Grey: missing, or without an order (labels, groups, sums).")
     if ordered.any():
         canvas.color_bar(ax, dots, "Data value, by rank").set_ticks([0, 1], labels=["low", "high"])
-    notes += words.error_notes(shown, bars=False) + words.caveats(shown, labels)
+    notes += words.error_notes(explanation, bars=False) + words.caveats(shown, labels)
     title = "Shapley values of each row"
     return canvas.caption(ax, title, words.subtitle(shown), words.value_label(shown), notes)
 

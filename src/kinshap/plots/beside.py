@@ -64,7 +64,8 @@ def draw(pair: list[Explanation], one_row: bool, max_features: int, ax: Axes | N
     }
     canvas.legend(ax, handles, _legend_labels(pair), ncols=2, **above)
 
-    notes = ["Shaded: the change passes both errors and a tenth of the longest bar."]
+    known = not any(np.isnan(explanation.std_errors).any() for explanation in pair)
+    notes = [f"Shaded: the change passes {'both errors and ' * known}a tenth of the longest bar."]
     notes += [note for e in pair for note in words.error_notes(e)]
     notes += [FOLD_NOTE] * (rest > 0) + [note for e in pair for note in words.caveats(e, labels)]
     title = f"Row {words.cell(pair[0].index[0])}: where" if one_row else "Where"

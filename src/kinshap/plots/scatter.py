@@ -43,8 +43,13 @@ def draw(
     y, reach = shown.values[rows, 0], Z95 * shown.std_errors[rows, 0]
     many = len(rows) > canvas.MAX_VECTOR_DOTS // 4
     if (reach > 0).any():
+        from matplotlib.collections import LineCollection
+
+        # One line with breaks draws many times faster than a line for each row.
+        ends = np.column_stack([x, y - reach, x, y + reach, x, y * np.nan]).reshape(-1, 2)
         shade = canvas.NEUTRAL if many else canvas.MUTED
-        ax.vlines(x, y - reach, y + reach, color=shade, linewidth=0.6, rasterized=many, zorder=1)
+        bars = LineCollection([ends], colors=shade, linewidths=0.6, rasterized=many, zorder=1)
+        ax.add_collection(bars)
     size = np.interp(len(rows), [20, 300, _MAX_ROWS], [30, 16, 7])
     style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.85, "rasterized": many}
     notes = words.sample_note(len(rows), len(shown)) + words.error_notes(shown)

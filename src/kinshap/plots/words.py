@@ -113,7 +113,7 @@ def subtitle(explanation: Explanation, *, named: bool = True) -> str:
     """Which question the values answer, for which output and how many rows."""
     asked = question(explanation.info)
     parts = [f"{asked[0].upper()}{asked[1:]} Shapley values"] if named else []
-    if len(explanation.output_names) == 1:
+    if len(explanation.output_names) == 1 and explanation.output_names != ["output"]:
         parts.append(f"output: {printable(explanation.output_names[0], 30)}")
     if len(explanation) > 1:
         parts.append(counted(len(explanation), "row"))
@@ -138,8 +138,9 @@ def error_notes(explanation: Explanation, *, bars: bool = True) -> list[str]:
 def caveats(explanation: Explanation, labels: list[str]) -> list[str]:
     notes = []
     if count := explanation.n_omitted:
-        notes.append(f"Not shown: {counted(count, 'feature')} sliced away.")
-    if count := len(explanation) - int(explanation.converged.sum()):
+        notes.append(f"Not shown: {counted(count, 'other feature')}.")
+    count = len(explanation) - int(explanation.converged.sum())
+    if count and not np.isnan(explanation.std_errors).any():
         notes.append(f"{counted(count, 'row')} did not converge.")
     if any(UNREAD in label for label in labels):
         notes.append(UNREAD_NOTE)

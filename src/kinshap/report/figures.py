@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _SETTINGS_LOCK = threading.Lock()
 """matplotlib's settings belong to the whole process."""
-_DOTS_AN_INCH = 144
+_DOTS_AN_INCH = 132
 _FONT = re.compile("'DejaVu Sans'[^;]*")
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from markupsafe import Markup
@@ -11,6 +13,9 @@ from kinshap.plots import words
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LINES, _LINES_OF_SEVERAL = 12, 8
 _MAX_LISTED = 1000
@@ -23,33 +28,35 @@ def lines_drawn(subject: Subject) -> int:
 
 
 def importance_section(subject: Subject) -> Section:
-    shown = subject.explanation
+    lines = lines_drawn(subject)
+    has_all = subject.n_features <= lines + 1
+    # A bar for the sum of the rest would dwarf the others in a wide table.
+    shown = subject.explanation[:, subject.ranking if has_all else subject.ranking[:lines]]
     if len(subject.drawn) < len(subject.outputs):
         shown = shown[:, :, subject.drawn]
-    lines = lines_drawn(subject)
     figure = embed(partial(shown.plot.bar, max_features=lines), "Bar chart of feature importance")
     listed = subject.ranking[:_MAX_LISTED]
-    cells = np.ix_(listed, subject.drawn)
+    cells = np.ix_(listed, np.array(subject.drawn))
     texts = words.column(subject.sizes[cells].ravel(), subject.size_errors[cells].ravel())
     labels = [subject.labels[k] for k in listed]
     table = list(zip(labels, np.reshape(texts, (len(listed), -1)).tolist(), strict=True))
-    figure_has_all = not subject.several and subject.n_features <= lines + 1
     return subject.section(
         "importance",
         "Which features matter most",
         figure=figure,
-        table=[] if figure_has_all else table,
+        table=[] if has_all and not subject.several else table,
     )
 
 
 def effects_section(subject: Subject) -> Section:
-    swarms = [
-        embed(
-            partial(subject.explanation.plot.beeswarm, max_features=lines_drawn(subject), output=k),
+    plot, lines = subject.explanation.plot, lines_drawn(subject)
+    swarms = {
+        subject.outputs[k]: embed(
+            partial(_with_pixel_dots, plot.beeswarm, max_features=lines, output=k),
             f"Beeswarm plot of each row’s values for the output {subject.outputs[k]}",
         )
         for k in subject.drawn
-    ]
+    }
     main = subject.with_data[:_SCATTERS] if subject.n_rows > 1 else []
     scatters = [_scatter(subject, feature) for feature in main]
     return subject.section(
@@ -60,7 +67,15 @@ def effects_section(subject: Subject) -> Section:
 def _scatter(subject: Subject, feature: int) -> Markup:
     output = int(subject.sizes[feature].argmax())
     return embed(
-        partial(subject.explanation.plot.scatter, feature, output=output),
+        partial(_with_pixel_dots, subject.explanation.plot.scatter, feature=feature, output=output),
         f"Scatter plot of the values of {subject.features[feature]} against its data",
         _SCATTER_INCHES,
     )
+
+
+def _with_pixel_dots(plot: Callable[..., Axes], **options: Any) -> Axes:
+    """As shapes, dots would carry each person's exact data, in an order that links the plots."""
+    ax = plot(**options)
+    for artist in ax.collections:
+        artist.set_rasterized(True)
+    return ax

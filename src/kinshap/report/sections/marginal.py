@@ -87,6 +87,7 @@ def marginal_section(subject: Subject, pair: tuple[Explanation, Explanation] | N
         n_rows=len(ours),
         changed=(first != second).mean(),
         surely_changed=(~(could_be & could_also_be).any(axis=-1)).mean(),
+        same_features=set(ours.feature_names) ^ set(marginal.feature_names) <= set(subject.unread),
         same_base=_agree(ours.base_values, marginal.base_values),
     )
 

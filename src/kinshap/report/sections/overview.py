@@ -21,7 +21,7 @@ def lead(subject: Subject, notes: list[str]) -> Markup:
         subject=subject,
         notes=notes,
         leaders=[subject.labels[k] for k in leaders],
-        share=sizes[leaders].sum() / (sizes.sum() or 1),
+        share=1 - np.delete(sizes, leaders).sum() / (sizes.sum() or 1),
         widest=Z95 * subject.row_errors.max(),
     )
 

@@ -7,7 +7,7 @@ from dataclasses import MISSING, fields
 from typing import Any
 
 from kinshap.dependence import DEPENDENCES
-from kinshap.methods import METHODS
+from kinshap.methods import METHODS, Stopping
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject
 
@@ -41,7 +41,10 @@ def _python_call(subject: Subject) -> str:
         options["extra_features"] = repr(info["extra_features"])
     if info.get("weighted"):
         options["weights"] = "weights"
-    options |= {k: repr(info[k]) for k in ("tolerance", "max_evaluations", "seed") if k in info}
+    options |= {name: repr(info[name]) for name in ("tolerance", "seed") if name in info}
+    # Some methods spend more when they are given a cap, even the default one.
+    if info.get("max_evaluations") not in (None, Stopping().cap):
+        options["max_evaluations"] = repr(info["max_evaluations"])
     lines = [inputs, *(f"{name}={text}" for name, text in options.items())]
     return f"kinshap.{function}(\n" + "".join(f"    {line},\n" for line in lines) + ")"
 

@@ -59,7 +59,7 @@ class RowTable:
         predictions = np.take_along_axis(subject.predictions, outputs, axis=1).ravel()
         power = _last_digit(values[:, 0], predictions)
         self.decimals, self.suffix = (-power, "") if -8 <= power <= 0 else (2, f"e{power + 2}")
-        self.columns: dict[str, Ints] = {
+        self.columns: dict[str, np.ndarray] = {
             "output": outputs.ravel(),
             "prediction": np.rint(predictions / 10.0**power).astype(np.int64),
             "unconverged": np.repeat(~explanation.converged & (not subject.biased), self.per_row),

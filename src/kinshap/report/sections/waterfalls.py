@@ -53,7 +53,8 @@ def _telling_rows(subject: Subject) -> dict[int, str]:
 
 
 def waterfalls_section(subject: Subject, chosen: dict[int, str]) -> Section:
-    index, shown = subject.explanation.index, []
+    index = subject.explanation.index
+    shown: list[dict[str, str]] = []
     for position, reason in chosen.items():
         leading = int(subject.predictions[position].argmax())
         output = leading if subject.rival_outputs else subject.strongest_outputs(1)[0]

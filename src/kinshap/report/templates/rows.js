@@ -67,12 +67,12 @@
 
   function reasonCell(line, rank) {
     const feature = columns[`feature${rank}`][line];
-    if (feature < 0) return element("td", "");
+    if (feature < 0) return element("td", "reason");
     const units = columns[`value${rank}`][line];
     const value = element("span", units < 0 ? "value lowers" : "value", numberText(units, "+"));
-    const reason = element("div", "reason", value, " ", element("bdi", "", data.features[feature]));
+    const reason = element("td", "reason", value, " ", element("bdi", "", data.features[feature]));
     if (columns[`uncertain${rank}`][line]) reason.append(mark("?", "This rank is uncertain"));
-    return element("td", "", reason);
+    return reason;
   }
 
   function tableRow(line) {
