@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from kinshap.cli.loading.model_files import load_model
-from kinshap.cli.loading.needs import model_needs
+from kinshap.cli.loading.needs import check_hashed_labels, model_needs
 from kinshap.cli.options import Computing, Reading, Sources
-from kinshap.cli.reading.columns import Need
 from kinshap.cli.reading.files import read_sheet
 from kinshap.cli.reading.sheet import folded, match_name
 from kinshap.cli.reading.tables import Tables
@@ -20,6 +19,7 @@ from kinshap.cli.run import Run
 from kinshap.dependence import DEPENDENCES
 from kinshap.methods import METHODS
 from kinshap.models import make_predictor
+from kinshap.models.wrappers import comes_from
 from kinshap.tables.schema import listed
 
 
@@ -60,6 +60,8 @@ def load_case(run: Run, sources: Sources, reading: Reading, computing: Computing
     extras = background.find(sources.extra_feature or (), "which --extra-feature names")
     barred = tables.spelled(sources.ignore, "--ignore")
     barred += tables.spelled([sources.target] if sources.target else [], "--target")
+    if both := [name for name in extras if name in barred]:
+        raise ValueError(f"{both[0]!r} is the --target or is ignored, so it is no --extra-feature.")
     roles = [match_name(name, background.names) for name in (sources.id, sources.weights) if name]
     taken = {*barred, *extras, *roles, *background.index_columns}
     free = [name for name in background.names if name not in taken]
@@ -115,6 +117,8 @@ def _read_model_columns(
             )
         run.warn(f"The model has no column names, so it gets this order: {listed(names, 20)}.")
     own = tables.background.find(names, "which the model reads")
+    if comes_from(model, "lightgbm"):
+        names = list(map(_with_spaces, names, own))
     if read := [name for name in own if name in barred]:
         raise ValueError(
             f"The model reads {listed(read)}, so it can't be the --target or be left out."
@@ -123,8 +127,15 @@ def _read_model_columns(
     needs = model_needs(model, cells, [name for name in own if tables.is_labelled(name)])
     for name, column, need in zip(names, own, needs, strict=True):
         tables.add(name, column, need or tables.need(column, keep_stored=True))
+    declared = [name for name, column in zip(names, own, strict=True) if tables.is_declared(column)]
+    check_hashed_labels(model, tables.frames()[1], declared)
     pairs = zip(names, needs, strict=True)
     _note_categories(run, tables, [name for name, need in pairs if need is None])
+
+
+def _with_spaces(stored: str, header: str) -> str:
+    """LightGBM stores a name's spaces as underscores."""
+    return "".join(" " if header[k : k + 1] == " " else mark for k, mark in enumerate(stored))
 
 
 def _fit(
@@ -142,7 +153,7 @@ def _fit(
     unfit = {}
     # In the order of their names, so that the order in the file changes nothing.
     for name in sorted(free, key=folded):
-        need: Need = replace(tables.need(name), as_category=True)
+        need = replace(tables.need(name), as_category=True)
         reason = "dates" if need.kind == "date" else None
         if reason is None and not tables.is_declared(name):
             lenient = replace(need, guessed=need.guessed and need.kind == "number")

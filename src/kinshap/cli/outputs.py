@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -94,18 +93,13 @@ def write_explanation(explanation: Explanation, path: Path) -> None:
         ("std_error", features, explanation.std_errors),
     )
     index = explanation.index
-    parts = [index.to_frame(index=False, name=[name or "row" for name in index.names])]
+    labels = index.to_frame(index=False)
+    parts = [labels.set_axis([name or "row" for name in index.names], axis=1)]
     for prefix, names, array in arrays:
         parts.append(pd.DataFrame(array.reshape(n_rows, -1), columns=names).add_prefix(prefix))
     parts.append(explanation.data.reset_index(drop=True).add_prefix("data:"))
     about = {"converged": explanation.converged, "question": question(info), "scale": info["scale"]}
     write_table(pd.concat([*parts, pd.DataFrame(about)], axis=1), path)
-
-
-def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-    """A frame as JSON holds it, with null for NaN."""
-    lines = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return list(json.loads(json.dumps(lines, default=str)))
 
 
 def _as_text(cell: Any) -> Any:

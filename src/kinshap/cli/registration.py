@@ -42,7 +42,7 @@ def register(app: typer.Typer, command: Callable[..., None]) -> None:
     app.command(command.__name__, help=command.__doc__)(invoke)
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def _parameters(function: Any) -> list[inspect.Parameter]:
     parameters = inspect.signature(function, eval_str=True).parameters.values()
     return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
 

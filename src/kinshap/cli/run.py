@@ -78,7 +78,9 @@ class Run:
         notes = [note for note in self.notes if note not in self._warnings]
         if self._as_json:
             more = {"notes": notes, "warnings": self._warnings, "command": self.command}
-            print(json.dumps({**record, **more}, indent=2, allow_nan=False))
+            text = json.dumps({**record, **more}, default=lambda number: number.tolist())
+            # JSON has no NaN or infinity.
+            print(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
             return
         console = _console()
         written = [f"Wrote {path}" for path in record.get("files", ())]
@@ -108,9 +110,9 @@ def _mistake(error: Exception) -> str | None:
     """The message for an error that the user can fix, or None for a fault of ours."""
     if isinstance(error, BrokenPipeError):
         return None
-    notes = getattr(error, "__notes__", ())
-    if any(note.startswith("The model raised") for note in notes):
-        return f"{notes[0].rstrip('.')}: {first_line(error)}"
+    for note in getattr(error, "__notes__", []):
+        if note.startswith("The model raised"):
+            return f"{note.rstrip('.')}: {first_line(error)}"
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}." if error.filename else str(error)
     if isinstance(error, MemoryError):

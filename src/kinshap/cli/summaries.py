@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.cli.outputs import records
 from kinshap.explanation import Explanation
 from kinshap.plots.words import column
 from kinshap.results.text import counted, printable, question
@@ -31,7 +30,7 @@ def record(explanation: Explanation) -> dict[str, Any]:
         "converged_rows": int(explanation.converged.sum()),
         "features": explanation.feature_names,
         "outputs": explanation.output_names,
-        "importance": records(ranked.reset_index()),
+        "importance": ranked.reset_index().to_dict("records"),
         "info": info,
     }
 
@@ -61,6 +60,12 @@ def find_rows(index: pd.Index, wanted: Sequence[str] | None) -> list[Any] | None
     """The index labels that --row names."""
     if not wanted:
         return None
+    from kinshap.report.sections.waterfalls import MAX_WATERFALLS
+
+    if (count := index.astype(str).isin(wanted).sum()) > MAX_WATERFALLS:
+        raise ValueError(
+            f"--row names {count:,} rows, and a report draws {MAX_WATERFALLS} at most."
+        )
     by_text = {str(label): label for label in index}
     for text in wanted:
         if text not in by_text:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kinshap.cli.options import Computing, Names, Reading, Sources
-from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, records, write_plot, write_table
+from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, write_plot, write_table
 from kinshap.cli.run import Run
 
 _METHOD_ROWS = 20
@@ -75,7 +75,7 @@ def compare(
             write_table(scores, path)
     record = {
         "compared": str(what),
-        "scores": records(scores),
+        "scores": scores.to_dict("records"),
         "skipped": getattr(result, "skipped", {}),
         "info": result.info,
     }

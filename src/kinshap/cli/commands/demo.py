@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kinshap.cli.options import Computing
-from kinshap.cli.outputs import check_outputs, records
+from kinshap.cli.outputs import check_outputs
 from kinshap.cli.run import Run
 
 _ROWS = 60
@@ -61,7 +61,7 @@ def demo(
     run.finish(
         {
             "fit": fit,
-            "importance": records(both.reset_index()),
+            "importance": both.reset_index().to_dict("records"),
             "findings": findings,
             "files": [str(out)],
         },

@@ -23,6 +23,8 @@ _MAX_LABELS = 255
 _MAX_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 10
 _HELD_OUT_EVERY = 5
+_SERIAL_DAYS = (36526, 51136)
+"""The years 2000 to 2039 as spreadsheets count days."""
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid)$|^id[\W_])|[a-z]I[Dd]$")
 
 
@@ -64,9 +66,19 @@ def fit_model(
     held_out = _hold_out(values if classifies else np.zeros(len(values)), computing.seed)
     if empty := [name for name in X if X[name][~held_out].isna().all()]:
         raise ValueError(f"Too few rows have {listed(empty)} to fit a model. Pass --ignore.")
+    if wide := [name for name in X.select_dtypes("category") if X[name].nunique() > _MAX_LABELS]:
+        raise ValueError(
+            f"{listed(wide)} has over {_MAX_LABELS} categories, the most that a fit takes. Merge "
+            "some, or pass --ignore."
+        )
+    for name, column in X.select_dtypes("number").items():
+        if column.dropna().between(*_SERIAL_DAYS).all() and column.dropna().mod(1).eq(0).all():
+            run.warn(f"{name!r} looks like a spreadsheet's dates, and is used as plain numbers.")
     kind = HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
     model = kind(max_leaf_nodes=15, random_state=computing.seed)
-    with run.stage("Fitting"), threadpool_limits(count_threads(computing.n_jobs), "openmp"):
+    threads = None if computing.n_jobs is None else count_threads(computing.n_jobs)
+    # On small tables OpenMP's threads cost more than they save.
+    with run.stage("Fitting"), threadpool_limits(1 if X.size < 10**6 else threads, "openmp"):
         model.fit(X[~held_out], values[~held_out], None if weights is None else weight[~held_out])
         metric, score = _score(model, X[held_out], values[held_out], weight[held_out])
     n_fitted, n_held = int((~held_out).sum()), int(held_out.sum())

@@ -15,6 +15,15 @@ from kinshap.cli.reading.columns import NUMBER, Need
 from kinshap.models.wrappers import comes_from, sklearn_name, split_steps
 from kinshap.tables.schema import listed
 
+_PROBED_ROWS = 2000
+_NUMERIC_MODULES = tuple(
+    f"sklearn.{module}"
+    for module in (
+        *("linear_model", "svm", "neural_network", "neighbors", "discriminant_analysis", "tree"),
+        *("ensemble._forest", "ensemble._gb", "naive_bayes", "gaussian_process"),
+    )
+)
+
 
 def model_needs(
     model: Any, cells: Mapping[str, pd.Series], labelled: Sequence[str]
@@ -39,6 +48,28 @@ def model_needs(
         needs = _through_steps([final], range(len(cells)))
         return [needs.get(k) for k in range(len(cells))]
     return [needs.get(k, NUMBER) for k in range(len(cells))]
+
+
+def check_hashed_labels(model: Any, background: pd.DataFrame, declared: Sequence[str]) -> None:
+    """CatBoost keeps only hashes, so `1.0` for `1` would pass for a new label without a word."""
+    if not (comes_from(model, "catboost") and model.get_cat_feature_indices()):
+        return
+    rows = background.iloc[:: -(-len(background) // _PROBED_ROWS)]
+    usual, importance = (
+        model.predict(rows, "RawFormulaVal"),
+        model.get_feature_importance(type="PredictionValuesChange"),
+    )
+    for k in model.get_cat_feature_indices():
+        name = rows.columns[k]
+        if name in declared or rows[name].nunique() < 2 or not importance[k]:
+            continue
+        unseen = model.predict(rows.assign(**{name: "no such label"}), "RawFormulaVal")
+        if np.array_equal(usual, unseen):
+            raise ValueError(
+                f"The model uses {name!r}, but treats {listed(rows[name].unique().tolist())} like "
+                "labels that it never saw. Write them exactly as in training (Parquet keeps their "
+                f"spaces), or pass --categorical {shlex.quote(name)} if they are right."
+            )
 
 
 def _through_steps(steps: Sequence[Any], columns: Sequence[int]) -> dict[int, Need]:
@@ -66,15 +97,6 @@ def _through_steps(steps: Sequence[Any], columns: Sequence[int]) -> dict[int, Ne
         if step.statistics_.dtype != object:
             return dict.fromkeys(columns, NUMBER)
     return {}
-
-
-_NUMERIC_MODULES = tuple(
-    f"sklearn.{module}"
-    for module in (
-        *("linear_model", "svm", "neural_network", "neighbors", "discriminant_analysis", "tree"),
-        *("ensemble._forest", "ensemble._gb", "naive_bayes", "gaussian_process"),
-    )
-)
 
 
 def _encoded(encoder: Any) -> list[Need]:
@@ -127,7 +149,7 @@ def _xgboost_texts(name: str, stored: Mapping[str, Any], cells: pd.Series) -> li
     spans = [(text[start:end], end - start) for start, end in pairwise(stored["offsets"])]
     whole = {start for start, length in spans if len(start) == length}
     others = {str(cell) for cell in cells.dropna().unique()} - whole
-    labels = []
+    labels: list[str] = []
     for start, length in spans:
         fitting = [cell for cell in others if len(cell) == length and cell.startswith(start)]
         if len(start) < length and len(fitting) != 1:

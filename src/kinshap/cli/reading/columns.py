@@ -24,7 +24,7 @@ _DATE = (
 )
 _CURRENCY = r"(\p{Sc}|usd|eur|gbp|chf)"
 _NEARLY_A_NUMBER = (
-    rf"['=\"(<>~]*[-+]?{_CURRENCY}?[\pZ]?[-+]?[.,]?\p{{Nd}}[\p{{Nd}}.,'’\pZ]*(e[-+]?\d+)?"
+    rf"['=\"(~]*[-+]?{_CURRENCY}?[\pZ]?[-+]?[.,]?\p{{Nd}}[\p{{Nd}}.,'’\pZ]*(e[-+]?\d+)?"
     rf"([-+)\"%kmb]|{_CURRENCY}|\pZ[\pL%°/²]{{1,6}})?|true|false"
 )
 """Amounts with a currency, a unit or a bracket are numbers that we can't read, not labels."""
@@ -42,6 +42,7 @@ class Need:
     takes_unseen: bool = True
     takes_gaps: bool = True
     guessed: bool = False
+    """Whether only the cells suggest the kind, and neither the model nor the user."""
 
 
 NUMBER = Need("number")
@@ -69,7 +70,9 @@ def infer_need(sheet: Sheet, name: str) -> Need:
 
 def read_column(sheet: Sheet, name: str, need: Need, warn: Callable[[str], None]) -> pd.Series:
     if need.kind == "number":
-        fix = f" If these are categories, pass --categorical {shlex.quote(name)}."
+        fix = (
+            f" If this is no column of numbers, pass --categorical {shlex.quote(name)} or --ignore."
+        )
         return read_numbers(sheet, name, fix if need.guessed else "")
     if need.kind == "date" and sheet.lines is None:
         return sheet.frame[name].reset_index(drop=True)
@@ -112,6 +115,9 @@ def _distinct_labels(sheet: Sheet, name: str, need: Need) -> tuple[np.ndarray, l
             f"{sheet.holds(name, 0)}, which is neither a number nor a label. Spread it over plain "
             f"columns, or pass --ignore {shlex.quote(name)}."
         ) from None
+    if sheet.lines is None and not (known or need.guessed or need.as_category):
+        # Nothing says how the model spells its labels, so Parquet's text stays as it is.
+        return codes, [cell if isinstance(cell, str) else label_text(cell) for cell in cells]
     # Labels that differ only in their spaces are told apart by the exact text.
     own = {label_text(label): label for label in known} | dict(zip(known, known, strict=True))
     gaps = {*(GAPS if need.takes_gaps else [""]), *map(str.lower, sheet.options.missing or ())}
@@ -134,9 +140,10 @@ def _check_known(
     _refuse_near_twins(sheet, name, codes, found, known)
     allowed = {*known, np.nan}
     unseen = [k for k, label in enumerate(found) if label not in allowed]
-    if not unseen:
+    # Guessed labels are the background's, and only a model that is fitted here knows just those.
+    if not unseen or (need.guessed and not need.as_category):
         return
-    all_unseen = len(unseen) > 1 and set(known).isdisjoint(found)
+    all_unseen = not need.guessed and len(unseen) > 1 and set(known).isdisjoint(found)
     cause = (
         f"{sheet.holds(name, int(np.argmax(codes == unseen[0])))}, which the model never saw. It "
         f"knows {listed(known)}."

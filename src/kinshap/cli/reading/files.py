@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,10 +22,10 @@ from kinshap.cli.run import first_line
 from kinshap.tables.schema import listed
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SNIFFED_LINES = 500
+_SNIFFED_LINES, _MOST_TITLES = 500, 10
 _SNIFF = """
-    select Delimiter from sniff_csv(?, all_varchar = true, header = true, quote = '"',
-        escape = '"', comment = '', strict_mode = false, ignore_errors = true)
+    select Delimiter, len(Columns) from sniff_csv(?, all_varchar = true, header = true,
+        quote = '"', escape = '"', comment = '', strict_mode = false, ignore_errors = true)
 """
 
 
@@ -39,7 +40,7 @@ def read_sheet(path: Path, options: Reading) -> Sheet:
         sheet = read_grid(path, _workbook_lines(path, data, options.sheet), options)
     else:
         text = _decode(path, data, options.encoding)
-        separator = _separator(text, options.separator)
+        separator = _separator(text, options)
         sheet = read_grid(path, _text_lines(path, text, separator), options, separator)
     if sheet.frame.empty:
         raise ValueError(f"{path} has column names but no rows. Export the table again.")
@@ -78,23 +79,27 @@ def _decode(path: Path, data: bytes, encoding: str) -> str:
         ) from None
 
 
-def _separator(text: str, given: str | None) -> str:
-    if given is not None:
+def _separator(text: str, options: Reading) -> str:
+    if (given := options.separator) is not None:
         mark = "\t" if given in ("tab", r"\t") else given
         if len(mark) != 1 or mark in '"\r\n ':
             raise ValueError(f"--separator is {given!r}. Give one mark, such as ';', or tab.")
         return mark
     import duckdb
 
+    first = (options.header_line or 1) - 1
+    lines = islice(io.StringIO(text[: 2**21], newline=None), first, first + _SNIFFED_LINES)
+    filled = [line for line in lines if line.strip()]
     with TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
         head = Path(folder) / "head.csv"
-        lines = islice(io.StringIO(text[: 2**21], newline=None), _SNIFFED_LINES)
-        head.write_bytes("".join(line for line in lines if line.strip()).encode())
-        try:
-            return str(database.execute(_SNIFF, [str(head)]).fetchall()[0][0])
-        except duckdb.InvalidInputException:
-            # No mark makes a table of it. Reading it will name the line that is at fault.
-            return ","
+        # The sniffer takes its first line for the header, and a title makes that one column.
+        for titles in range(min(len(filled), _MOST_TITLES)):
+            head.write_bytes("".join(filled[titles:]).encode())
+            with suppress(duckdb.InvalidInputException):
+                mark, width = database.execute(_SNIFF, [str(head)]).fetchall()[0]
+                if width > 1:
+                    return str(mark)
+    return ","
 
 
 def _text_lines(path: Path, text: str, separator: str) -> Iterator[Line]:
@@ -125,19 +130,23 @@ def _workbook_lines(path: Path, data: bytes, wanted: str | None) -> Iterator[Lin
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         shown = [m.name for m in book.sheets_metadata if m.visible == SheetVisibleEnum.Visible]
         names = [wanted] if wanted in book.sheet_names else shown
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.height]
+        named = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        sheets = [sheet for sheet in named if sheet.height]
     except CalamineError as error:
         raise ValueError(
             f"{path} is no workbook, or is damaged or has a password ({first_line(error)}). Save "
             "it again as .xlsx."
         ) from error
+    # A sheet of one column is a note, where another holds a table.
+    sheets = [sheet for sheet in sheets if sheet.width > 1] or sheets
     if len(sheets) > 1:
         raise ValueError(
             f"{path} has the sheets {listed([sheet.name for sheet in sheets])}. Choose one with "
             "--sheet."
         )
     for sheet in sheets:
-        for number, cells in enumerate(sheet.to_python(False, preserve_errors=True), 1):
+        grid: Any = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        for number, cells in enumerate(grid, 1):
             yield number, list(map(_cell_text, cells))
 
 

@@ -81,7 +81,7 @@ def _read_body(
     columns: list[list[pa.Array]] = [[] for _ in range(width)]
     while block := list(islice(lines, _BLOCK_CELLS // width)):
         for number, cells in block:
-            if len(cells) < width or any(map(str.strip, cells[width:])):
+            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
                 raise ValueError(
                     f"{path}, line {number}: there are {len(cells)} fields, but line {header} "
                     f"names {width}. Mend or remove the line, or pass --separator. "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -74,12 +75,16 @@ def read_numbers(sheet: Sheet, name: str, fix: str = "") -> pd.Series:
 def _parse(sheet: Sheet, name: str, fix: str) -> np.ndarray:
     text = numerals(sheet, name)
     filled = np.asarray(text.is_valid())
-    if np.array_equal(matches(text, "true|false"), filled):
+    words = pc.is_in(text, pa.array(["true", "false"], text.type))
+    if np.array_equal(words, filled):
         truth = matches(text, "true")
         return truth if filled.all() else np.where(filled, truth, np.nan)
     if matches(text, r"-?\d{1,15}").all():
         return np.asarray(text.cast(pa.int64()))
     mark = sheet.options.decimal or _decimal_mark(sheet, name, text)
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):
+            return np.array(text.cast(pa.float64()), dtype=float)
     if (wrong := filled & ~matches(text, f"{_pattern(mark)}|[-+]?inf(inity)?")).any():
         row = int(wrong.argmax())
         cell = shlex.quote(str(sheet.frame[name].iloc[row]).strip()[:80])
@@ -101,16 +106,19 @@ def _as_floats(text: pa.Array, mark: str) -> Floats:
 
 
 def _decimal_mark(sheet: Sheet, name: str, text: pa.Array) -> str:
-    """The mark that the column proves, or else the rest of its file."""
+    """The mark that the column proves, or else its file. Commas between fields imply a point."""
     unsure = matches(text, _EITHER_WAY)
     has_commas = pc.any(pc.match_substring(text, ",")).as_py()
-    if not has_commas and (sheet.separator == "," or not unsure.any()):
+    if not (has_commas or unsure.any()):
         return "."
     votes = _votes(text)
     if any(votes.values()) or not unsure.any():
         return max(votes, key=votes.__getitem__)
-    if len(proven := _marks_of_file(sheet)) == 1:
+    proven = _marks_of_file(sheet)
+    if len(proven) == 1:
         return next(iter(proven))
+    if not (proven or has_commas) and sheet.separator == ",":
+        return "."
     row = int(unsure.argmax())
     cell = text[row].as_py()
     mark = cell[-4]

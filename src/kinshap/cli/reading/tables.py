@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ class Tables:
         if self.rows is not self.background:
             rows_need = need
             if need.kind == "label" and need.labels is None and need.guessed:
-                rows_need = Need("label", tuple(ours.dropna().unique()), need.as_category)
+                rows_need = replace(need, labels=tuple(ours.dropna().unique()))
             theirs = self.read(self.rows, self._in_rows(column), rows_need)
         if need.kind == "number" and (ours.dtype == bool) != (theirs.dtype == bool):
             ours, theirs = ours.astype(float), theirs.astype(float)

@@ -1,0 +1,185 @@
+"""A table gives the numbers of the clean file however it was saved, or a message."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kinshap.cli.options import Reading
+from kinshap.cli.reading.files import read_sheet
+from kinshap.cli.reading.numbers import read_numbers
+from kinshap.cli.reading.sheet import Sheet
+from kinshap.cli.reading.tables import Tables
+
+CLEAN = "income,rate,town\n1234.5,-0.125,Köln\n20000,,Bonn\n7.25,3e-2,Köln\n"
+GERMAN = "income;rate;town\n1.234,5;-0,125;Köln\n20.000;NA;Bonn\n7,25;0,03;Köln\n"
+TRUTH = pd.DataFrame(
+    {
+        "income": [1234.5, 20000, 7.25],
+        "rate": [-0.125, np.nan, 0.03],
+        "town": ["Köln", "Bonn", "Köln"],
+    }
+)
+
+
+def read(rows, background=None, names=None, **options):
+    """Two files' contents as the typed frames (rows, background)."""
+    reading, sheets = Reading(**options), []
+    for name, content in (("rows.csv", rows), ("background.csv", background)):
+        if content is not None:
+            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+            sheets.append(read_sheet(Path(name), reading))
+    tables = Tables(sheets[0], sheets[-1], reading, print)
+    for name in names or sheets[-1].names:
+        (own,) = sheets[-1].find([name], "which is tested")
+        tables.add(name, own, tables.need(own))
+    return tables.frames()
+
+
+def saved(write):
+    write("saved.xlsx")
+    return Path("saved.xlsx").read_bytes()
+
+
+SAME = {
+    "clean": CLEAN,
+    "mark": CLEAN.encode("utf-8-sig"),
+    "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "decimal commas": GERMAN,
+    "spaces between thousands": GERMAN.replace(".", "\u00a0"),
+    "thousands commas": CLEAN.replace("20000", '"20,000"'),
+    "quoted decimal commas": '"' + GERMAN.replace(";", '","').replace("\n", '"\n"')[:-1],
+    "title": "Loans of 2024\n\n" + GERMAN,
+    "padded title": "Loans,,\n,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("Bonn\n", "Bonn\n\n,,\n  \n") + "\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "capitals": CLEAN.replace("income,rate", "INCOME,Rate"),
+    "decomposed accent": CLEAN.replace("ö", "o\u0308", 1),
+    "typographic minus": CLEAN.replace("-0", "−0"),
+    "index and order": TRUTH.iloc[:, ::-1].to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_forms_of_a_text_table_read_alike(cli, form):
+    rows, _ = read(SAME[form], names=list(TRUTH))
+    pd.testing.assert_frame_equal(rows, TRUTH.astype({"town": object}), check_column_type=False)
+
+
+def test_workbooks_and_parquet_read_alike(cli):
+    truth = TRUTH.assign(close=[1.234, 2.345, 3.456])
+    for content in (saved(lambda path: truth.to_excel(path, startrow=2)), truth.to_parquet()):
+        rows, _ = read(content, names=list(truth))
+        pd.testing.assert_frame_equal(rows, truth, check_dtype=False, check_column_type=False)
+
+
+def test_a_workbook_of_several_sheets_needs_a_choice(cli):
+    def write(path):
+        with pd.ExcelWriter(path) as book:
+            TRUTH[:1].to_excel(book, sheet_name="old", index=False)
+            TRUTH.to_excel(book, sheet_name="new", index=False)
+
+    with pytest.raises(ValueError, match=r"'old', 'new'.*--sheet"):
+        read(saved(write))
+    assert len(read(saved(write), sheet="new")[0]) == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "first"),
+    [
+        (CLEAN.encode("cp1252"), "line 2.*--encoding", {"encoding": "cp1252"}, 1234.5),
+        ("a;b\n1.234;x\n5;y\n", "line 2.*'1.234'.*--decimal", {"decimal": ","}, 1234),
+        ('a,b\n"1,234",x\n5,y\n', "line 2.*'1,234'.*--decimal", {"decimal": ","}, 1.234),
+        ("a,b\n1,x\n\n-,y\n2,y\n", "line 4.*'-'.*--missing", {"missing": ["-"]}, 1),
+        ("a\n$5\n$6\n", r"line 2.*'\$5'.*--categorical", {"categorical": ["a"]}, "$5"),
+        ("a,b\nNorth,1\nnorth,2\n", "line 3.*'north'.*'North'", {"categorical": ["a"]}, "North"),
+        ("By,me\na,b,c\n4,5,6\n", "line 2.*--header-line", {"header_line": 2}, 4),
+    ],
+)
+def test_a_doubt_stops_the_run_and_its_option_settles_it(cli, content, message, options, first):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+    assert read(content, **options)[0].iloc[0, 0] == first
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        ("1.5,2\n3,4\n", "line 1.*not a column name"),
+        ("a,a\n1,2\n", "duplicate columns"),
+        ("a,b,c\n1,2,3\n4,5", "line 3.*2 fields"),
+        ('a,b\n1,"x\n2,y\n', "line 2.*quotes"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "line 2.*'kg'"),
+        ("a,b\n1,2\ninf,4\n", "line 3.*infinite"),
+        ("a,b\n12%,2\n13%,4\n", "line 2.*'12%'"),
+        ("a;b\n1.5;2\n2,5;4\n3.5;1\n", "line 3.*'2,5'.*one way"),
+        ("k,b\nx,2\ny,4\nTotal,6\n", "line 4.*'Total'"),
+        (b"PAR1 cut short", "not a whole Parquet"),
+        (b"PK\x03\x04 cut short", "no workbook"),
+    ],
+)
+def test_a_faulty_table_is_refused_with_its_cause(cli, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_other_columns_settle_a_doubtful_one(cli):
+    assert read('a,b\n1.234,"0,5"\n')[0]["a"][0] == 1234
+    assert read("a;b\n1.234;0.5\n")[0]["a"][0] == 1.234
+    assert read("a,b\n1.234,5\n")[0]["a"][0] == 1.234
+
+
+def test_rows_may_bring_labels_that_the_background_lacks(cli):
+    assert read("k,n\nx,1\ny,2\n", "k,n\nu,1\nv,2\n")[0]["k"].tolist() == ["x", "y"]
+
+
+def test_rows_are_read_to_the_types_of_the_background(cli):
+    background = "n,code,flag,blank\n1,007,true,\n2,120,FALSE,\n"
+    rows, ours = read("n,code,flag,blank\n1.5,120,,3\n,,true,\n", background)
+    assert ours["code"].tolist() == ["007", "120"]
+    assert rows["code"][0] == "120"
+    np.testing.assert_array_equal(
+        rows[["n", "flag", "blank"]], [[1.5, np.nan, 3], [np.nan, 1, np.nan]]
+    )
+    np.testing.assert_array_equal(ours[["n", "flag", "blank"]], [[1, 1, np.nan], [2, 0, np.nan]])
+    with pytest.raises(ValueError, match="'7', which is nearly its label '007'"):
+        read("n,code,flag,blank\n1,7,true,\n", background)
+
+
+def test_bands_are_labels_but_a_censored_number_is_not(cli):
+    assert read("a,b\n<0,1\n0<=X<200,2\n>200,3\n")[0]["a"].tolist() == ["<0", "0<=X<200", ">200"]
+    with pytest.raises(ValueError, match=r"line 2.*'<0\.5'"):
+        read("a,b\n<0.5,1\n0.7,2\n1.5,3\n")
+
+
+def test_numbers_that_parquet_holds_as_text_are_numbers(cli):
+    rows, _ = read(pd.DataFrame({"charges": ["29.85", " ", "1889.5"]}).to_parquet())
+    np.testing.assert_array_equal(rows["charges"], [29.85, np.nan, 1889.5])
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.integers(-(10**8), 10**8), min_size=1, max_size=4),
+    st.integers(0, 4),
+    st.sampled_from([("", "."), (",", "."), ("", ","), (".", ","), (" ", ",")]),
+)
+def test_a_number_is_read_right_or_not_at_all(digits, decimals, marks):
+    values = [whole / 10**decimals for whole in digits]
+    spelling = str.maketrans(dict(zip(",.", marks, strict=True)))
+    frame = pd.DataFrame({"x": [f"{value:,.{decimals}f}".translate(spelling) for value in values]})
+
+    def parse(decimal):
+        return read_numbers(Sheet(Path("t"), frame, Reading(decimal=decimal), separator=";"), "x")
+
+    assert parse(marks[1]).tolist() == values
+    try:
+        assert parse(None).tolist() == values
+    except ValueError as error:
+        assert "--decimal" in str(error)
