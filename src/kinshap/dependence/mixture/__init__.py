@@ -53,4 +53,4 @@ class Mixture(Dependence):
         order_labels(estimator, variables, rows, rng)
         size = None if self.n_components is None else int(self.n_components)
         components = fit_components(estimator, rows, size, rng)
-        return MixtureSampler(background, variables, estimator, components, len(rows.counts))
+        return MixtureSampler(background, variables, estimator, components, rows)

@@ -15,13 +15,15 @@ from kinshap.dependence.mixture.moments import Rows, add_products, assign, count
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.workers import slices
 
-RIDGE = 1e-4
+_RIDGE = 1e-4
 """The least eigenvalue of a correlation matrix, which keeps float32 safe."""
-TIE_SHARE = 0.25
+_TIE_SHARE = 0.25
 """The share of the variance within a tied value's slice of the normal that counts as noise."""
-LEVEL_PRIOR = 3.0
-SPREAD_PRIOR = 2.0
-LINK_PRIOR = 1.0
+_LEVEL_PRIOR = 3.0
+_SPREAD_PRIOR = 2.0
+"""The pooled estimates count as this many rows of a component."""
+_LEAST_EXPLAINED = 0.15
+"""It bounds the gain of a rare level, whose correlations rest on a few rows."""
 _ROWS_PER_SUM = 2048
 _NEVER = -1e30
 
@@ -110,9 +112,9 @@ class Estimator:
         for k, slots in enumerate(self.level_slots()):
             middles = slice_moments(probabilities[:, slots])[0]
             explained = np.sum(probabilities[:, slots] * middles**2, axis=1)
-            spread = np.sqrt(explained + TIE_SHARE * (1 - explained))
+            spread = np.sqrt(explained + _TIE_SHARE * (1 - explained))
             scores[:, slots] = middles / spread[:, None]
-            gains[:, k] = spread / np.maximum(explained, 1e-6)
+            gains[:, k] = spread / np.maximum(explained, _LEAST_EXPLAINED)
         return scores, gains
 
     def update(self, old: Components, rows: Rows, memberships: Floats, linked: bool) -> Components:
@@ -121,7 +123,7 @@ class Estimator:
         count_slots(rows, memberships, by_slot)
         counts = from_lanes(by_slot, len(old)).astype(float)
         sizes = counts.sum(axis=1, keepdims=True) / rows.slots.shape[1] + 1e-6
-        probabilities = (counts + LEVEL_PRIOR * self.shares) / (sizes + LEVEL_PRIOR)
+        probabilities = (counts + _LEVEL_PRIOR * self.shares) / (sizes + _LEVEL_PRIOR)
         c = self.n_continuous
         probabilities[:, : 1 + c] = 1.0
         level_scores = self.slices(probabilities)[0] if linked else old.level_scores
@@ -130,8 +132,8 @@ class Estimator:
         variances = np.einsum("kii->ki", scatter).clip(0)
         own = variances[:, :c] * old.spreads**2
         pooled = np.sum(sizes * own, axis=0) / sizes.sum()
-        own = (sizes * own + SPREAD_PRIOR * pooled) / (sizes + SPREAD_PRIOR)
-        spreads = np.sqrt(own + TIE_SHARE * self.tie_variances + 1e-6)
+        own = (sizes * own + _SPREAD_PRIOR * pooled) / (sizes + _SPREAD_PRIOR)
+        spreads = np.sqrt(own + _TIE_SHARE * self.tie_variances + 1e-6)
         units = np.ones((len(old), n))
         units[:, :c] = old.spreads / spreads
         units = np.minimum(units, 1 / np.sqrt(variances + 1e-12))
@@ -183,9 +185,9 @@ def _shrink(covariances: Floats, sizes: Floats) -> Floats:
     noise = np.square(1 - squares).sum() / freedom / (squares.sum() + 1e-12)
     crowding = min(1.0, 4 * n / freedom)
     pooled *= 1 - min(1.0, max(noise * crowding, 0.02 * crowding**4))
-    prior = LINK_PRIOR * (n + 4)
+    prior = n + 4
     trust = (sizes / (sizes + prior) if len(sizes) > 1 else np.zeros(1))[:, None, None]
     shrunk = trust * covariances + (1 - trust) * pooled * reach[:, :, None] * reach[:, None]
-    shrunk *= 1 - RIDGE
+    shrunk *= 1 - _RIDGE
     shrunk[:, range(n), range(n)] = 1.0
     return shrunk

@@ -10,11 +10,13 @@ from scipy.special import ndtri
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
-from kinshap.dependence.mixture.lanes import routine
+from kinshap.dependence.mixture.lanes import from_lanes, routine
+from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH
 
 _ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
+_LEAST_MASS = 0.05
 
 
 class Decoder(NamedTuple):
@@ -26,6 +28,10 @@ class Decoder(NamedTuple):
 
     lines: Floats
     """(continuous variables, components, 2) The entry's shift and slope on the standard score."""
+    mass_entries: Ints
+    """(continuous variables, 2) The entries of a point mass, from and before; equal if none."""
+    mass_cuts: Floats
+    """(continuous variables, components, 2) The standard scores between which it is drawn."""
     cuts: Floats
     """(components, slots) The lower end of each slice, in the order of the slices."""
     levels: Ints
@@ -43,7 +49,11 @@ class Decoder(NamedTuple):
 
 
 def make_decoder(
-    background: Background, variables: Variables, estimator: Estimator, found: Components
+    background: Background,
+    variables: Variables,
+    estimator: Estimator,
+    found: Components,
+    rows: Rows,
 ) -> Decoder:
     n_columns = background.matrix.shape[1]
     variable, gap_variable, gap_level = np.full((3, n_columns), -1)
@@ -62,7 +72,7 @@ def make_decoder(
         for k, column in enumerate(columns):
             values[column] = 1.0 * (table == k + 1) if reading.kind == "pattern" else table
     cuts = np.zeros(found.probabilities.shape, dtype=np.float32)
-    levels = np.zeros(cuts.shape[1], dtype=np.int32)
+    levels = np.zeros(len(estimator.shares), dtype=np.int32)
     for slots in estimator.level_slots():
         first, shares = slots.min(), found.probabilities[:, slots]
         cuts[:, np.sort(slots)] = ndtri((np.cumsum(shares, axis=1) - shares).clip(0, 1))
@@ -76,11 +86,38 @@ def make_decoder(
         for k, column in enumerate(background.schema.columns)
     ]
     return Decoder(
-        np.ascontiguousarray(lines, dtype=np.float32), cuts, levels, variables.first_slot,
+        np.ascontiguousarray(lines, dtype=np.float32), *_point_masses(variables, found, rows),
+        cuts, levels, variables.first_slot,
         variable, gap_variable, gap_level, np.cumsum([0, *map(len, values)]),
         np.concatenate(values), np.array(copy_of),
         np.array([reading.columns[0] for reading in variables.readings], dtype=int),
     )  # fmt: skip
+
+
+def _point_masses(variables: Variables, found: Components, rows: Rows) -> tuple[Ints, Floats]:
+    """Give each column's commonest value the share that it has among a component's own rows.
+
+    A normal that is fitted to the values beside a point mass would spill into it.
+    """
+    entries = np.zeros((variables.n_continuous, 2), dtype=np.int32)
+    cuts = np.zeros((variables.n_continuous, len(found), 2), dtype=np.float32)
+    heavy = [k for k, margin in enumerate(variables.margins) if margin.shares.max() >= _LEAST_MASS]
+    if not heavy:
+        return entries, cuts
+    counts = from_lanes(np.moveaxis(found.assign(rows)[0], 0, 1), len(found)) * rows.counts
+    for k in heavy:
+        margin = variables.margins[k]
+        rank = int(margin.shares.argmax())
+        entries[k] = margin.quantile_table().searchsorted([rank, rank + 1])
+        sides = np.sign(rows.scores[:, k] - np.float32(margin.scores[rank]))
+        below, on, above = (
+            np.einsum("kr,r->k", counts, (sides == side) * (rows.slots[:, k] > 0) * 1.0)
+            + shares.sum()
+            for side, shares in enumerate(np.split(margin.shares, [rank, rank + 1]), start=-1)
+        )
+        total = below + on + above
+        cuts[k, :, 0], cuts[k, :, 1] = ndtri(below / total), -ndtri(above / total)
+    return entries, cuts
 
 
 @routine
@@ -108,7 +145,16 @@ def decode(
             for row in range(n_rows):
                 component = np.uintp(chosen[row])
                 entry = lines[component, 0] + lines[component, 1] * latent[row, np.uintp(u)]
-                index[row] = min(max(np.int32(entry), 0), TABLE_ENTRIES - 1)
+                index[row] = min(entry, TABLE_ENTRIES - 1.0) if entry > 0 else 0.0
+            start, stop = decoder.mass_entries[variable, 0], decoder.mass_entries[variable, 1]
+            cuts = decoder.mass_cuts[variable]
+            for row in range(n_rows if start < stop else 0):
+                # What spills into the point mass is mirrored back out of it.
+                component, score = np.uintp(chosen[row]), latent[row, np.uintp(u)]
+                lower = max(min(index[row], 2 * start - 1 - index[row]), 0)
+                upper = min(max(index[row], 2 * stop - 1 - index[row]), TABLE_ENTRIES - 1)
+                is_lower, is_upper = score < cuts[component, 0], score > cuts[component, 1]
+                index[row] = start + is_lower * (lower - start) + is_upper * (upper - start)
             continue
         size = decoder.first_slot[variable + 1] - decoder.first_slot[variable]
         for row in range(n_rows):

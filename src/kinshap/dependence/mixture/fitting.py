@@ -6,14 +6,14 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.lanes import LANES
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
 
-MOST_COMPONENTS = 64
+_MOST_COMPONENTS = 64
 _MATRIX_CELLS = 2**17
 """Components × variables², which sets the cost of a draw."""
 _FIT_CELLS = 2**20
@@ -21,21 +21,26 @@ _FIT_ROWS = 30_000
 _HELD_OUT = 5
 _LEAST_TO_SPLIT = 16
 _LEAST_TO_KEEP = 2
-STEPS = 12
+_STEPS = 12
 _SETTLED = 2e-3
 
 
 def fitting_rows(background: Background, variables: Variables, rng: np.random.Generator) -> Rows:
     """The rows in random order: all of them, or a sample in proportion to their weights."""
     most = min(_FIT_ROWS, _FIT_CELLS // max(1, len(variables)))
-    chosen = rng.permutation(len(background.weights))
-    weights = background.weights[chosen]
+    # Rows that repeat by chance are listed again, so that held-out rows are a fair sample.
+    copies = np.ones(len(background.weights), dtype=int)
+    if variables.n_observations > len(copies):
+        copies = (
+            np.rint(background.weights * min(most, variables.n_observations)).astype(int).clip(1)
+        )
+    chosen = rng.permutation(np.repeat(np.arange(len(copies)), copies))
+    weights = (background.weights / copies)[chosen]
     if len(chosen) > most:
         hits = np.diff(np.floor(np.cumsum(weights) * most + rng.random()), prepend=0)
         chosen, weights = chosen[hits > 0], hits[hits > 0] / hits.sum()
     scores, slots, _ = variables.read(background.matrix[chosen], variables.leaders)
-    # A repeated row, or a survey weight, says nothing new of how columns go together.
-    return Rows(scores, slots, weights * min(background.size, len(chosen)))
+    return Rows(scores, slots, weights * min(variables.n_observations, len(chosen)))
 
 
 def fit_components(
@@ -58,7 +63,7 @@ def fit_components(
 def _grow_while_better(estimator: Estimator, rows: Rows, rng: np.random.Generator) -> Components:
     n_held = len(rows.counts) // _HELD_OUT
     held, kept = rows.take(slice(n_held)), rows.take(slice(n_held, None))
-    most = min(MOST_COMPONENTS, max(1, _MATRIX_CELLS // rows.slots.shape[1] ** 2 // LANES) * LANES)
+    most = min(_MOST_COMPONENTS, max(1, _MATRIX_CELLS // rows.slots.shape[1] ** 2 // LANES) * LANES)
     best = latest = _settle(estimator, estimator.start(), kept)
     best_scores, failures = best.assign(held)[1], 0
     for _ in range(most.bit_length() + 1):
@@ -78,13 +83,13 @@ def _grow_while_better(estimator: Estimator, rows: Rows, rng: np.random.Generato
 def _settle(estimator: Estimator, found: Components, rows: Rows) -> Components:
     """EM, until it gains little. Components that lose their rows are dropped."""
     before = -np.inf
-    for _ in range(STEPS * (1 if len(found) > 2 * LANES else 2)):
+    for _ in range(_STEPS * (1 if len(found) > 2 * LANES else 2)):
         memberships, log_densities = found.assign(rows)
         found = estimator.update(found, rows, memberships, linked=False)
         alive = found.weights * rows.counts.sum() >= _LEAST_TO_KEEP
         if alive.any() and not alive.all():
             found = _take(found, np.flatnonzero(alive))
-        now = np.average(log_densities, weights=rows.counts)
+        now = float(np.average(log_densities, weights=rows.counts))
         if abs(now - before) < _SETTLED:
             break
         before = now
@@ -105,7 +110,7 @@ def _split(
     copies[largest] += found.weights[largest] * rows.counts.sum() >= _LEAST_TO_SPLIT
     parents = np.repeat(np.arange(len(found)), copies)
     sides = np.where(np.diff(parents, prepend=-1), 1.0, -1.0) * (copies[parents] - 1)
-    moves = 0.7 * principal_axes(found.correlations, rng)[parents] * sides[:, None]
+    moves = 0.7 * _principal_axes(found.correlations, rng)[parents] * sides[:, None]
     halves, c = _take(found, parents), estimator.n_continuous
     probabilities = halves.probabilities.copy()
     for k, slots in enumerate(estimator.level_slots()):
@@ -120,7 +125,7 @@ def _split(
     )
 
 
-def principal_axes(covariances: Floats, rng: np.random.Generator) -> Floats:
+def _principal_axes(covariances: Floats, rng: np.random.Generator) -> Floats:
     """Each matrix's covariance with a unit-variance combination near its leading one.
 
     This is power iteration, because LAPACK's last digits change with its threads.
@@ -146,12 +151,12 @@ def order_labels(
         counts = np.bincount(levels, rows.counts, len(slots)) + 4
         sums = [np.bincount(levels, rows.counts * other, len(slots)) for other in standard.T]
         means = np.array(sums) / counts
-        axis = principal_axes(np.einsum("il,jl->ij", means * counts, means)[None], rng)[0]
+        axis = _principal_axes(np.einsum("il,jl->ij", means * counts, means)[None], rng)[0]
         places = np.einsum("i,il->l", axis, means)
         estimator.orders[k] = order = np.argsort(places, kind="stable")
         places[order] = estimator.slices(estimator.shares[None])[0][0, slots[order]]
         standard[:, c + k] = places[levels]
 
 
-def _take(found: Components, some: np.ndarray) -> Components:
+def _take(found: Components, some: Ints) -> Components:
     return Components(*(getattr(found, field.name)[some] for field in fields(found)))

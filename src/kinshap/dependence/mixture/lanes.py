@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,14 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
 _PICKS = ir.VectorType(_INDEX, LANES)
 
-_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-kernel: Any = njit(cache=True, **_OPTIONS)
+_compile: Any = partial(njit, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+_intrinsic: Any = intrinsic
+kernel = _compile(cache=True)
 """Without reference counts a view costs nothing, but the caller has to allocate every array."""
-step: Any = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-"""A small part of a kernel."""
-routine: Any = njit(no_cpython_wrapper=True, **_OPTIONS)
+routine = _compile(no_cpython_wrapper=True)
 """A large part of a kernel."""
+step = _compile(no_cpython_wrapper=True, forceinline=True)
+"""A small part of a kernel."""
 
 
 class _ComponentLanes(types.Type):
@@ -64,7 +66,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index])
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """Vector number `index` of a contiguous float32 array."""
 
@@ -74,7 +76,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _lanes(array, index), build
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
@@ -82,7 +84,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), build
 
 
-@intrinsic
+@_intrinsic
 def splat(_: Any, number: Any) -> Any:
     """The number in every lane."""
 
@@ -94,7 +96,7 @@ def splat(_: Any, number: Any) -> Any:
     return _lanes(number), build
 
 
-@intrinsic
+@_intrinsic
 def store_transposed(_: Any, array: Any, index: Any, stride: Any, block: Any) -> Any:
     """Store lane k of a square block's vectors as vector number `index + k * stride`."""
 

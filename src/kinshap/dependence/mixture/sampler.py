@@ -17,6 +17,7 @@ from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.decoding import make_decoder
 from kinshap.dependence.mixture.filling import Draws, Prepared, Scratch, fill
 from kinshap.dependence.mixture.lanes import to_lanes
+from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.planning import Conditionals, Joint, condition, whole_vectors
 from kinshap.dependence.mixture.variables import Variables
 
@@ -28,10 +29,10 @@ class MixtureSampler(Sampler):
         variables: Variables,
         estimator: Estimator,
         components: Components,
-        n_fitted_rows: int,
+        rows: Rows,
     ) -> None:
         self.background, self.variables = background, variables
-        self._info = {"n_components": len(components), "mixture_rows": n_fitted_rows}
+        self._info = {"n_components": len(components), "mixture_rows": len(rows.counts)}
         n = len(variables)
         correlations = to_lanes(packed(components.correlations))
         precisions, log_roots = invert(correlations, n)
@@ -40,9 +41,10 @@ class MixtureSampler(Sampler):
         self.joint = Joint(correlations, precisions, components.priors, log_roots, gains)
         self.tables = components.tables(linked=True)
         self.factors = _factors(components.correlations, variables.by_priority(background.priority))
-        self.decoder = make_decoder(background, variables, estimator, components)
+        self.decoder = make_decoder(background, variables, estimator, components, rows)
         self._n_normals = n + int(np.count_nonzero(self.decoder.gap_variable >= 0))
-        self.usual_draws = 8 * 2 ** int(np.log2(max(1, n / 32)))
+        # Weighing the components costs a row as much as about 16 draws.
+        self.usual_draws = (8 if len(components) > 1 else 4) * 2 ** int(np.log2(max(1, n / 64)))
 
     @property
     def info(self) -> dict[str, Any]:

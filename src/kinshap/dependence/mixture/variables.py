@@ -7,7 +7,9 @@ determine each other are readings of one variable.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Literal
 
 import numpy as np
@@ -17,16 +19,19 @@ from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.scores import NormalScores
 
-FEW_NUMBERS = 16
+Kind = Literal["scores", "levels", "pattern", "gap"]
+
+_FEW_NUMBERS = 16
 _MOST_LABELS = 1024
 _ROWS_PER_LEVEL = 8
+_LEAST_COINCIDENCES = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
     """How a column, or a one-hot block, shows a variable."""
 
-    kind: Literal["scores", "numbers", "labels", "pattern", "gap"]
+    kind: Kind
     columns: Ints
     values: Floats
     """The distinct keys of the background in rising order, a gap last."""
@@ -36,20 +41,26 @@ class Reading:
     """Whether a value that the background lacks is like its neighbours."""
     variable: int = -1
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.values[-1]))
+
     def keys(self, rows: Floats) -> Floats:
         return _keys(self.kind, rows[:, self.columns])
 
     def positions(self, rows: Floats) -> Ints:
         """Where in `values` each row is, or the nearest place."""
-        keys, numbers = self.keys(rows), self.values[~np.isnan(self.values)]
-        nearest = np.rint(np.interp(np.nan_to_num(keys), numbers, np.arange(len(numbers))))
+        keys, numbers = self.keys(rows), self.values[: len(self.values) - self.has_gaps]
+        above = numbers.searchsorted(keys).clip(max=len(numbers) - 1)
+        below = (above - 1).clip(0)
+        nearest = np.where(keys - numbers[below] < numbers[above] - keys, below, above)
         return np.where(np.isnan(keys), len(self.values) - 1, nearest).astype(np.int32)
 
     def unreadable(self, rows: Floats) -> Bools:
         keys = self.keys(rows)
         gaps = np.isnan(keys)
         unseen = False if self.ordered else self.values[self.positions(rows)] != keys
-        return np.where(gaps, not np.isnan(self.values[-1]), unseen)
+        return np.where(gaps, not self.has_gaps, unseen)
 
 
 class Variables:
@@ -61,30 +72,29 @@ class Variables:
         """One for each continuous variable."""
         self.shares: list[Floats] = []
         """For each discrete variable, the probabilities of its levels."""
-        found = sorted(_readings(background), key=lambda reading: reading.kind != "scores")
-        leaders: dict[tuple[bool, int], tuple[Reading, Ints]] = {}
-        for reading in found:
-            positions = reading.positions(background.matrix)
+        self.n_observations = _count_observations(background)
+        """How much the background says of how its columns go together."""
+        alike: dict[tuple[bool, bytes], list[Reading]] = {}
+        for reading, positions in _readings(background, self.n_observations):
             continuous = reading.kind == "scores"
             partition = positions if continuous else pd.factorize(positions)[0]
-            first_rows = np.empty(len(reading.values), dtype=int)
-            first_rows[positions] = np.arange(len(positions))
-            key = (continuous, hash(partition.tobytes()))
-            if key in leaders:
-                leader = leaders[key][0]
-                levels = leader.positions(background.matrix[first_rows])
-                self.readings.append(replace(reading, levels=levels, variable=leader.variable))
-                continue
-            self.readings.append(replace(reading, variable=len(leaders)))
-            leaders[key] = self.readings[-1], first_rows
-            if continuous:
-                values = background.matrix[:, reading.columns[0]]
-                present = ~np.isnan(values)
-                ranks = positions[present].astype(float)
-                self.margins.append(NormalScores(ranks, background.weights[present]))
+            group = alike.setdefault((continuous, sha256(partition.tobytes()).digest()), [])
+            shares = np.bincount(positions, background.weights).astype(float)
+            if group:
+                examples = np.empty(len(reading.values), dtype=int)
+                examples[positions] = np.arange(len(positions))
+                reading = replace(reading, levels=group[0].positions(background.matrix[examples]))
+            elif continuous:
+                shares = shares[~np.isnan(reading.values)]
+                self.margins.append(NormalScores(np.arange(len(shares), dtype=float), shares))
             else:
-                self.shares.append(np.bincount(positions, background.weights))
-        self.leaders = [leader for leader, _ in leaders.values()]
+                self.shares.append(shares)
+            group.append(reading)
+        self.leaders: list[Reading] = []
+        """Each variable's first reading, whose values are in the order of its levels."""
+        for k, group in enumerate(sorted(alike.values(), key=lambda g: g[0].kind != "scores")):
+            self.readings += [replace(reading, variable=k) for reading in group]
+            self.leaders.append(self.readings[-len(group)])
         self.n_continuous = len(self.margins)
         sizes = [1] * self.n_continuous + [len(shares) for shares in self.shares]
         self.first_slot = np.cumsum([1, *sizes])
@@ -124,7 +134,7 @@ class Variables:
         return found
 
 
-def _keys(kind: str, values: Floats) -> Floats:
+def _keys(kind: Kind, values: Floats) -> Floats:
     """(rows, the reading's columns) as one number a row."""
     if kind == "gap":
         return np.isnan(values[:, 0]).astype(float)
@@ -134,27 +144,42 @@ def _keys(kind: str, values: Floats) -> Floats:
     return values[:, 0]
 
 
-def _readings(background: Background) -> list[Reading]:
-    matrix, found = background.matrix, []
+def _count_observations(background: Background) -> float:
+    """The distinct rows, or all rows where there are so few possible ones that they must repeat.
 
-    def reading(kind: Literal["scores", "pattern", "gap"], columns: Ints) -> Reading:
-        values = np.unique(_keys(kind, matrix[:, columns]))
-        return Reading(kind, columns, values, np.arange(len(values)), kind != "pattern")
+    Other repeats, and survey weights, are no new evidence: a fit would learn them by heart.
+    """
+    n_distinct = len(background.matrix)
+    coincidences = float(n_distinct)
+    for values in background.matrix.T:
+        shares = np.bincount(pd.factorize(values, use_na_sentinel=False)[0], background.weights)
+        coincidences *= np.square(shares).sum()
+        if coincidences < _LEAST_COINCIDENCES or len(shares) > max(_FEW_NUMBERS, n_distinct / 2):
+            return min(background.size, n_distinct)
+    return background.size
+
+
+def _readings(background: Background, n_observations: float) -> Iterator[tuple[Reading, Ints]]:
+    """Each reading, with the positions of the background's rows in its values."""
+
+    def read(kind: Kind, columns: Ints) -> tuple[Reading, Ints]:
+        keys = _keys(kind, background.matrix[:, columns])
+        values, positions = np.unique(keys, return_inverse=True)
+        return Reading(kind, columns, values, np.arange(len(values)), kind != "pattern"), positions
 
     single = ~background.constant
     for block in background.one_hot_blocks:
         if single[block].any():
-            found.append(reading("pattern", block))
+            yield read("pattern", block)
         single[block] = False
-    supported = max(3, len(matrix) // _ROWS_PER_LEVEL)
+    supported = max(3, n_observations // _ROWS_PER_LEVEL)
+    most_labels = min(_MOST_LABELS, max(_FEW_NUMBERS, supported))
     for column in np.flatnonzero(single):
-        own = reading("scores", np.array([column]))
+        reading, positions = read("scores", np.array([column]))
         labelled = background.schema.columns[column].labels is not None
-        most = min(_MOST_LABELS, max(FEW_NUMBERS, supported))
-        if len(own.values) <= (most if labelled else min(FEW_NUMBERS, supported)):
-            own = replace(own, kind="labels" if labelled else "numbers")
-        elif np.isnan(own.values[-1]):
-            found.append(reading("gap", own.columns))
-        # Labels too many to count, such as dates, are modelled by their sorted order.
-        found.append(replace(own, ordered=not labelled))
-    return found
+        # Labels too many to count, such as dates, keep the scores of their sorted order.
+        counted = len(reading.values) <= (most_labels if labelled else min(_FEW_NUMBERS, supported))
+        kind: Kind = "levels" if counted else "scores"
+        yield replace(reading, kind=kind, ordered=not labelled), positions
+        if not counted and reading.has_gaps:
+            yield read("gap", reading.columns)
