@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from functools import lru_cache
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -123,9 +125,11 @@ class ModelGame(Game):
         if draws is None:
             assert self.exact_draws is not None
             draws = np.full(len(request.coalitions), self.exact_draws)
-        n_parts = -(-len(rows) // max(1, min(_BLOCK_ROWS, size // int(draws.max()))))
-        row_parts = slices(len(rows), -(-len(rows) // n_parts))
-        prepared = [self.sampler.prepare(self.rows[rows[part]]) for part in row_parts]
+
+        @lru_cache(maxsize=2)
+        def prepared(height: int) -> list[tuple[slice, Any]]:
+            parts = slices(len(rows), height)
+            return [(part, self.sampler.prepare(self.rows[rows[part]])) for part in parts]
 
         def plan(part: slice) -> _Piece:
             if request.key is None:
@@ -136,8 +140,10 @@ class ModelGame(Game):
         most = max(1, _PLAN_BYTES // self.sampler.bytes_per_coalition)
         starts = np.concatenate([[0], np.cumsum(draws)])
         for piece in self.workers.stream(plan, _runs(starts, _PLAN_SAMPLES, most)):
-            for coalitions in _runs(piece.starts, size // row_parts[0].stop, most):
-                for part, ready in zip(row_parts, prepared, strict=True):
+            most_rows = max(1, min(_BLOCK_ROWS, size // int(np.diff(piece.starts).max())))
+            height = ceil(len(rows) / ceil(len(rows) / most_rows))
+            for coalitions in _runs(piece.starts, size // height, most):
+                for part, ready in prepared(height):
                     yield _Block(piece, coalitions, part, ready)
 
     def _plan(self, request: Request, draws: Ints, part: slice) -> _Piece:

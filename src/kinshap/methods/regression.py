@@ -161,6 +161,8 @@ def _summarise(
         responses[:n_replicated] = _sum_replicates(observed) / replicates
         observed -= responses[:n_replicated, None]
         share = stratum.taken * (1 + replicates * stratum.n_single / n_replicated)
+        # About Student's widening: each player's variance rests on about half the replicates.
+        share *= 1 + 5 / (n_replicated * (replicates - 1) + 5)
         errors[:n_replicated] = _sum_replicates(observed[:, ::2]) * (2 * share**0.5 / replicates)
         squares = _sum_replicates(np.square(observed, out=observed))
         variances[:n_replicated] = squares * (share / (replicates * (replicates - 1)))

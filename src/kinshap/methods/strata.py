@@ -18,6 +18,8 @@ from kinshap.methods.regression import Stratum
 _MOST_DRAWS = 1024
 _FREEDOM = 32
 """Replicates to spread over an enumerated stratum at least, so that its variance is well known."""
+_FREEDOM_OF_FEW = 2400
+"""Over players²: in few dimensions a run's error is skewed, and takes more replicates to see."""
 _REPLICATED = 0.25
 """The share of a large stratum's units that get a second replicate."""
 _SPARSE_SAMPLE = 0.15
@@ -94,10 +96,10 @@ def _share(
         n_units = min(n_pairs, max(2, round(n_units)))
         return _Share(size, n_units, 2, (draws, draws), n_units - _n_replicated(n_units))
     # One long run of Sobol points beats two short ones, so only some units are replicated.
-    n_runs = max(n_pairs + _n_replicated(n_pairs), _FREEDOM)
+    n_runs = max(n_pairs + _n_replicated(n_pairs), _FREEDOM, _FREEDOM_OF_FEW / n_players**2)
     each = _power_of_two(small / n_runs, draws)
     both = (each, _power_of_two(large / n_runs, draws))
-    if n_pairs > _FREEDOM and each < _MOST_DRAWS:
+    if n_pairs + _n_replicated(n_pairs) == n_runs and each < _MOST_DRAWS:
         return _Share(size, n_pairs, 2, both, n_pairs - _n_replicated(n_pairs))
     return _Share(size, n_pairs, 2 * max(1, round((small + large) / n_pairs / sum(both) / 2)), both)
 
