@@ -95,6 +95,15 @@ def test_rare_flags_are_covered():
     assert covered >= 0.92
 
 
+def test_ignored_features_do_not_widen_the_error_of_a_sum():
+    background = truth.correlated(3000, 24)
+    result = kinshap.explain(
+        lambda T: np.sin(T[:, :12].sum(axis=1)), background[:1], background, dependence="marginal"
+    )
+    rest = result.fold([0]).std_errors[0]
+    assert rest[1] < 2 * rest[0]
+
+
 def test_the_seed_fixes_the_values():
     background = truth.correlated(100, 5)
     first, again, other = (

@@ -51,6 +51,7 @@ def shapley_values(
         "dependence": None,
         "question": "game",
         "method": estimate.method or chosen.name,
+        "method_asked": chosen.name,
         "method_options": settings_of(chosen),
         "output": "prediction",
         "scale": "payoff",

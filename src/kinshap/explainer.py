@@ -108,6 +108,7 @@ class Explainer:
             "model": type(model).__name__,
             "background_size": inputs.n_rows,
             "weighted": weights is not None,
+            "method_asked": self._method.name,
             "method_options": settings_of(self._method),
             "extra_features": inputs.extra_features,
             "ignored_columns": inputs.ignored_columns,

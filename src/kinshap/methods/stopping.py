@@ -139,10 +139,12 @@ class _Tally:
         own = np.maximum(gain, np.abs(self.values).max(axis=1))
         return np.where(self.game.scale > 0, self.game.scale, own)[:, None]
 
+    def unseen(self) -> Floats:
+        """Draws that all agree don't prove a value exact: a rarer event may have been missed."""
+        return self.scale() * (~self.is_exact / self.n_evaluations)[:, None, None]
+
     def std_errors(self) -> Floats:
-        # Draws that all agree don't prove a value exact: a rarer event may have been missed.
-        unseen = self.scale() / self.n_evaluations[:, None, None]
-        return np.where(self.is_exact[:, None, None], 0.0, np.sqrt(self.variances + unseen**2))
+        return np.sqrt(self.variances + self.unseen() ** 2)
 
     def shortfall(self, tolerance: float) -> Floats:
         """(rows,) The largest variance as a multiple of the one allowed."""
@@ -151,5 +153,9 @@ class _Tally:
             return np.where(errors == 0, 0.0, errors / allowed).max(axis=(1, 2)) ** 2
 
     def estimate(self, converged: Bools) -> Estimate:
-        draws = None if self.is_exact.all() else self.error_draws.astype(np.float32)
+        draws = None
+        if not self.is_exact.all():
+            shape = (self.game.n_players, 1, N_ERROR_DRAWS)
+            directions = np.random.default_rng(0).choice([-1, 1], shape) / N_ERROR_DRAWS**0.5
+            draws = (self.error_draws + self.unseen()[..., None] * directions).astype(np.float32)
         return Estimate(self.values, self.std_errors(), draws, self.n_evaluations, converged)

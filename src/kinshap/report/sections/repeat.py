@@ -29,11 +29,8 @@ def _python_call(subject: Subject) -> str:
         settings = info.get("dependence_options", {})
         options["dependence"] = _strategy("dependence", DEPENDENCES, chosen, settings)
         options["output"] = repr(info["output"])
-    # `info` names the method that ran, and only its settings show that it was asked for.
-    settings = info.get("method_options", {})
-    options["method"] = _strategy(
-        "methods", METHODS, info["method"] if settings else "auto", settings
-    )
+    asked = info.get("method_asked", "auto")
+    options["method"] = _strategy("methods", METHODS, asked, info.get("method_options", {}))
     groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
     if groups:
         options["groups"] = repr(groups)
