@@ -2,15 +2,16 @@
 
     python benchmarks/command.py [--rows 10000] [--repeats 3]
 
-Every time is the least wall time of a fresh process. Start-up is the same command on 2 rows with a
-background of 50: the imports, the model and the compiled kernels, and next to no work. The library
-call is timed warm, on frames in memory.
+The library call is timed warm, on frames in memory. The command is timed warm too, in this process,
+from its files to its Parquet output. Start-up is what a fresh process takes beyond that: the
+imports and the compiled kernels. Every time is the least wall time of the repeats.
 """
 
 import argparse
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +19,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import xgboost
+from typer.testing import CliRunner
 
 import kinshap
+from kinshap.cli import app
 
 FEATURES, BACKGROUND = 12, 2000
 CASES = {
@@ -37,8 +40,8 @@ def least_time(work, repeats):
     return min(seconds)
 
 
-def python(*words, folder=None):
-    subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+def python(*words):
+    subprocess.run([sys.executable, *words], check=True, capture_output=True)
 
 
 def make_case(n_rows):
@@ -50,13 +53,13 @@ def make_case(n_rows):
     return model, X[:n_rows], X[n_rows:]
 
 
-def time_command(folder, rows, background, kind, options, repeats):
+def write_inputs(rows, background, kind, options):
+    """The words of the command that explains these tables."""
     for name, table in (("rows", rows), ("background", background)):
-        getattr(table, f"to_{kind}")(folder / f"{name}.{kind}", index=False)
-    words = ["-m", "kinshap", "explain", f"rows.{kind}", "--background", f"background.{kind}"]
+        getattr(table, f"to_{kind}")(f"{name}.{kind}", index=False)
+    words = ["explain", f"rows.{kind}", "--background", f"background.{kind}"]
     words += ["--model", "model.json", "--out", "out.parquet"]
-    words += [f"--{name}={value}" for name, value in options.items()]
-    return least_time(partial(python, *words, folder=folder), repeats)
+    return words + [f"--{name}={value}" for name, value in options.items()]
 
 
 def main():
@@ -71,24 +74,27 @@ def main():
     print(f"--help {ours:.2f} s, import shap {theirs:.2f} s: {ours / theirs:.2f} (target 0.25)")
 
     model, rows, background = make_case(arguments.rows)
-    print(f"{len(rows):,} rows. The ratio is (command - start-up) / library; the target is 1.2.")
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        model.save_model(folder / "model.json")
+    print(f"{len(rows):,} rows. The target for command / library is 1.2.")
+    with TemporaryDirectory() as folder, chdir(folder):
+        model.save_model("model.json")
         for case, options in CASES.items():
             call = partial(kinshap.explain, model, rows, background, progress=False, **options)
             truth = call()
             library = least_time(call, repeats)
-            for kind in ("parquet", "csv"):
-                start_up = time_command(folder, rows[:2], background[:50], kind, options, repeats)
-                command = time_command(folder, rows, background, kind, options, repeats)
-                np.testing.assert_allclose(
-                    kinshap.load(folder / "out.parquet").values, truth.values
-                )
+            for kind in ("csv", "parquet"):
+                words = write_inputs(rows, background, kind, options)
+                run = partial(CliRunner().invoke, app, words, catch_exceptions=False)
+                Path("out.parquet").unlink(missing_ok=True)
+                command = least_time(run, repeats + 1)
+                np.testing.assert_allclose(kinshap.load("out.parquet").values, truth.values)
                 print(
-                    f"{case}, from {kind}: library {library:.2f} s, command {command:.2f} s, "
-                    f"start-up {start_up:.2f} s: {(command - start_up) / library:.2f}"
+                    f"{case}, from {kind}: library {library:.3f} s, command {command:.3f} s: "
+                    f"{command / library:.2f}"
                 )
+            fresh = least_time(partial(python, "-m", "kinshap", *words), repeats)
+            print(
+                f"{case}: a fresh process takes {fresh:.2f} s, {fresh - command:.2f} s of start-up"
+            )
 
 
 if __name__ == "__main__":

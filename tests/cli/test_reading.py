@@ -140,6 +140,11 @@ def test_rows_may_bring_labels_that_the_background_lacks(cli):
     assert read("k,n\nx,1\ny,2\n", "k,n\nu,1\nv,2\n")[0]["k"].tolist() == ["x", "y"]
 
 
+def test_a_numeric_marker_is_a_gap_in_any_spelling(cli):
+    for content in ("a\n-999.0\n2\n", pd.DataFrame({"a": [-999, 2]}).to_parquet()):
+        np.testing.assert_array_equal(read(content, missing=["-999"])[0]["a"], [np.nan, 2])
+
+
 def test_rows_are_read_to_the_types_of_the_background(cli):
     background = "n,code,flag,blank\n1,007,true,\n2,120,FALSE,\n"
     rows, ours = read("n,code,flag,blank\n1.5,120,,3\n,,true,\n", background)

@@ -8,6 +8,7 @@ from kinshap.cli.commands.compare import compare
 from kinshap.cli.commands.demo import demo
 from kinshap.cli.commands.explain import explain
 from kinshap.cli.commands.report import report
+from kinshap.cli.commands.stability import stability
 from kinshap.cli.registration import register
 from kinshap.version import __version__
 
@@ -25,6 +26,7 @@ app = typer.Typer(
 register(app, demo)
 register(app, explain)
 register(app, compare)
+register(app, stability)
 register(app, report)
 
 

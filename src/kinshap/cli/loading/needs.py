@@ -144,11 +144,19 @@ def _codes(name: str, cells: pd.Series, declared: bool) -> Sequence[Any]:
 
 
 def _xgboost_texts(name: str, stored: Mapping[str, Any], cells: pd.Series) -> list[str]:
-    """XGBoost counts labels in characters but stores that many bytes, so accents cost the end."""
-    text = np.array(stored["values"]).astype(np.uint8).tobytes().decode(errors="ignore")
-    spans = [(text[start:end], end - start) for start, end in pairwise(stored["offsets"])]
+    """XGBoost 3.2 counts labels in characters but stores that many bytes, so accents cost the end.
+
+    Later versions count bytes. A file doesn't say which it does, so the tables decide.
+    """
+    data, bounds = np.array(stored["values"]).astype(np.uint8).tobytes(), stored["offsets"]
+    by_bytes = [data[start:end].decode(errors="replace") for start, end in pairwise(bounds)]
+    text = data.decode(errors="ignore")
+    spans = [(text[start:end], end - start) for start, end in pairwise(bounds)]
     whole = {start for start, length in spans if len(start) == length}
-    others = {str(cell) for cell in cells.dropna().unique()} - whole
+    present = {str(cell) for cell in cells.dropna().unique()}
+    if present <= set(by_bytes) or len(present & whole) < len(present.intersection(by_bytes)):
+        return by_bytes
+    others = present - whole
     labels: list[str] = []
     for start, length in spans:
         fitting = [cell for cell in others if len(cell) == length and cell.startswith(start)]

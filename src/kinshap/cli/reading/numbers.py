@@ -61,9 +61,9 @@ def read_numbers(sheet: Sheet, name: str, fix: str = "") -> pd.Series:
         values = cells.astype(object).mask(cells.isna(), np.nan).to_numpy(dtype=float)
     else:
         values = np.asarray(cells.tolist())
-    sentinels = pd.to_numeric(pd.Series(sheet.options.missing, dtype=object), errors="coerce")
-    if (gaps := np.isin(values, sentinels.to_numpy(dtype=float))).any():
-        values = np.where(gaps, np.nan, values)
+    for marker in sheet.options.missing or ():
+        if (gaps := values == pd.to_numeric(marker, errors="coerce")).any():
+            values = np.where(gaps, np.nan, values)
     if (infinite := np.isinf(values)).any():
         raise ValueError(
             f"{sheet.holds(name, int(infinite.argmax()))}, which is infinite. Replace it with a "

@@ -55,8 +55,7 @@ class Tables:
         own = self.background.frame[name]
         if self.rows is self.background or isinstance(own.dtype, pd.CategoricalDtype):
             return own
-        other = self.rows.frame[self._in_rows(name)]
-        return pd.concat([own.astype(object), other.astype(object)], ignore_index=True)
+        return pd.concat([own, self.rows.frame[self._in_rows(name)]], ignore_index=True)
 
     def need(self, name: str, *, keep_stored: bool = False) -> Need:
         """The type that the user declares, or else that the background suggests.
