@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/dependence_coverage.py DATA_FOLDER [SEEDS]
 
-The long run has a fifth of the tolerance, and its own error is counted in the interval.
+The long run has two fifths of the tolerance, and its own error is counted in the interval.
 """
 
 import sys
@@ -14,7 +14,7 @@ import kinshap
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
 
 TABLES = ["magic_telescope", "hmeq"]
-ROWS, BACKGROUND_ROWS = 12, 3000
+ROWS, BACKGROUND_ROWS = 10, 3000
 
 
 class FittedOnce(Dependence):
@@ -35,7 +35,7 @@ def coverage(model, rows, background, name, n_seeds):
         return kinshap.explain(model, rows, background, dependence=dependence, **options)
 
     dependence = FittedOnce(DEPENDENCES[name]())
-    reference = run(tolerance=0.001, seed=n_seeds)
+    reference = run(tolerance=0.002, seed=n_seeds)
     covered = []
     for seed in range(n_seeds):
         found = run(seed=seed)
@@ -44,7 +44,7 @@ def coverage(model, rows, background, name, n_seeds):
     return f"{np.mean(covered):.1%} ± {np.std(covered, ddof=1) / n_seeds**0.5:.1%}"
 
 
-def main(folder, n_seeds=20):
+def main(folder, n_seeds=12):
     print(f"| Table | {' | '.join(DEPENDENCES)} |")
     print("|---" * (len(DEPENDENCES) + 1) + "|")
     for table in TABLES:

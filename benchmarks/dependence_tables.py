@@ -15,6 +15,7 @@ import pandas as pd
 from xgboost import XGBClassifier, XGBRegressor
 
 from kinshap.dependence import DEPENDENCES, NotApplicable
+from kinshap.dependence.priority import prioritise
 from kinshap.inputs import read_inputs
 from kinshap.methods import Stopping
 from kinshap.routes import Setting
@@ -59,7 +60,9 @@ def score_all(model, features, workers):
     """The scorer, and each candidate scored on test rows by a fit to the other rows."""
     inputs = read_inputs(model, features)
     outputs = inputs.model.predict_table(inputs.background.matrix, "the table")
-    setting = Setting(inputs.model, inputs.background, outputs, Stopping(seed=0))
+    setting = Setting(
+        inputs.model, prioritise(inputs.background, outputs), outputs, Stopping(seed=0)
+    )
     # A small table is tested in all five folds, and a larger one in its first alone.
     n_rows = len(outputs) if len(outputs) < 2000 else min(TEST_ROWS, len(outputs) // 5)
     tests = HeldOut(setting.background, seed=1, n_rows=n_rows, passes=-(-TEST_ROWS // n_rows))
@@ -75,13 +78,12 @@ def score_all(model, features, workers):
     return scorer, scored
 
 
-def choose_by_fold(scorer, seed=0):
+def choose_by_fold(scorer):
     choices = {}
     for fold in {block.fold for block in scorer.held_out.blocks}:
         rows = scorer.held_out.training(fold)
         outputs = scorer.setting.model.predict_table(rows.matrix, "the table")
         setting = replace(scorer.setting, background=rows, outputs=outputs)
-        setting = replace(setting, stopping=Stopping(seed=seed))
         choices[fold] = choose_dependence(setting, scorer.model, scorer.workers)[0].name
     return choices
 

@@ -65,12 +65,14 @@ def test_normal_data_pass_the_normality_tests():
         assert looks_normal(background_of(X, weights), np.random.default_rng(seed))
 
 
-@pytest.mark.parametrize("flaw", ["skew", "cross", "three-way", "weights", "heavy row"])
+@pytest.mark.parametrize("flaw", ["skew", "flat", "cross", "three-way", "weights", "heavy row"])
 def test_other_data_fail_them(flaw):
     rng = np.random.default_rng(1)
     X, weights = rng.standard_normal((600, 6)), np.ones(600)
     if flaw == "skew":
         X[:, 2] = rng.gamma(4, size=600)
+    elif flaw == "flat":
+        X, weights = rng.random((50, 6)), weights[:50]
     elif flaw == "cross":
         X[:, 1] = 0.95 * X[:, 0] * rng.choice([-1, 1], 600) + 0.31 * X[:, 1]
     elif flaw == "three-way":

@@ -80,6 +80,8 @@ def _labels(axis: Axis, codes: Floats, column: Column) -> Floats:
     if len(kept) < len(present):
         names.append(counted(len(present) - len(kept), "other"))
     slanted = axis.axis_name == "x" and sum(map(len, names)) > 40  # type: ignore[attr-defined]
-    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    style: dict[str, Any] = (
+        {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    )
     axis.set_ticks(range(len(names)), names, **style, **canvas.PLAIN)
     return np.where(np.isin(codes, kept), kept.searchsorted(codes), len(kept)).astype(float)

@@ -12,7 +12,7 @@ from kinshap.routes import Setting
 from kinshap.routes.trees import TreeEvaluator
 from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, varying_players
 from kinshap.selection.normality import check_gaussian_draws, looks_normal
-from kinshap.selection.race import Race
+from kinshap.selection.race import Race, slowness
 from kinshap.selection.scoring import Candidate, Scorer
 from kinshap.workers import Workers
 
@@ -48,7 +48,6 @@ def choose_dependence(
     race = None
     ranking: list[Candidate] = []
     if why := _nothing_to_score(setting):
-        why += ", so it is the fastest that applies."
         order = [name for name in names if normal or name != "gaussian"]
     else:
         race = Race(_scorer(setting, model, workers), _budget(setting, model))
@@ -85,11 +84,11 @@ def choose_dependence(
 
 def _nothing_to_score(setting: Setting) -> str | None:
     if len(setting.background.matrix) < LEAST_ROWS:
-        return "The background has too few distinct rows to hold any out"
+        return "The background has too few distinct rows to hold any out, so speed alone decides."
     if varying_players(setting.background).sum() < 2:
-        return "Fewer than two features vary, and there is no dependence to model"
+        return "Fewer than two features vary, so speed alone decides."
     if not setting.scale.any():
-        return "The model is constant on the background, and no score tells candidates apart"
+        return "The model is constant on the background, so speed alone decides."
     return None
 
 
@@ -145,7 +144,8 @@ def _verdict(race: Race | None, ranking: list[Candidate]) -> str:
         return f"It scores best on held-out rows, although {name} is within the error."
     if name == "gaussian":
         return "It ties with gaussian on held-out rows, and the background is not normal."
-    return f"It ties with {name} on held-out rows, and is faster."
+    faster = ", and is faster" if slowness(ranking[0]) < slowness(rival) else ""
+    return f"It ties with {name} on held-out rows{faster}."
 
 
 def _scores(race: Race | None, ranking: list[Candidate]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.linalg import qr
-from scipy.special import ndtr
+from scipy.special import gammaincc, ndtr
 
 from kinshap.arrays import Floats
 from kinshap.dependence import Background, NotApplicable
@@ -19,7 +19,7 @@ from kinshap.workers import slices
 _REACH = 8.0
 """Draws are taken to stay within this many standard deviations of the mean."""
 _LEVEL = 5e-4
-"""How often each of the two tests rejects data that are normal."""
+"""How often each of the three tests rejects data that are normal."""
 _TESTED_ROWS = 4096
 _WAVES = 4
 _MOST_COLUMNS_FOR_PAIRS = 512
@@ -86,9 +86,14 @@ def looks_normal(background: Background, rng: np.random.Generator) -> bool:
 
 
 def _margins_chance(sample: Floats) -> float:
+    """The chance of the worst column, or of all together (Brown's form of Fisher's method)."""
     from scipy.stats import shapiro
 
-    return sample.shape[1] * min(float(shapiro(values).pvalue) for values in sample.T)
+    chances = np.array([shapiro(values).pvalue for values in sample.T]).clip(1e-300)
+    n = len(chances)
+    overlap = (np.abs(sample.T @ sample / len(sample)) ** 3).sum() / n
+    together = gammaincc(n / overlap, -np.log(chances).sum() / overlap)
+    return float(min(n * chances.min(), together))
 
 
 def _dependence_chance(sample: Floats) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
+from kinshap.dependence.priority import prioritise
 from kinshap.inputs import read_inputs
 from kinshap.methods import Stopping
 from kinshap.methods.base import check_count
@@ -112,7 +113,7 @@ def compare_dependence(
     options: dict[str, Any] = {"groups": groups, "extra_features": extra_features}
     inputs = read_inputs(model, background, output=output, weights=weights, **options)
     outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
-    setting = Setting(inputs.model, inputs.background, outputs, stopping)
+    setting = Setting(inputs.model, prioritise(inputs.background, outputs), outputs, stopping)
     check_enough(setting.background)
     passes, n_rows = -(-int(n_coalitions) // BLOCK_COALITIONS), min(int(max_rows), len(outputs))
     # With two folds every row is in some fit, so no row that a candidate refuses goes unseen.
