@@ -14,7 +14,7 @@ from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
 
 _MOST_COMPONENTS = 64
-_MATRIX_CELLS = 2**17
+_MATRIX_CELLS = 80_000
 """Components × variables², which sets the cost of a draw."""
 _FIT_CELLS = 2**20
 _FIT_ROWS = 30_000

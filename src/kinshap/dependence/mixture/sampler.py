@@ -43,7 +43,7 @@ class MixtureSampler(Sampler):
         self.factors = _factors(components.correlations, variables.by_priority(background.priority))
         self.decoder = make_decoder(background, variables, estimator, components, rows)
         self._n_normals = n + int(np.count_nonzero(self.decoder.gap_variable >= 0))
-        # Weighing the components costs a row as much as about 16 draws.
+        # Weighing the components costs as much as many draws; 8 gave the least variance × time.
         self.usual_draws = (8 if len(components) > 1 else 4) * 2 ** int(np.log2(max(1, n / 64)))
 
     @property
