@@ -6,6 +6,7 @@ reduced to weighted patterns, and the cost is rows + background + pairs of disti
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -50,15 +51,28 @@ class MarginalTreeValues:
         background: Floats,
         weights: Floats,
     ) -> None:
-        if background.shape != (len(weights), ensemble.n_features) or len(weights) == 0:
+        self._n_trees = len(ensemble.roots)
+        self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
+        self._n_levels, self._n_slots = walk.most("level") + 1, walk.most("n_slots")
+        self._set_background(background, weights)
+
+    def against(self, background: Floats, weights: Floats) -> MarginalTreeValues:
+        """The same trees with another background, which leaves only its counting to do."""
+        other = copy(self)
+        other._set_background(background, weights)
+        return other
+
+    def _set_background(self, background: Floats, weights: Floats) -> None:
+        walk = self._walk
+        if background.shape != (len(weights), walk.n_features) or len(weights) == 0:
             raise ValueError(
-                f"The background has shape {background.shape}. It needs {ensemble.n_features} "
+                f"The background has shape {background.shape}. It needs {walk.n_features} "
                 f"features and a row for each of the {len(weights)} weights, and can't be empty."
             )
-        self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
+        for derived in ("seconds_per_row", "_background_block"):
+            self.__dict__.pop(derived, None)
         self._background = background
         self._weights = np.require(weights, np.float64, ["C", "W", "A"])
-        self._n_levels, self._n_slots = walk.most("level") + 1, walk.most("n_slots")
         n_rows, has_term = len(weights), walk.steps["has_term"]
         entries = np.minimum(1 << np.minimum(walk.steps["n_slots"], 30), n_rows) * has_term
         least = max(1 / _MOST_STEPS, n_rows / _COUNTED_A_RUN)
@@ -71,7 +85,7 @@ class MarginalTreeValues:
         self._n_kept = 0
         self._tables: dict[int, Tables] = {}
         # Pruning visits about the square root of a tree's steps, at a higher cost for each.
-        self._pruned_rows = max(1, int(0.08 * np.sqrt(len(entries) / max(1, len(ensemble.roots)))))
+        self._pruned_rows = max(1, int(0.08 * np.sqrt(len(entries) / max(1, self._n_trees))))
 
     @cached_property
     def seconds_per_row(self) -> float:

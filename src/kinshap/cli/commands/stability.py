@@ -1,0 +1,190 @@
+"""`kinshap stability`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from kinshap.cli.options import Computing, Names, Reading, Sources, Title
+from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, write_plot, write_table
+from kinshap.cli.run import Run
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the study varies."""
+
+    size: Annotated[
+        list[int] | None, Option(metavar="N", min=2, help="A background size to try. Repeatable.")
+    ] = None
+    repeats: Annotated[
+        int | None, Option(metavar="N", min=2, help="Resamples for each size and balance.")
+    ] = None
+    precision: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="The spread to reach, over the output's. 0.01 by default."),
+    ] = None
+    balance: Annotated[
+        Names,
+        Option(
+            metavar="NAME",
+            help="Of the classes in --target: none, balanced or the rarest's share; with --refit, "
+            "none, smote or undersample. Repeatable.",
+        ),
+    ] = None
+    refit: Annotated[
+        bool, Option("--refit", help="Vary the training data, and keep the background fixed.")
+    ] = False
+    fraction: Annotated[
+        list[float] | None,
+        Option(metavar="SHARE", help="With --refit: a share of the data to train on. Repeatable."),
+    ] = None
+    folds: Annotated[
+        int | None, Option(metavar="N", min=2, help="With --refit: the splits. 10 by default.")
+    ] = None
+
+
+def stability(
+    run: Run,
+    *,
+    out: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="An .html, .csv, .parquet or picture file. Repeatable."),
+    ] = None,
+    sources: Sources,
+    design: Design,
+    dependence: Annotated[
+        str, Option(metavar="NAME", help="How unknown features are filled in: marginal, ...")
+    ] = "auto",
+    method: Annotated[str, Option(metavar="NAME", help="How coalitions are chosen.")] = "auto",
+    tolerance: Annotated[
+        float | None, Option(metavar="SHARE", help="The standard error of each computation.")
+    ] = None,
+    embedding: Annotated[
+        bool, Option("--embedding", help="Add the UMAP pictures to the report.")
+    ] = False,
+    computing: Computing,
+    title: Title = None,
+    reading: Reading,
+) -> None:
+    """Find how far an explanation depends on the data's size and class balance.
+
+    The model and the rows stay fixed while the background is resampled. With --refit, the model is
+    refitted on samples of ROWS instead.
+    """
+    out = out or []
+    check_outputs(out, ("html", "csv", "parquet", *PICTURES), sources.paths)
+    _check_flags(sources, design)
+
+    from kinshap.cli.case import check_names, load_case
+    from kinshap.report.stability import write_stability_report
+
+    check_names([dependence], [method])
+    if embedding:
+        _check_extra("umap", "--embedding")
+    case = load_case(run, sources, reading, computing)
+    y = _read_target(run, sources, reading)
+    options = case.options | {"dependence": dependence, "method": method, "tolerance": tolerance}
+    options["max_rows"] = sources.sample
+    study = (_refit if design.refit else _resample)(run, case, y, design, options)
+    frame = study.to_frame()
+    # Tables are written first, so that stopping the pictures' work loses nothing.
+    for path in sorted(out, key=lambda path: kind_of(path) not in ("csv", "parquet")):
+        if kind_of(path) == "html":
+            about: Any = {"command": run.command, "title": title, "notes": run.notes}
+            with run.stage("Writing the report"):
+                write_stability_report(study, path, embedding=embedding, **about)
+        elif kind_of(path) in PICTURES:
+            write_plot(study.plot(), path)
+        else:
+            write_table(frame.assign(**_labels(study.info)), path)
+    tables = {"summary": study.summary(), "features": frame}
+    if design.refit:
+        tables["verdict"] = study.verdict()
+    else:
+        tables["base_values"] = study.base_values()
+    record = {name: table.to_dict("records") for name, table in tables.items()}
+    record |= {"findings": study.findings(), "info": study.info, "left_out": case.left_out}
+    run.finish(record | {"fit": case.fit, "files": list(map(str, out))}, *repr(study).splitlines())
+
+
+def _check_flags(sources: Sources, design: Design) -> None:
+    if (design.refit or design.balance) and sources.target is None:
+        raise ValueError("--refit and --balance need each row's outcome. Pass --target COLUMN.")
+    unused: dict[str, Any] = {"fraction": design.fraction, "folds": design.folds}
+    if design.refit:
+        unused = {name: getattr(design, name) for name in ("size", "repeats", "precision")}
+        unused |= {name: getattr(sources, name) for name in ("background", "weights")}
+        unused["extra-feature"] = sources.extra_feature
+    if given := [name for name, value in unused.items() if value not in (None, [])]:
+        when = "with" if design.refit else "without"
+        raise ValueError(f"--{given[0]} has no meaning {when} --refit. Leave one of them out.")
+
+
+def _check_extra(module: str, flag: str) -> None:
+    from importlib.util import find_spec
+
+    if find_spec(module) is None:
+        raise ValueError(f'{flag} needs an extra: pip install "kinshap[stability]"')
+
+
+def _read_target(run: Run, sources: Sources, reading: Reading) -> Any:
+    from kinshap.cli.reading.files import read_sheet
+    from kinshap.cli.reading.tables import Tables
+
+    if sources.target is None:
+        return None
+    sheet = read_sheet(sources.background or sources.rows, reading)
+    tables = Tables(sheet, sheet, reading, run.warn)
+    (name,) = sheet.find([sources.target], "which --target names")
+    return tables.read(sheet, name, tables.need(name)).to_numpy()
+
+
+def _resample(run: Run, case: Any, y: Any, design: Design, options: dict[str, Any]) -> Any:
+    import pandas as pd
+
+    import kinshap
+
+    balance = [_as_share(text) for text in design.balance or ()] or None
+    if not balance and (y is None or not hasattr(case.model, "classes_") or pd.isna(y).any()):
+        y = None
+    options |= {"sizes": design.size, "repeats": design.repeats, "precision": design.precision}
+    given = _given(options | {"y": y, "balance": balance})
+    return kinshap.stability(case.model, case.rows, case.background, **given)
+
+
+def _refit(run: Run, case: Any, y: Any, design: Design, options: dict[str, Any]) -> Any:
+    import pandas as pd
+
+    import kinshap
+
+    if not hasattr(case.model, "get_params"):
+        raise ValueError(
+            "--refit needs a scikit-learn model, and this file holds only fitted trees. Pass a "
+            "skops or pickle file, or leave --model out to study kinshap's own model."
+        )
+    if "smote" in (design.balance or ["smote"] * hasattr(case.model, "classes_")):
+        _check_extra("imblearn", "--balance smote, the default,")
+    known = ~pd.isna(y)
+    if not known.all():
+        run.note("Rows without a target took no part in the study.")
+    options |= {"fractions": design.fraction, "cv": design.folds, "balance": design.balance}
+    return kinshap.training_stability(
+        case.model, case.background[known], y[known], **_given(options)
+    )
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _as_share(text: str) -> str | float:
+    return float(text) if text.replace(".", "", 1).isdecimal() else text
+
+
+def _labels(info: dict[str, Any]) -> dict[str, str]:
+    """A table on its own has to say which values it describes."""
+    from kinshap.results.text import question
+
+    return {"question": question(info), "scale": info["scale"]}

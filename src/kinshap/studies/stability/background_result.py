@@ -1,0 +1,194 @@
+"""The result of `stability`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Floats, Ints
+from kinshap.results.text import counted
+from kinshap.studies.stability.labels import is_number
+from kinshap.studies.stability.resampling import BALANCED, NATURAL, Resampler
+from kinshap.studies.stability.spread import Spread, standard_deviation
+from kinshap.studies.stability.study import Output, Study
+
+if TYPE_CHECKING:
+    from kinshap.plots.stability import StabilityPlots
+
+_TREND_SIZES = 2
+
+
+class Stability(Study):
+    """How a fixed model's explanation moves with the background's size and class balance."""
+
+    keys, size_key, repeat_key = ("size", "balance"), "size", "repeat"
+
+    def __init__(
+        self,
+        settings: Sequence[tuple[int, str]],
+        spreads: Sequence[Spread],
+        info: dict[str, Any],
+        rows: Ints,
+        resampler: Resampler,
+        outputs: Floats,
+        scale: Floats,
+    ) -> None:
+        super().__init__(pd.DataFrame(settings, columns=self.keys), spreads, info, rows)
+        self._resampler, self._scale = resampler, scale
+        self._base = np.average(outputs, axis=0, weights=resampler.weights)
+        self._bases = {balance: resampler.mean(outputs, balance) for balance in resampler.balances}
+
+    @property
+    def plot(self) -> StabilityPlots:
+        """`plot()` or `plot.spread()`, `plot.importance()`, `plot.ranks()`, `plot.embedding()`."""
+        from kinshap.plots.stability import StabilityPlots
+
+        return StabilityPlots(self)
+
+    def summary(self, output: Output = None) -> pd.DataFrame:
+        """One line for each size and balance.
+
+        `precision` is the largest `value_std`, as a share of the standard deviation of the model's
+        output. It is never put lower than the error of the computation can show.
+        """
+        return super().summary(output).assign(precision=self._precisions(output))
+
+    def base_values(self) -> pd.DataFrame:
+        """One line for each size, balance and output.
+
+        `base_shift` is how far the balance moves the base value from the whole background's. It
+        is exact, and the same at every size. `base_std` is the spread around it.
+        """
+        pairs = zip(self._settings["balance"], self._spreads, strict=True)
+        parts = [
+            {
+                "output": self._info["output_names"],
+                "base_value": self._bases[balance],
+                "base_shift": self._bases[balance] - self._base,
+                "base_std": standard_deviation(spread.bases),
+            }
+            for balance, spread in pairs
+        ]
+        return self._labelled(parts)
+
+    def smallest_size(
+        self, precision: float | None = None, *, balance: Any = None, output: Output = None
+    ) -> int | None:
+        """The smallest tried size from which on all reach the precision, or None if none does.
+
+        By default that is the study's own precision, and its first balance.
+        """
+        goal, reached = self._goal(precision), self._by_size(balance, output)
+        enough = reached.index[reached[::-1].cummax()[::-1] <= goal]
+        return int(enough[0]) if len(enough) else None
+
+    def estimated_size(
+        self, precision: float | None = None, *, balance: Any = None, output: Output = None
+    ) -> float:
+        """The size that reaches the precision if spreads fall as 1/√size from the nearest tried.
+
+        Outside the tried sizes that is an extrapolation, and conditional spreads can fall slower.
+        """
+        goal, reached = self._goal(precision), self._by_size(balance, output)
+        sizes = reached.index.to_series()
+        enough = self.smallest_size(goal, balance=balance, output=output) or sizes.max()
+        nearest = (sizes * (reached / goal) ** 2)[sizes <= enough].tail(_TREND_SIZES)
+        floor = sizes.max() + 1 if reached.iloc[-1] > goal else 1
+        return float(np.ceil(max(nearest.mean(), floor)))
+
+    def resample(self, size: int, repeat: int, balance: Any = None) -> Ints:
+        """The positions of the background rows that one repeat drew, each as often as it did."""
+        size = int(self._resampler.read_sizes(size)[0])
+        counts, _ = self._resampler.draw(size, self._balance(balance), repeat)
+        return np.repeat(self._resampler.positions, counts)
+
+    def findings(self) -> list[str]:
+        """What the study found and what limits it, in sentences."""
+        info, balances = self._info, list(self._bases)
+        found = [self._size_finding(balance, len(balances) > 1) for balance in balances]
+        for balance in balances:
+            if balance != NATURAL:
+                found += self._balance_findings(balance)
+        if info["n_rows"] < info["n_rows_given"]:
+            found.append(
+                f"A random {info['n_rows']:,} of the {info['n_rows_given']:,} rows were explained. "
+                "Raise max_rows for more."
+            )
+        return found + self._noise_notes()
+
+    def _size_finding(self, balance: str, named: bool) -> str:
+        lead = f"With {_in_words(balance)}, a" if named else "A"
+        lead += f" precision of {100 * self._info['precision']:g}% of the output's spread"
+        if (size := self.smallest_size(balance=balance)) is not None:
+            return f"{lead} is reached from {counted(size, 'row')} on, among the sizes tried."
+        rounded = float(f"{self.estimated_size(balance=balance):.2g}")
+        trend = f" If spreads keep falling as 1/√size, it takes about {rounded:,.0f} rows."
+        return f"{lead} is reached at no tried size.{trend if np.isfinite(rounded) else ''}"
+
+    def _balance_findings(self, balance: str) -> list[str]:
+        shifts = self._bases[balance] - self._base
+        k, names = int(np.abs(shifts).argmax()), self._info["output_names"]
+        which = f" of {names[k]}" if len(names) > 1 else ""
+        found = [
+            f"With {_in_words(balance)}, the base value{which} moves by {shifts[k]:+.3g} from "
+            f"{self._base[k]:.4g}. That shift is no part of the spreads, and stays at any size."
+        ]
+        if (supply := self._resampler.supply(balance)) < self._settings["size"].max():
+            found.append(
+                f"The data fills that balance up to {counted(supply, 'row')}. Larger sizes show "
+                "what new rows would gain; repeating or weighting the present ones gains less."
+            )
+        return found
+
+    def _precisions(self, output: Output) -> list[float]:
+        shares = []
+        for spread in self._spreads:
+            largest = np.maximum(spread.value_std, spread.resolution).max(axis=0)
+            unscaled = np.where(largest > 0, np.inf, 0.0)
+            shares.append(np.divide(largest, self._scale, out=unscaled, where=self._scale > 0))
+        return [float(share[self._outputs(output)].max()) for share in shares]
+
+    def _by_size(self, balance: Any, output: Output) -> pd.Series:
+        frame = self._settings.assign(precision=self._precisions(output))
+        return self.select(frame, balance=self._balance(balance)).set_index("size")["precision"]
+
+    def _balance(self, balance: Any) -> str:
+        return next(iter(self._bases)) if balance is None else self._known("balance", balance)
+
+    def _goal(self, precision: float | None) -> float:
+        return self._info["precision"] if precision is None else check_precision(precision)
+
+    def __repr__(self) -> str:
+        info, summary = self._info, self.summary()
+        top = f"top {info['top_k']}"
+        table: list[tuple[str, ...]] = [
+            ("balance", "size", "precision", "importance ±", "Kendall's tau", top)
+        ]
+        table += [
+            (
+                *(line.balance, f"{line.size:,}", f"{line.precision:.2%}"),
+                *(f"{line.relative_spread:.1%}", f"{line.kendall_tau:.2f}"),
+                f"{line.top_k_overlap:.0%}",
+            )
+            for balance in self._bases
+            for line in self.select(summary, balance=balance).itertuples()
+        ]
+        title = f"Stability over {counted(info['repeats'], 'resampled background')} a setting"
+        return self._text(title, table, self.findings())
+
+
+def check_precision(precision: Any) -> float:
+    if not (is_number(precision) and 0 < precision < np.inf):
+        raise ValueError(
+            f"precision is {precision!r}. Pass a positive share of the output's standard "
+            "deviation, such as 0.01."
+        )
+    return float(precision)
+
+
+def _in_words(balance: str) -> str:
+    named = {NATURAL: "the classes as they are", BALANCED: "balanced classes"}
+    return named.get(balance, f"a share of {balance} for the rarest class")

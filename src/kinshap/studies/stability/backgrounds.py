@@ -1,0 +1,143 @@
+"""A fixed model and fixed rows, explained against resampled backgrounds."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import islice, product
+from typing import Any, Literal
+
+import numpy as np
+
+from kinshap.inputs import read_inputs
+from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
+from kinshap.studies.stability.background_result import Stability, check_precision
+from kinshap.studies.stability.parallel import run_all
+from kinshap.studies.stability.replay import Replay
+from kinshap.studies.stability.resampling import Resampler
+from kinshap.studies.stability.spread import Repeat, Spread
+from kinshap.version import __version__
+from kinshap.workers import Workers, slices
+
+MAX_REPEATS = 100_000
+_CLOSED_FORM = {"repeats": 50, "max_rows": 10_000}
+_SAMPLED = {"repeats": 20, "max_rows": 100}
+_TOLERANCE_AT_ONE_ROW = 0.4
+"""Spreads fall as 1/√size, so by default the tolerance does too, down to `explain`'s own."""
+_REPEATS_A_TASK = 4
+_INPUT_OPTIONS = ("output", "groups", "extra_features", "weights")
+
+
+def stability(
+    model: Any,
+    X: Any,
+    background: Any = None,
+    *,
+    sizes: Any = None,
+    repeats: int | None = None,
+    y: Any = None,
+    balance: Any = None,
+    precision: float = 0.01,
+    top_k: int = 3,
+    max_rows: int | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Stability:
+    """How the explanation of the rows of `X` moves when the background is another sample.
+
+    The dependence is refitted on every resample; "auto" is chosen once, on the whole background.
+    `background` defaults to `X`. Options not listed are those of `Explainer`.
+
+    Parameters
+    ----------
+    sizes : numbers of rows, or shares of the background
+        By default five, up to the whole. Rows are drawn with replacement, by their weights.
+    repeats : int
+        Resamples a size and balance. By default 50, or 20 where values have to be sampled.
+    y : array (background rows,)
+        The class of each background row.
+    balance : "none", "balanced", the rarest class's share, or several of these
+        By default "none", and with `y` also "balanced".
+    precision : float
+        The largest `value_std` that is good enough, as a share of the standard deviation of the
+        model's output on the background.
+    top_k : int
+        How many leading features the overlap between repeats looks at.
+    max_rows : int
+        A longer `X` is sampled once. By default 10,000, or 100 where values have to be sampled.
+    tolerance : float
+        As in `Explainer`, for each of a resample's two runs. By default it follows the size.
+    n_jobs : int
+        joblib workers; by default those of `joblib.parallel_config`, or all usable cores.
+    """
+    background = X if background is None else background
+    _check_options(repeats, max_rows, top_k, seed, options)
+    check_precision(precision)
+    # Choosing and fitting the dependence can take long, so all else is checked first.
+    inputs = read_inputs(
+        model, background, **{k: options[k] for k in _INPUT_OPTIONS if k in options}
+    )
+    inputs.background.schema.encode(X, "X")
+    weights, seed = options.get("weights"), int(seed)
+    resampler = Resampler(inputs.background, background, weights, y, balance, seed)
+    sizes = resampler.read_sizes(sizes)
+    options["tolerance"] = DEFAULT_TOLERANCE if tolerance is None else tolerance
+    replay = Replay(model, X, background, seed=seed, n_jobs=n_jobs, **options)
+
+    defaults = _CLOSED_FORM if replay.has_closed_form else _SAMPLED
+    repeats, n_given = int(repeats or defaults["repeats"]), replay.n_rows
+    rows = np.random.default_rng(seed).permutation(n_given)[: int(max_rows or defaults["max_rows"])]
+    replay.keep_rows(rows := np.sort(rows))
+
+    settings = list(product(sizes, resampler.balances))
+    parts = slices(repeats, _REPEATS_A_TASK)
+    tasks = [(*setting, range(repeats)[part]) for setting in settings for part in parts]
+    task = partial(_explain_resamples, replay, resampler, tolerance)
+    with Workers(rows=len(settings) * repeats * len(rows), progress=progress) as bar:
+
+        def finished() -> Any:
+            for some in run_all(task, tasks, n_jobs, _preferred_workers(replay)):
+                bar.advance(len(some) * len(rows))
+                yield from some
+
+        results = finished()
+        spreads = [Spread.of(islice(results, repeats)) for _ in settings]
+        next(results, None)  # lets joblib finish
+    info = replay.info | {"n_rows_given": n_given, "repeats": repeats, "top_k": int(top_k)}
+    info |= {"precision": precision, "tolerance": tolerance, "seed": seed, "version": __version__}
+    return Stability(settings, spreads, info, rows, resampler, replay.outputs, replay.scale)
+
+
+def _check_options(repeats: Any, max_rows: Any, top_k: Any, seed: Any, options: Any) -> None:
+    if repeats is not None:
+        check_count("repeats", repeats, least=2)
+        if repeats > MAX_REPEATS:
+            raise ValueError(
+                f"repeats is {repeats:,}, and the limit is {MAX_REPEATS:,}. Pass fewer."
+            )
+    if max_rows is not None:
+        check_count("max_rows", max_rows, least=1)
+    check_count("top_k", top_k, least=1)
+    check_count("seed", seed, least=0)
+    if options.get("dependence") == "tree_path":
+        raise ValueError(
+            'dependence="tree_path" never reads the background, so resampling it shows nothing. '
+            'Use "marginal" or "auto", or training_stability, which refits the trees.'
+        )
+
+
+def _preferred_workers(replay: Replay) -> Literal["threads", "processes"] | None:
+    if not replay.calls_model:
+        return "threads"
+    return None if replay.has_closed_form else "processes"
+
+
+def _explain_resamples(
+    replay: Replay, resampler: Resampler, tolerance: float | None, task: tuple[int, str, range]
+) -> list[Repeat]:
+    size, balance, repeats = task
+    if tolerance is None:
+        tolerance = max(DEFAULT_TOLERANCE, _TOLERANCE_AT_ONE_ROW / size**0.5)
+    return [replay.resampled(*resampler.draw(size, balance, k), tolerance) for k in repeats]

@@ -1,0 +1,164 @@
+"""Explaining the same rows again, with all work done once that the background doesn't change."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinshap.arrays import Floats, Ints
+from kinshap.dependence import DEPENDENCES, Background, Dependence, Sampler
+from kinshap.explainer import Explainer
+from kinshap.methods import Auto, Stopping
+from kinshap.reporting import absorb_rounding
+from kinshap.routes import Route, Setting, plan_route
+from kinshap.routes.sampled import SampledRoute
+from kinshap.routes.trees import ExactTreeRoute
+from kinshap.studies.stability.spread import Repeat
+from kinshap.trees.marginal import MarginalTreeValues
+from kinshap.workers import Workers
+
+_LEAST_CAP = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class _Resample(Background):
+    """A few rows can look one-hot by chance, so the blocks stay those of the whole."""
+
+    blocks: list[Ints] = field(default_factory=list)
+
+    @cached_property
+    def one_hot_blocks(self) -> list[Ints]:
+        return self.blocks
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Run(Setting):
+    """The tolerance stays a share of the whole's scale: a few rows may have next to none."""
+
+    whole_scale: Floats
+
+    @cached_property
+    def scale(self) -> Floats:
+        return self.whole_scale
+
+
+class Replay(Explainer):
+    """An explainer that is tied to some rows."""
+
+    def __init__(self, model: Any, X: Any, background: Any, **options: Any) -> None:
+        super().__init__(model, background, **options)
+        table = self.background.schema.encode(X, "X")
+        with Workers() as workers:
+            self._predictions, self._route, _ = self._route_for(table, workers)
+        self._rows = table.matrix
+        self._trees = getattr(self._route, "trees", None)
+        given = options.get("dependence")
+        self._dependence = given if isinstance(given, Dependence) else None
+
+    @property
+    def background(self) -> Background:
+        return self._setting.background
+
+    @property
+    def outputs(self) -> Floats:
+        """(distinct background rows, outputs)"""
+        return self._setting.outputs
+
+    @property
+    def scale(self) -> Floats:
+        return self._setting.scale
+
+    @property
+    def sampler(self) -> Sampler | None:
+        return self._sampler
+
+    @property
+    def dependence(self) -> Dependence:
+        """The one that was given, or that "auto" chose on the whole background."""
+        return self._dependence or DEPENDENCES[self._info["dependence"]]()
+
+    @property
+    def n_rows(self) -> int:
+        return len(self._rows)
+
+    @property
+    def has_closed_form(self) -> bool:
+        return not isinstance(self._route, SampledRoute)
+
+    @property
+    def calls_model(self) -> bool:
+        """Whether runs call the user's own code, which may not be safe on threads."""
+        return self._trees is None or not self._trees.thread_safe
+
+    @property
+    def info(self) -> dict[str, Any]:
+        names = {
+            "feature_names": list(self.background.players.names),
+            "output_names": list(self._setting.model.output_names),
+        }
+        return {**self._info, **names, "method": self._method.name, "n_rows": self.n_rows}
+
+    def keep_rows(self, rows: Ints) -> None:
+        self._rows = np.asfortranarray(self._rows[rows])
+        self._predictions = self._predictions[rows]
+
+    def whole(self, seed: int, tolerance: float) -> Repeat:
+        """The explanation against the whole background."""
+        setting = self._route.setting
+        return self._repeat(
+            self._route, self._run(setting.background, self.outputs), seed, tolerance
+        )
+
+    def resampled(self, counts: Ints, seed: int, tolerance: float) -> Repeat:
+        """The explanation against a background with each distinct row so many times."""
+        whole, drawn = self.background, np.flatnonzero(counts)
+        size = float(counts.sum())
+        taken = replace(whole.take(drawn), weights=counts[drawn] / size, size=size)
+        background = _Resample(**vars(taken), blocks=whole.one_hot_blocks)
+        setting = self._run(background, self.outputs[drawn])
+        return self._repeat(self._replan(setting, seed), setting, seed, tolerance)
+
+    def _run(self, background: Background, outputs: Floats) -> Setting:
+        whole = self._route.setting
+        return _Run(whole.model, background, outputs, whole.stopping, whole_scale=self.scale)
+
+    def _replan(self, setting: Setting, seed: int) -> Route:
+        background = setting.background
+        if isinstance(self._route, ExactTreeRoute):
+            route = copy(self._route)
+            assert isinstance(route.algorithm, MarginalTreeValues)
+            inputs = setting.model.select_inputs(background.matrix)
+            route.algorithm = route.algorithm.against(inputs, background.weights)
+            route.setting = setting
+            return route
+        sampler = self.dependence.fit(background, seed)
+        planned = plan_route(setting, sampler, self._method, self._trees)
+        # The trees were checked on these rows already.
+        if self._trees is not None or planned.reproduces(self._rows, self._predictions):
+            return planned
+        return SampledRoute(setting, sampler, self._method)
+
+    def _repeat(self, route: Route, setting: Setting, seed: int, tolerance: float) -> Repeat:
+        route, runs = copy(route), []
+        with Workers() as workers:
+            for run_seed in (2 * seed, 2 * seed + 1):
+                route.setting = replace(setting, stopping=self._stopping(run_seed, tolerance))
+                estimate = route.solve(self._rows, self._predictions, workers)
+                if self._method.adds_up:
+                    absorb_rounding(estimate, self._predictions - route.base)
+                runs.append(estimate.values)
+                if not estimate.std_errors.any():
+                    break
+        return Repeat.of(runs, route.base)
+
+    def _stopping(self, seed: int, tolerance: float) -> Stopping:
+        """No row is worth chasing past the usual cost, since its error is measured and removed."""
+        stopping = replace(self._setting.stopping, seed=seed, tolerance=tolerance)
+        if stopping.max_evaluations is not None or not isinstance(self._method, Auto):
+            return stopping
+        usual = max(stopping.usual_evaluations, _LEAST_CAP, 128 * len(self.background.players))
+        return replace(stopping, max_evaluations=int(min(usual, stopping.cap)))

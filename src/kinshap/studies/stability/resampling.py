@@ -1,0 +1,136 @@
+"""Backgrounds of a given size and class balance, as counts of the whole's distinct rows.
+
+Rows are drawn with replacement, as new data would be from the population. Without it, a resample
+as large as the background would be the background, and show no spread.
+"""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.arrays import Floats, Ints
+from kinshap.dependence import Background
+from kinshap.studies.stability.labels import is_number, one_or_more, read_classes, read_target
+from kinshap.tables.schema import listed
+
+NATURAL, BALANCED = "none", "balanced"
+_DEFAULT_SIZES = 5
+_SMALLEST_DEFAULT = (5, 50)
+
+
+class Resampler:
+    def __init__(
+        self, whole: Background, table: Any, weights: Any, y: Any, balance: Any, seed: int
+    ) -> None:
+        """`whole` is the user's `table` with its `weights`, and `y` has the class of each row."""
+        encoded = whole.schema.encode(table, "The background")
+        weights = np.ones(len(encoded.matrix)) if weights is None else np.asarray(weights, float)
+        used = np.flatnonzero(weights)
+        distinct = _row_keys(whole.matrix).get_indexer(_row_keys(encoded.matrix))[used]
+        self.positions = used[np.unique(distinct, return_index=True)[1]]
+        """Where each distinct row is in the user's table."""
+        self.seed, self.weights = seed, whole.weights
+        self.size = round(whole.size)
+        self.largest = max(self.size, len(used))
+        self.classes: list[str] = []
+        self._members: list[tuple[Ints, Floats]] = []
+        """Each class's distinct rows, and their probabilities within it."""
+        self.class_shares = np.ones(1)
+        if y is not None:
+            target = read_target(y, encoded.frame, "the background")
+            codes, self.classes = read_classes(target[used])
+            totals = np.bincount(codes, weights[used])
+            self.class_shares = totals / totals.sum()
+            for code, total in enumerate(totals):
+                own = np.bincount(distinct[codes == code], weights[used][codes == code])
+                self._members.append((np.flatnonzero(own), own[own > 0] / total))
+        if balance is None:
+            balance = [NATURAL] if y is None else [NATURAL, BALANCED]
+        self.balances = dict(map(self._read_balance, one_or_more("balance", balance)))
+        """The share of each class under each balance, or None to draw without regard to class."""
+
+    def _read_balance(self, given: Any) -> tuple[str, Floats | None]:
+        if given is None or given == NATURAL:
+            return NATURAL, None
+        if given != BALANCED and not (is_number(given) and 0 < given < 1):
+            raise ValueError(
+                f'balance has {given!r}. Choose "{NATURAL}", "{BALANCED}", or the share of the '
+                "rarest class, between 0 and 1."
+            )
+        if not self.classes:
+            raise ValueError(f"balance={given!r} needs y: the class of each background row.")
+        if lone := [
+            c for c, (rows, _) in zip(self.classes, self._members, strict=True) if len(rows) < 2
+        ]:
+            raise ValueError(
+                f"The class {listed(lone)} has one distinct row, which shows no spread. Drop it, "
+                "or leave balance and y out."
+            )
+        if given == BALANCED:
+            return BALANCED, np.full(len(self.classes), 1 / len(self.classes))
+        rarest = self.class_shares.argmin()
+        shares = self.class_shares * (1 - given) / (1 - self.class_shares[rarest])
+        shares[rarest] = given
+        return f"{given:g}", shares
+
+    def read_sizes(self, given: Any) -> list[int]:
+        if self.largest < 2:
+            raise ValueError("The background has one row, which shows no spread. Pass more rows.")
+        if given is None:
+            least = min(np.clip(self.size // 16, *_SMALLEST_DEFAULT), self.size)
+            steps = np.geomspace(least, self.size, _DEFAULT_SIZES)[:-1]
+            given = [*(min(int(float(f"{step:.2g}")), self.size) for step in steps), self.size]
+            given = [max(2, size) for size in given]
+        return sorted(set(map(self._read_size, one_or_more("sizes", given))))
+
+    def _read_size(self, given: Any) -> int:
+        is_share = isinstance(given, float | np.floating) and 0 < given <= 1
+        size = round(given * self.size) if is_share else given
+        if not (is_number(size) and size >= 2 and float(size).is_integer()):
+            raise ValueError(
+                f"sizes has {given!r}. Pass whole numbers of rows or shares of the background, "
+                "each for at least 2 rows."
+            )
+        if size > self.largest:
+            raise ValueError(
+                f"sizes has {int(size):,}, but the background has {self.largest:,} rows. Pass "
+                "sizes up to that: the result extrapolates to the size that a precision needs."
+            )
+        return int(size)
+
+    def draw(self, size: int, balance: str, repeat: int) -> tuple[Ints, int]:
+        """How often each distinct row is drawn, and a seed for explaining the result."""
+        rng = np.random.default_rng([self.seed, size, zlib.crc32(balance.encode()), repeat])
+        seed = int(rng.integers(2**30))
+        if (shares := self.balances[balance]) is None:
+            return rng.multinomial(size, self.weights), seed
+        # Quotas are rounded at random, so that an odd size favours no class.
+        ends = np.floor(np.cumsum(shares)[:-1] * size + rng.random()).astype(int).clip(max=size)
+        counts = np.zeros(len(self.weights), dtype=np.int64)
+        for quota, (rows, within) in zip(np.diff([0, *ends, size]), self._members, strict=True):
+            counts[rows] += rng.multinomial(quota, within)
+        return counts, seed
+
+    def mean(self, outputs: Floats, balance: str) -> Floats:
+        """The exact mean of (distinct rows, outputs) over all that a balance draws."""
+        if (shares := self.balances[balance]) is None:
+            return np.average(outputs, axis=0, weights=self.weights)
+        means = [
+            np.average(outputs[rows], axis=0, weights=within) for rows, within in self._members
+        ]
+        return np.average(means, axis=0, weights=shares)
+
+    def supply(self, balance: str) -> int:
+        """The largest background of this balance that the data fills without repeating rows."""
+        shares = self.balances[balance]
+        ratio = 1 if shares is None else (self.class_shares / shares).min()
+        return round(self.largest * ratio)
+
+
+def _row_keys(matrix: Floats) -> pd.Index:
+    bits = pd.DataFrame(np.asfortranarray(matrix).T.view(np.uint64).T, copy=False)
+    return pd.Index(pd.util.hash_pandas_object(bits, index=False))
