@@ -79,7 +79,7 @@ class AdditiveJoin(Join):
     def shares(self, sizes: Floats, rounding: Floats) -> Floats:
         """In proportion to the root of each size, or equal if all are zero.
 
-        Roots measured better than equal or proportional shares, and they leave a zero at zero.
+        Roots measured better than equal shares, and they leave a zero at zero.
         """
         weights = np.where(np.abs(sizes) > rounding, np.sqrt(np.abs(sizes)), 0.0)
         weights += ~weights.any(axis=0)
