@@ -26,10 +26,12 @@ _TAIL = 0.005
 def draw(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
     ax = canvas.new_axes(ax, 7.6, 5.9)
     rng = np.random.default_rng(0)
+    # A small background's rows are each redrawn several times.
+    n_rows = min(_ROWS, fit.n_real_rows)
     places: list[Floats] = []
     notes: list[str] = []
     for axis, k in ((ax.xaxis, x), (ax.yaxis, y)):
-        values, column = fit.rows[:, :_ROWS, k], fit.columns[k].column
+        values, column = fit.rows[:, :n_rows, k], fit.columns[k].column
         noise = rng.uniform(-1, 1, values.shape)
         if column.labels is None:
             places.append(_numbers(axis, values, noise, notes))
@@ -42,7 +44,7 @@ def draw(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
     ]
     canvas.legend(ax, handles, ["Real", "Sampled"])
     ax.set_ylabel(words.wrapped(fit.names[y]), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
-    subtitle = f"Dependence: {fit.dependence}  ·  {counted(places[0].shape[1], 'row')} of each"
+    subtitle = f"Dependence: {fit.dependence}  ·  {counted(n_rows, 'row')} of each"
     return canvas.caption(ax, "Sampled and real rows", subtitle, words.wrapped(fit.names[x]), notes)
 
 

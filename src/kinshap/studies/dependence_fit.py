@@ -46,6 +46,7 @@ class DependenceFit:
     """How well a dependence reproduces each column, and the links between columns."""
 
     dependence: str
+    n_real_rows: int
     columns: list[ColumnFit]
     rows: Floats
     """(2, rows, columns) Real and sampled rows, encoded, equally likely and in random order."""
@@ -150,6 +151,7 @@ def dependence_fit(
     correlations = np.stack([_correlations(starts, shown), _correlations(sampled, shown)])
     return DependenceFit(
         chosen.name,
+        len(table.matrix),
         [_column_fit(real, starts, sampled, k) for k in range(n_columns)],
         np.stack([starts.matrix[shown], sampled.matrix[shown]]),
         correlations,
