@@ -93,7 +93,8 @@ def _plain_log_ticks(axis: Axis) -> None:
     from matplotlib import ticker
 
     decades = np.ptp(np.log10(axis.get_view_interval()))
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+    steps = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+    axis.set_major_locator(ticker.MaxNLocator(5) if decades < 0.8 else steps)
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: words.number(value)))
     axis.set_minor_locator(ticker.NullLocator())
 
