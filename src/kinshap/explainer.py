@@ -17,20 +17,20 @@ from kinshap.methods import METHODS, Estimate, Method, Stopping
 from kinshap.methods.base import DEFAULT_TOLERANCE
 from kinshap.models import Model
 from kinshap.options import resolve, settings_of
+from kinshap.predicting import predict_rows
 from kinshap.reporting import absorb_rounding, build_explanation
 from kinshap.routes import Route, Setting, plan_route
 from kinshap.routes.planning import plan_tree_path
-from kinshap.routes.sampled import SampledRoute
+from kinshap.routes.split import SplitRoute
 from kinshap.routes.trees import TreeEvaluator
 from kinshap.selection import choose_dependence
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
-from kinshap.tables.schema import listed
 from kinshap.trees.tree_model import Unrepresentable
 from kinshap.workers import Workers, count_threads, slices
 
 _PART_CELLS = 2**19
-_DISAGREEMENT = "kinshap's own form of the model differs from it on the explained rows."
+_DISAGREEMENT = "kinshap's own form of the model differs from it on some explained rows."
 
 
 class Explainer:
@@ -104,7 +104,7 @@ class Explainer:
         self._setting = setting = Setting(inputs.model, distribution, outputs, stopping)
         self._info: dict[str, Any] = {
             "output": output,
-            "scale": inputs.model.predictor.scale,
+            "scale": inputs.model.predictor.scale_for(outputs),
             "model": type(model).__name__,
             "background_size": inputs.n_rows,
             "weighted": weights is not None,
@@ -117,12 +117,18 @@ class Explainer:
             trees, obstacle = _load_trees(setting, workers)
             self._sampler = self._fit_dependence(dependence, trees, workers)
         self._planned = self._plan(setting, trees, obstacle)
+        self._last_wider: tuple[Any, tuple[Route, dict[str, Any]]] | None = None
 
     def _fit_dependence(
         self, dependence: str | Dependence, trees: TreeEvaluator | None, workers: Workers
     ) -> Sampler | None:
         setting = self._setting
         if dependence == "tree_path":
+            if self._info["weighted"]:
+                raise ValueError(
+                    'dependence="tree_path" weighs branches by the training data, and can\'t use '
+                    'weights. Leave them out, or use dependence="marginal".'
+                )
             self._info |= {"dependence": "tree_path", "question": "tree_path"}
             return None
         if isinstance(dependence, Dependence):
@@ -147,7 +153,8 @@ class Explainer:
             route = plan_tree_path(setting, self._method, trees, obstacle)
         else:
             route = plan_route(setting, self._sampler, self._method, trees)
-        return route, _evaluation_info(trees is not None, obstacle)
+        info = {"evaluator": "model" if trees is None else "trees"}
+        return route, info if obstacle is None else {**info, "general_path": obstacle}
 
     def __call__(self, X: Any) -> Explanation:
         """Explain the rows of a table that has the background's columns."""
@@ -176,21 +183,26 @@ class Explainer:
 
     def _route_for(self, table: Table, workers: Workers) -> tuple[Floats, Route, dict[str, Any]]:
         """The model's own predictions for the rows, and a route that reproduces them."""
-        setting = self._setting
-        if table.schema is setting.background.schema:
-            predictions = setting.model.predict_table(table.matrix, "X")
-            route, evaluation = self._planned
-        else:
-            setting = replace(setting, model=setting.model.for_schema(table.schema))
-            predictions = _predict_widened(setting.model, self._setting.model, table)
-            route, evaluation = self._plan(setting, *_load_trees(setting, workers))
+        setting, schema = self._setting, table.schema
+        is_wider = schema is not setting.background.schema
+        model = setting.model.for_schema(schema) if is_wider else setting.model
+        predictions = predict_rows(setting, model, table)
+        route, evaluation = self._plan_wider(model, workers) if is_wider else self._planned
         parts = slices(len(predictions), _PART_CELLS // table.matrix.shape[1])
         if all(route.reproduces(table.matrix[part], predictions[part]) for part in parts):
             return predictions, route, evaluation
         if self._sampler is None:
             raise ValueError(f'{_DISAGREEMENT} Use dependence="marginal" or "auto".')
-        route = SampledRoute(setting, self._sampler, self._method)
-        return predictions, route, _evaluation_info(False, _DISAGREEMENT)
+        route = SplitRoute(route, self._sampler, self._method)
+        return predictions, route, {**evaluation, "general_path": _DISAGREEMENT}
+
+    def _plan_wider(self, model: Model, workers: Workers) -> tuple[Route, dict[str, Any]]:
+        """The plan for rows that the background's types don't hold. The last one is kept."""
+        key, kept = model.input_schema.types, self._last_wider
+        if kept is None or kept[0] != key:
+            setting = replace(self._setting, model=model)
+            self._last_wider = kept = (key, self._plan(setting, *_load_trees(setting, workers)))
+        return kept[1]
 
     def _labels(self, table: Table) -> dict[str, Any]:
         players, names = self._setting.players, table.schema.names
@@ -230,21 +242,3 @@ def _load_trees(setting: Setting, workers: Workers) -> tuple[TreeEvaluator | Non
         return TreeEvaluator.load(setting, workers), None
     except Unrepresentable as obstacle:
         return None, str(obstacle)
-
-
-def _evaluation_info(own_trees: bool, obstacle: str | None) -> dict[str, Any]:
-    info = {"evaluator": "trees" if own_trees else "model"}
-    return info if obstacle is None else {**info, "general_path": obstacle}
-
-
-def _predict_widened(model: Model, fitted: Model, table: Table) -> Floats:
-    """Predictions for rows with values that the background's types don't hold."""
-    try:
-        return model.predict_table(table.matrix, "X")
-    except Exception as error:
-        pairs = zip(model.input_schema.columns, fitted.input_schema.columns, strict=True)
-        widened = listed([new.name for new, old in pairs if new is not old])
-        raise ValueError(
-            f"The model failed on X, which has in {widened} a category, gap or fraction that the "
-            f"background lacks. Replace it, or have the model handle it. The model said: {error}"
-        ) from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -13,11 +14,19 @@ from kinshap.memo import Memo
 from kinshap.workers import Workers, slices
 
 
+class Coalitions(Protocol):
+    """Boolean rows that are made a run at a time, because all at once would be too large."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, run: slice, /) -> Bools: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     """Coalitions whose payoffs are wanted, and how to sample each."""
 
-    coalitions: Bools
+    coalitions: Bools | Coalitions
     """(coalitions, players)"""
     draws: Ints | None = None
     """(coalitions,) How many draws to average, or None for the exact payoffs."""
@@ -37,6 +46,8 @@ class Game(ABC):
     """(rows, outputs) The payoff of all players."""
     scale: Floats
     """(outputs,) What `tolerance` is a share of. Zero where the game has no scale of its own."""
+    jump: Floats | float = 0.0
+    """(outputs,) The size of an outcome so rare that all the draws may miss it."""
     exact_draws: int | None = 1
     """The evaluations that one exact payoff costs, or None where it can only be sampled."""
     usual_draws: int = 1

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from kinshap.dependence import Background
-from kinshap.models import Model, Predictor, make_predictor
+from kinshap.models import Model, make_predictor
+from kinshap.models.wrappers import dropped_columns
 from kinshap.tables import Players, read_table
+from kinshap.tables.players import column_name, name_members
 from kinshap.tables.schema import column_names, find_columns, listed
 
 
@@ -38,15 +40,19 @@ def read_inputs(
     extras = [] if extras is None else list(extras)
     available = column_names(background, "The background")
     read = predictor.input_names(available)
-    keep = None
+    keep, n_inputs = None, predictor.n_inputs
     if available is not None and read is not None:
-        keep = list(dict.fromkeys([*read, *_extra_names(extras, available)]))
+        dropped = dropped_columns(model)
+        read = [name for name in read if name not in dropped]
+        # Positions count the columns that the user sees, ignored ones too.
+        extras, groups = _extra_names(extras, available), name_members(groups, available)
+        keep, n_inputs = list(dict.fromkeys([*read, *extras])), len(read)
     table = read_table(background, "The background", default_names=read, keep=keep)
     names = table.schema.names
     extras = _extra_names(extras, names)
     if read is None or not table.schema.named:
         read = [name for name in names if name not in extras]
-    _check_model_columns(predictor, read, extras)
+    _check_model_columns(n_inputs, read, extras)
     positions = np.array(find_columns(read, names, "The background"))
     return Inputs(
         Model(predictor, table.schema, positions),
@@ -58,24 +64,20 @@ def read_inputs(
 
 
 def _extra_names(extras: list[Any], names: list[str]) -> list[str]:
-    def name_of(extra: Any) -> str:
-        by_position = isinstance(extra, int | np.integer) and str(extra) not in names
-        return names[extra] if by_position and 0 <= extra < len(names) else str(extra)
-
-    wanted = list(dict.fromkeys(map(name_of, extras)))
+    wanted = list(dict.fromkeys(column_name(extra, names) for extra in extras))
     find_columns(wanted, names, "For extra_features, the background")
     return wanted
 
 
-def _check_model_columns(predictor: Predictor, read: list[str], extras: list[str]) -> None:
+def _check_model_columns(n_inputs: int | None, read: list[str], extras: list[str]) -> None:
     if both := [name for name in extras if name in read]:
         raise ValueError(
             f"extra_features has {listed(both)}, which the model reads. List only columns that it "
             "doesn't read: the others are explained anyway."
         )
-    if not read or predictor.n_inputs not in (None, len(read)):
+    if not read or n_inputs not in (None, len(read)):
         raise ValueError(
-            f"The model takes {predictor.n_inputs or 'some'} columns, but the background gives it "
+            f"The model takes {n_inputs or 'some'} columns, but the background gives it "
             f"{len(read)}. Pass the columns that it was trained on, and name any others in "
             "extra_features."
         )

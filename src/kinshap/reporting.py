@@ -44,7 +44,7 @@ def build_explanation(
         warnings.warn(
             f"{(~estimate.converged).sum():,} of {len(predictions):,} rows reached "
             f"max_evaluations={stopping.cap:,} before tolerance={stopping.tolerance:g}. Their "
-            "std_errors still hold, and `converged` marks them. Raise either option to finish.",
+            "errors are larger, and `converged` marks them. Raise either option to finish.",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -94,6 +94,8 @@ def _row_hashes(matrix: Floats) -> Ints:
 def _check_weights(weights: Any, frame: pd.DataFrame) -> Floats:
     if weights is None:
         return np.ones(len(frame))
+    if isinstance(weights, str):
+        raise TypeError(f"weights is {weights!r}. Pass the numbers: background[{weights!r}].")
     counts = np.asarray(weights, dtype=float)
     if counts.shape != (len(frame),):
         raise ValueError(

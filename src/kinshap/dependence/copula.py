@@ -9,7 +9,7 @@ import numpy as np
 from kinshap.arrays import Floats
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, Sampler
-from kinshap.dependence.correlation import moments, regularise, split_covariance
+from kinshap.dependence.correlation import NEAR_SINGULAR, moments, regularise, split_covariance
 from kinshap.dependence.latent import Decoder, LatentSampler, numeric_columns
 from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH, NormalScores
 
@@ -29,10 +29,15 @@ class CopulaSampler(LatentSampler):
         columns = numeric_columns(background, Copula.name)
         n = len(columns)
         self._margins = [NormalScores(background.matrix[:, k], background.weights) for k in columns]
-        scores = np.array([margin.of_rows for margin in self._margins])
-        scores = scores.reshape(n, len(background.matrix)).T
-        covariance = moments(scores, background.weights, background.size)[1]
-        correlation, info = regularise(split_covariance(covariance)[1], len(scores))
+        self._scores = [margin.slice_means() for margin in self._margins]
+        scores = self.scores(background.matrix[:, columns])
+        spreads, correlation = split_covariance(moments(scores, background.weights, np.inf)[1])
+        # Ties shrink a column's scores, and the regressions are for scores of unit variance. But
+        # a column with a twin keeps its own, which decode to the twin's very value.
+        has_twin = (np.abs(correlation) > 1 - NEAR_SINGULAR).sum(axis=1) > 1
+        for k in np.flatnonzero(~has_twin):
+            self._scores[k] /= spreads[k]
+        correlation, info = regularise(correlation, len(scores))
         tables = np.array([margin.quantile_table() for margin in self._margins])
         decoder = Decoder(
             shift=np.full(n, TABLE_ENTRIES / 2),
@@ -47,5 +52,5 @@ class CopulaSampler(LatentSampler):
     def scores(self, values: Floats) -> Floats:
         scores = np.empty_like(values)
         for k, margin in enumerate(self._margins):
-            scores[:, k] = margin(values[:, k])
+            scores[:, k] = np.interp(values[:, k], margin.values, self._scores[k])
         return scores

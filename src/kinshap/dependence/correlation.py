@@ -20,7 +20,7 @@ def moments(matrix: Floats, weights: Floats, size: float) -> tuple[Floats, Float
     for part in slices(len(matrix), 2**16):
         centred = (matrix[part] - mean) * np.sqrt(weights[part, None])
         covariance += centred.T @ centred
-    return mean, covariance * (size / (size - 1) if size > 1 else 1.0)
+    return mean, covariance * (1 + 1 / (size - 1) if size > 1 else 1.0)
 
 
 def split_covariance(covariance: Floats) -> tuple[Floats, Floats]:

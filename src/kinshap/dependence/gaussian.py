@@ -32,9 +32,11 @@ class Gaussian(Dependence):
     def fit(self, background: Background, seed: int) -> GaussianSampler:
         columns = numeric_columns(background, self.name)
         mean = background.matrix[0].copy()
-        mean[columns], covariance = moments(
-            background.matrix[:, columns], background.weights, background.size
-        )
+        # Squares of very large or small numbers would leave the floats' range.
+        values = background.matrix[:, columns]
+        units = 2.0 ** np.frexp(np.abs(values).max(axis=0))[1] / 2
+        centre, covariance = moments(values / units, background.weights, background.size)
+        mean[columns] = centre * units
         n_rows: float = len(background.matrix)
         if self.mean is not None:
             mean = _parameter(self.mean, "mean", background, ndim=1)
@@ -43,9 +45,10 @@ class Gaussian(Dependence):
             _check_covariance(covariance, mean, background)
             columns = np.append(columns, np.flatnonzero(background.constant))
             covariance, n_rows = covariance[np.ix_(columns, columns)], np.inf
+            units = np.ones(len(columns))
         spreads, correlation = split_covariance(covariance)
         correlation, info = regularise(correlation, n_rows)
-        decoder = _decoder(background, columns, mean[columns], spreads)
+        decoder = _decoder(background, columns, mean[columns], spreads * units)
         return GaussianSampler(background, columns, correlation, decoder, info)
 
 

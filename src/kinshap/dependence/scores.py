@@ -29,6 +29,12 @@ class NormalScores:
         """Scores of any values. One outside the range counts as the nearest end."""
         return np.interp(values, self.values, self.scores)
 
+    def slice_means(self) -> Floats:
+        """The mean of the normal within each value's slice."""
+        edges = ndtri(np.concatenate([[0.0], self.cumulative.clip(max=1), [1.0]]))
+        means = -np.diff(np.exp(-(edges**2) / 2)) / np.sqrt(2 * np.pi) / self.shares
+        return np.where(self.shares > 1e-7, means, self.scores)
+
     def quantile_table(self) -> Floats:
         """The value at the middle of each step of scores, so only values that occur."""
         steps = (np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES * 2 - 1

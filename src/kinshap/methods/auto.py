@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from kinshap.game import Game
 from kinshap.methods.base import Estimate, Method, Stopping
 from kinshap.methods.exact import Exact, exact_cost, exact_design
-from kinshap.methods.kernel import Kernel
+from kinshap.methods.kernel import MAX_PLAYERS, Kernel
 from kinshap.methods.permutation import Permutation
 from kinshap.methods.stopping import climb
 
@@ -25,6 +25,8 @@ class Auto(Method):
     def choose(self, game: Game, stopping: Stopping) -> Exact | Kernel | Permutation:
         if exact_cost(game) <= min(stopping.cap, stopping.usual_evaluations):
             return Exact()
+        if game.n_players > MAX_PLAYERS:
+            return Permutation()
         walks = game.exact_draws and not game.is_deterministic
         return Permutation() if walks and stopping.cap >= 16 * game.n_players else Kernel()
 

@@ -54,7 +54,7 @@ class DivisiveDesign(Design):
     def combine(self, payoffs: Floats, empty: Floats, full: Floats) -> Combined:
         largest = np.maximum(np.abs(payoffs).max(axis=0), np.abs(full))
         gains = payoffs[:-1] - payoffs[-1] if self.samples_empty else payoffs - empty
-        values = np.empty((self.request.coalitions.shape[1], len(full)))
+        values = np.empty((self.request.coalitions[:1].shape[1], len(full)))
         at = 0
         for leaf in self.division.leaves:
             count = 2 ** len(leaf) - 1

@@ -16,6 +16,7 @@ from kinshap.methods.strata import all_strata, random_coalitions, sampled_strata
 _PILOT_UNITS_PER_PLAYER = 16
 _PILOT_EVALUATIONS = 4096
 """A smaller pilot misses the rare draws that carry the variance of a confident classifier."""
+MAX_PLAYERS = 2000
 MAX_DRAWS = 1_000_000
 
 
@@ -46,6 +47,11 @@ class Kernel(Method):
         return climb(game, stopping, self.ladder(game, stopping))
 
     def ladder(self, game: Game, stopping: Stopping) -> Ladder:
+        if game.n_players > MAX_PLAYERS:
+            raise ValueError(
+                f'method="kernel" takes at most {MAX_PLAYERS:,} players, and there are '
+                f'{game.n_players:,}. Use method="permutation", or join columns with groups=.'
+            )
         draws = 1 if game.is_deterministic else int(self.n_draws or game.usual_draws)
         if self.n_coalitions is not None:
             return self._fixed(game, stopping, int(self.n_coalitions), draws)
@@ -62,7 +68,8 @@ class Kernel(Method):
                 strata = [self._random_stratum(n_players, budget // draws, draws, rng)]
             return RegressionDesign.of(strata, rng, exact_payoffs=game.is_deterministic)
 
-        pilot = max(_PILOT_EVALUATIONS, 2 * draws * _PILOT_UNITS_PER_PLAYER * n_players)
+        units = max(4 * n_players, min(_PILOT_UNITS_PER_PLAYER * n_players, 8192))
+        pilot = max(_PILOT_EVALUATIONS, 2 * draws * units)
         return Ladder(self, pilot, build)
 
     def _fixed(self, game: Game, stopping: Stopping, n_coalitions: int, draws: int) -> Ladder:

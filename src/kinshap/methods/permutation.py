@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap.arrays import Bools, Floats, Ints
 from kinshap.game import Game, Request
 from kinshap.linalg import product
 from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Method, Stopping
@@ -50,6 +50,21 @@ class Permutation(Method):
         return Ladder((self, game.identity), max(1024, orders * steps * draws), build)
 
 
+@dataclass(frozen=True, eq=False)
+class _Steps:
+    """Each order's coalitions from the empty one up, then their complements from the largest."""
+
+    ranks: Ints
+
+    def __len__(self) -> int:
+        return 2 * self.ranks.size - len(self.ranks)
+
+    def __getitem__(self, run: slice, /) -> Bools:
+        n = self.ranks.shape[1]
+        order, step = np.divmod(np.arange(*run.indices(len(self)))[:, None], 2 * n - 1)
+        return (self.ranks[order[:, 0]] < np.where(step < n, step, step - n + 1)) == (step < n)
+
+
 @dataclass(eq=False)
 class _Walks(Design):
     """Orders come in twos that share a stratum of the draws; their difference gives the variance.
@@ -74,9 +89,7 @@ class _Walks(Design):
 
         n, n_orders = game.n_players, 2 * n_twos
         ranks = rng.permuted(np.tile(np.arange(n), (n_orders, 1)), axis=1)
-        forward = ranks[:, None] < np.arange(n)[:, None]
-        # Forward from the empty coalition, then the complements from the largest down.
-        coalitions = np.concatenate([forward, ~forward[:, 1:]], axis=1).reshape(-1, n)
+        coalitions = _Steps(ranks)
         streams: Floats = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_twos
         weights: Floats = np.ones(n_orders)
         if draws == 1:

@@ -23,6 +23,7 @@ _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
 _NEAR_ENOUGH = 1.35
 """A design this much too small is taken, since a small one can top it up."""
+_MISSED_EVENTS = 3.0
 _PILOT_PROGRESS = 0.02
 
 
@@ -141,7 +142,9 @@ class _Tally:
 
     def unseen(self) -> Floats:
         """Draws that all agree don't prove a value exact: a rarer event may have been missed."""
-        return self.scale() * (~self.is_exact / self.n_evaluations)[:, None, None]
+        return (self.scale() + _MISSED_EVENTS * self.game.jump) * (
+            ~self.is_exact / self.n_evaluations
+        )[:, None, None]
 
     def std_errors(self) -> Floats:
         return np.sqrt(self.variances + self.unseen() ** 2)

@@ -6,10 +6,12 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from kinshap.arrays import Floats
 from kinshap.models.scales import scale_of
 from kinshap.models.wrappers import comes_from, final_estimator, split_steps
 
@@ -32,17 +34,22 @@ class Predictor:
         if comes_from(model, "xgboost") and names is None:
             names = getattr(model, "feature_names", None)
         elif comes_from(model, "lightgbm"):
-            # LightGBM invents names for an array, and stores spaces as underscores.
-            spelled = {name.replace(" ", "_"): name for name in available or ()}
-            stored = getattr(model, "booster_", model).feature_name()
-            names = [spelled.get(name, name) for name in stored]
-            if names == [f"Column_{k}" for k in range(len(names))]:
-                return None
+            names = getattr(model, "booster_", model).feature_name()
         elif comes_from(model, "catboost"):
             names = model.feature_names_
             if names == [str(k) for k in range(len(names))]:
                 return None
-        return None if names is None else [str(name) for name in names]
+        # LightGBM invents names for an array, and stores spaces as underscores.
+        if names is None or list(names) == [f"Column_{k}" for k in range(len(names))]:
+            return None
+        spelled = {name.replace(" ", "_"): name for name in available or ()}
+        spelled |= {name: name for name in available or ()}
+        return [spelled.get(str(name), str(name)) for name in names]
+
+    def scale_for(self, outputs: Floats) -> str:
+        """The scale, as these outputs bear it out: a custom objective skips its library's link."""
+        impossible = outputs.min() < -1e-6 or outputs.max() > 1 + 1e-6
+        return "margin" if self.scale == "probability" and impossible else self.scale
 
     @property
     def n_inputs(self) -> int | None:
@@ -63,6 +70,11 @@ def make_predictor(model: Any, output: str) -> Predictor:
     _check_fitted(model)
     classes = getattr(model, "classes_", None)
     classes = None if classes is None or len(classes) == 0 else list(classes)
+    if classes is None and hasattr(model, "predict_proba") and not _is_library_model(model):
+        classes = [0, 1]
+    if raw and getattr(final_estimator(model), "decision_function_shape", None) == "ovo":
+        pairs = [f"{a} against {b}" for a, b in combinations(classes or (), 2)]
+        classes = pairs if len(pairs) > 1 else classes
     function = _raw_function(model) if raw else _prediction_function(model, classes is not None)
     scale = scale_of(final_estimator(model), raw, classes)
     return Predictor(model, function, raw, scale, classes)
@@ -82,6 +94,10 @@ def _callable_predictor(model: Any, raw: bool) -> Predictor:
     return Predictor(model, model, raw, "model output")
 
 
+def _is_library_model(model: Any) -> bool:
+    return type(model).__module__.startswith(("sklearn.", "xgboost.", "lightgbm.", "catboost."))
+
+
 def _check_fitted(model: Any) -> None:
     if comes_from(model, "catboost"):
         fitted = model.is_fitted()
@@ -94,7 +110,7 @@ def _check_fitted(model: Any) -> None:
             return
         except NotFittedError:
             # Someone else's estimator may keep its state under any name: its predict will tell.
-            fitted = not type(model).__module__.startswith(("sklearn.", "xgboost.", "lightgbm."))
+            fitted = not _is_library_model(model)
     else:
         return
     if not fitted:
@@ -125,16 +141,16 @@ def _raw_function(model: Any) -> Callable[[Any], Any]:
         return _booster_function(model, True) if is_booster else partial(_xgboost_margin, model)
     if comes_from(model, "lightgbm"):
         return partial(model.predict, raw_score=True)
-    if comes_from(model, "catboost"):
+    if comes_from(model, "catboost") and type(model).__name__ != "CatBoostRanker":
         return partial(model.predict, prediction_type="RawFormulaVal")
     for method in ("decision_function", "_linear_predictor"):
         if hasattr(model, method):
             return getattr(model, method)
     if hasattr(model, "_raw_predict") and hasattr(model, "n_iter_"):
         return model._raw_predict
-    if not hasattr(model, "classes_"):
+    if not hasattr(model, "predict_proba"):
         return model.predict
-    if scale_of(model, True, model.classes_) == "probability":
+    if scale_of(model, True, getattr(model, "classes_", ())) == "probability":
         return model.predict_proba
     raise ValueError(
         f"This {type(model).__name__} has no margin, so its probabilities can be exactly 0 or 1. "

@@ -92,6 +92,10 @@ class Model:
             self._refuse_non_finite(inputs, outputs, source)
         return outputs
 
+    def predict_native(self, table: Any) -> Floats:
+        """Outputs for a table just as the user gave it."""
+        return self._as_outputs(self.predictor.function(table), table.shape[0])[0]
+
     def _as_outputs(self, result: Any, n_rows: int) -> tuple[Floats, list[str]]:
         classes = self.predictor.classes
         if classes is not None and isinstance(result, list):

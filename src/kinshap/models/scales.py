@@ -22,7 +22,10 @@ _AVERAGED_TREES = ("DecisionTree", "ExtraTree", "RandomForest")
 
 def scale_of(model: Any, raw: bool, classes: Sequence[Any] | None) -> str:
     objective = _objective(model)
-    if not raw:
+    # CatBoost's generic class predicts the raw score.
+    if not raw and not (
+        type(model).__name__ == "CatBoost" and classes is None and objective in _LOG
+    ):
         if objective == "binary:logitraw":
             return "log-odds"
         is_booster = not hasattr(model, "fit")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pandas.api.types import is_list_like
+
 
 def comes_from(model: Any, package: str) -> bool:
     return any(kind.__module__.partition(".")[0] == package for kind in type(model).__mro__)
@@ -34,3 +36,15 @@ def split_steps(model: Any) -> tuple[list[Any], Any]:
 
 def final_estimator(model: Any) -> Any:
     return split_steps(model)[1]
+
+
+def dropped_columns(model: Any) -> set[str]:
+    """Columns that a Pipeline was trained with, but that its first step drops by name."""
+    first = next(iter(split_steps(model)[0]), None)
+    if sklearn_name(first) != "ColumnTransformer" or not hasattr(first, "feature_names_in_"):
+        return set()
+    parts = [columns for _, step, columns in first.transformers_ if step != "drop"]
+    read = [c for part in parts for c in (part if is_list_like(part) else [part])]
+    if not all(isinstance(column, str) for column in read):
+        return set()
+    return set(first.feature_names_in_) - set(read)

@@ -42,6 +42,12 @@ class Setting:
         spread = np.sqrt(self.background.mean((self.outputs - self.base) ** 2))
         return np.where(spread > 1e-12 * np.abs(self.base), spread, 0.0)
 
+    @cached_property
+    def jump(self) -> Floats:
+        """How far the output's tails reach beyond those of a normal: about 1 for a rare flag."""
+        scores = (self.outputs - self.base) / np.where(self.scale > 0, self.scale, np.inf)
+        return self.scale * np.maximum(0, np.sqrt(self.background.mean(scores**4)) - 2.5)
+
 
 class Route(ABC):
     """One way to the values of a setting. It is picklable, and several threads use it at once."""

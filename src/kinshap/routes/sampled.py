@@ -52,5 +52,6 @@ class SampledRoute(Route):
                 workers=workers,
                 memo=setting.memo,
             )
+            game.jump = setting.jump
             estimate.place(some, np.flatnonzero(active), self.method.solve(game, setting.stopping))
         return estimate

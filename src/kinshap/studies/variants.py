@@ -37,7 +37,8 @@ class VariedExplainer(Explainer):
         """A copy with other options of `Stopping`, which has done no work on coalitions yet."""
         other = copy(self)
         other._method = resolve("method", method, Method, METHODS)  # type: ignore[type-abstract]
-        other._info = {**self._info, "method_options": settings_of(other._method)}
+        other._info = {**self._info, "method_asked": other._method.name}
+        other._info["method_options"] = settings_of(other._method)
         if dependence is not None:
             chosen = resolve("A method's dependence", dependence, Dependence, DEPENDENCES)  # type: ignore[type-abstract]
             other._info.pop("selection", None)
@@ -46,6 +47,7 @@ class VariedExplainer(Explainer):
         changed = replace(self.stopping, **stopping)
         other._setting = replace(self._setting, stopping=changed, memo=Memo())
         other._planned = other._plan(other._setting, *self._trees)
+        other._last_wider = None
         return other
 
     def _plan(

@@ -15,6 +15,7 @@ from kinshap.arrays import Floats
 Kind = Literal["real", "integer", "category"]
 
 _LARGEST_EXACT_INTEGER = 2**53
+_OTHER_GAPS = (None, pd.NA, pd.NaT)
 _NUMBER_KINDS: dict[str, Kind] = {
     "integer": "integer",
     "floating": "real",
@@ -35,8 +36,8 @@ class Column:
     kind: Kind
     dtype: Any
     labels: pd.Index | None = None
-    gap: tuple[Any, ...] = ()
-    """The object that marks gaps in an `object` column, once seen: encoders tell None from NaN."""
+    gap: Any = np.nan
+    """What marks a gap in an `object` column. Encoders tell None from NaN, so others are labels."""
 
     @classmethod
     def describe(cls, name: str, series: pd.Series) -> Column:
@@ -109,19 +110,27 @@ class Column:
 
     def _encode_labels(self, series: pd.Series, labels: pd.Index) -> tuple[Floats, Column]:
         codes, present = pd.factorize(series)
-        present = pd.Index(np.asarray(present, dtype=object), dtype=object)
+        present = list(np.asarray(present, dtype=object))
         position = {label: code for code, label in enumerate(labels.astype(object))}
         unseen = [label for label in present if label not in position]
+        if unseen:
+            self._refuse_another_type(unseen, labels.dropna())
+        if series.dtype == object and self.dtype == np.dtype(object):
+            gaps = np.flatnonzero(codes < 0)
+            marks = np.array([type(mark).__name__ for mark in series.to_numpy()[gaps]], dtype="U9")
+            marks[~np.isin(marks, [type(mark).__name__ for mark in _OTHER_GAPS])] = "float"
+            for mark in (np.nan, *_OTHER_GAPS):
+                marked = marks == type(mark).__name__
+                if type(mark) is not type(self.gap) and marked.any():
+                    codes[gaps[marked]] = len(present)
+                    present.append(mark)
+                    unseen += [] if mark in position else [mark]
         column = self
         if unseen:
-            self._refuse_another_type(unseen, labels)
             position.update({label: len(labels) + k for k, label in enumerate(unseen)})
-            column = self._with_labels(labels.append(pd.Index(unseen, dtype=labels.dtype)))
-        if (codes < 0).any():
-            if not _takes_gaps(column.dtype):
-                column = replace(column, dtype=np.dtype(object))
-            if not self.gap and (gap := _gap_marker(series)):
-                column = replace(column, gap=gap)
+            column = self._with_labels(pd.Index([*labels, *unseen], dtype=labels.dtype))
+        if (codes < 0).any() and not _takes_gaps(column.dtype):
+            column = replace(column, dtype=np.dtype(object))
         return np.array([*(position[label] for label in present), np.nan])[codes], column
 
     def _refuse_another_type(self, unseen: list[Any], labels: pd.Index) -> None:
@@ -140,7 +149,7 @@ class Column:
 
     def decode(self, values: Floats) -> Any:
         """A NumPy or pandas array of the column's own type."""
-        gap = np.array(self.gap or (np.nan,), dtype=object)
+        gap = np.array([self.gap], dtype=object)
         if self.labels is not None:
             codes = np.where(np.isnan(values), -1, values).astype(np.intp)
             if isinstance(self.dtype, pd.CategoricalDtype):
@@ -174,8 +183,11 @@ def _number_kind(series: pd.Series) -> Kind | None:
     return kind
 
 
-def _gap_marker(series: pd.Series) -> tuple[Any, ...]:
-    return tuple(series[series.isna()].iloc[:1]) if series.dtype == object else ()
+def _gap_marker(series: pd.Series) -> Any:
+    """NaN, unless an `object` column marks its gaps in another way alone."""
+    marks = set(map(type, series[series.isna()])) if series.dtype == object else set()
+    others = [mark for mark in _OTHER_GAPS if type(mark) in marks]
+    return others[0] if others and len(others) == len(marks) else np.nan
 
 
 def _takes_gaps(dtype: Any) -> bool:

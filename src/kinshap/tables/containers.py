@@ -36,7 +36,7 @@ class PandasFrame(Container):
     """Each column's own label, which need not be a string."""
 
     def write(self, matrix: Floats, columns: Sequence[Column]) -> pd.DataFrame:
-        headers = [self.headers.get(column.name, column.name) for column in columns]
+        headers = pd.Index([self.headers.get(column.name, column.name) for column in columns])
         if (dtype := _shared_number_dtype(columns)) is not None:
             return pd.DataFrame(matrix.astype(dtype, order="F"), columns=headers, copy=False)
         series = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from kinshap.arrays import Bools, Ints
 from kinshap.tables.schema import listed
@@ -28,17 +29,16 @@ class Players:
         cls, columns: Sequence[str], groups: Mapping[str, Iterable[Any]] | None = None
     ) -> Players:
         """One player a group, and one for each other column. Members are names or positions."""
-        if not isinstance(groups, Mapping | None):
-            raise TypeError('groups must be a dict such as {"name": ["column", "column"]}.')
         group_of: dict[int, str] = {}
-        for group, members in (groups or {}).items():
-            for position in _member_positions(str(group), members, columns):
+        position_of = {name: k for k, name in enumerate(columns)}
+        for group, members in name_members(groups, columns).items():
+            for position in map(position_of.__getitem__, members):
                 if position in group_of:
                     raise ValueError(
                         f"Groups overlap: column {columns[position]!r} is in {group_of[position]!r}"
                         f" and again in {group!r}. Keep each column in one group."
                     )
-                group_of[position] = str(group)
+                group_of[position] = group
         single = {name for k, name in enumerate(columns) if k not in group_of}
         if clashes := sorted(single & set(group_of.values())):
             raise ValueError(
@@ -62,19 +62,25 @@ class Players:
         return np.ascontiguousarray(np.pad(coalitions, ((0, 0), (0, 1)))[:, self.of_column])
 
 
-def _member_positions(group: str, members: Iterable[Any], columns: Sequence[str]) -> list[int]:
-    members = [members] if isinstance(members, str) else list(members)
-    if not members:
-        raise ValueError(f"The group {group!r} is empty. Give it a column, or remove it.")
-    positions = []
-    for member in members:
-        if str(member) in columns:
-            positions.append(columns.index(str(member)))
-        elif isinstance(member, int | np.integer) and 0 <= member < len(columns):
-            positions.append(int(member))
-        else:
+def name_members(groups: Any, columns: Sequence[str]) -> dict[str, list[str]]:
+    """Users' groups, with each member as the name of one of `columns`."""
+    if not isinstance(groups, Mapping | None):
+        raise TypeError('groups must be a dict such as {"name": ["column", "column"]}.')
+    named, known = {}, set(columns)
+    for group, given in (groups or {}).items():
+        members = list(given) if is_list_like(given) else [given]
+        if not members:
+            raise ValueError(f"The group {group!r} is empty. Give it a column, or remove it.")
+        named[str(group)] = [column_name(member, columns) for member in members]
+        if unknown := [name for name in named[str(group)] if name not in known]:
             raise ValueError(
-                f"The group {group!r} names {member!r}, which is not a column that is explained. "
-                f"Choose from {listed(columns)}."
+                f"The group {group!r} names {listed(unknown)}, which is not a column that is "
+                f"explained. Choose from {listed(columns)}."
             )
-    return positions
+    return named
+
+
+def column_name(given: Any, columns: Sequence[str]) -> str:
+    """A name as it is, or the name at a position."""
+    by_position = isinstance(given, int | np.integer) and str(given) not in columns
+    return columns[given] if by_position and 0 <= given < len(columns) else str(given)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from kinshap.arrays import Floats
 from kinshap.tables.columns import Column
-from kinshap.tables.containers import Container, SparseMatrix, open_table
+from kinshap.tables.containers import Container, NumpyArray, PandasFrame, SparseMatrix, open_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,8 @@ class Schema:
     container: Container
     named: bool
     """False where the names are only positions: x0, x1, ..."""
+    source_names: tuple[str, ...] = ()
+    """The columns of the frame that it was read from, those that were left out too."""
 
     @property
     def names(self) -> list[str]:
@@ -31,6 +33,13 @@ class Schema:
     @property
     def is_sparse(self) -> bool:
         return isinstance(self.container, SparseMatrix)
+
+    @property
+    def types(self) -> list[tuple[Any, ...]]:
+        """Equal for schemas of the same columns that decode alike."""
+        return [
+            (c.kind, c.dtype, None if c.labels is None else list(c.labels)) for c in self.columns
+        ]
 
     def select(self, positions: Iterable[int]) -> Schema:
         return replace(self, columns=tuple(self.columns[k] for k in positions))
@@ -50,12 +59,22 @@ class Schema:
             positions = find_columns(self.names, _unique_names(frame, role), role)
             if positions != list(range(frame.shape[1])):
                 frame = frame.iloc[:, positions]
+        elif len(self.columns) != frame.shape[1] == len(self.source_names):
+            frame = frame.iloc[:, find_columns(self.names, self.source_names, role)]
+            table = None
         elif frame.shape[1] != len(self.columns):
             raise ValueError(
                 f"{role} has {frame.shape[1]} columns, but {len(self.columns)} are needed. "
                 "Pass the same columns as in the background, in the same order."
             )
-        return self._encode_frame(frame)
+        encoded = self._encode_frame(frame)
+        retyped = frame.dtypes.tolist() != [column.dtype for column in encoded.schema.columns]
+        kinds = {type(container), type(self.container)}
+        if kinds == {PandasFrame} and retyped:
+            return replace(encoded, unconverted=frame)
+        if kinds <= {NumpyArray, SparseMatrix} and (retyped or len(kinds) == 2):
+            return replace(encoded, unconverted=table)
+        return encoded
 
     def _encode_frame(self, frame: pd.DataFrame) -> Table:
         matrix = np.empty(frame.shape, order="F")
@@ -83,6 +102,8 @@ class Table:
     matrix: Floats
     schema: Schema
     frame: pd.DataFrame
+    unconverted: Any = None
+    """The rows as they were given, where the schema gives a model other types."""
 
 
 def read_table(
@@ -98,10 +119,12 @@ def read_table(
     which stay in the frame's order.
     """
     frame, container = open_table(table, role)
+    source_names: tuple[str, ...] = ()
     names = [f"x{k}" for k in range(frame.shape[1])]
     if container.has_names:
         names = _unique_names(frame, role)
         if keep is not None:
+            source_names = tuple(names)
             positions = sorted(find_columns(keep, names, role))
             frame, names = frame.iloc[:, positions], [names[k] for k in positions]
     elif default_names is not None and len(default_names) == len(names):
@@ -109,7 +132,7 @@ def read_table(
     named = container.has_names or names == list(default_names or ())
     series = (series for _, series in frame.items())
     columns = tuple(map(Column.describe, names, series))
-    return Schema(columns, container, named)._encode_frame(frame)
+    return Schema(columns, container, named, source_names)._encode_frame(frame)
 
 
 def column_names(table: Any, role: str) -> list[str] | None:
