@@ -91,6 +91,17 @@ def test_a_row_is_the_same_alone_in_a_batch_and_on_any_threads(method, dependenc
         np.testing.assert_array_equal(few.n_evaluations, batch.n_evaluations[rows])
 
 
+@pytest.mark.parametrize("dependence", [*DEPENDENCES, "auto"])
+def test_seeds_agree_within_their_errors(dependence):
+    background = np.abs(truth.correlated(300, 4))
+    first, second = (
+        kinshap.explain(QUADRATIC, background[:5], background, dependence=dependence, seed=seed)
+        for seed in (1, 2)
+    )
+    allowed = 4 * np.hypot(first.std_errors, second.std_errors)
+    assert (np.abs(first.values - second.values) <= allowed).all()
+
+
 @every_dependence
 def test_an_explainer_can_be_pickled_and_shared_between_threads(dependence):
     background = truth.correlated(200, 4)

@@ -10,6 +10,7 @@ import numpy as np
 
 from kinshap.arrays import Floats
 from kinshap.dependence import DEPENDENCES, Dependence, Sampler
+from kinshap.dependence.base import FIT_SEED
 from kinshap.dependence.priority import prioritise
 from kinshap.explanation import Explanation
 from kinshap.inputs import read_inputs
@@ -132,7 +133,7 @@ class Explainer:
             self._info |= {"dependence": "tree_path", "question": "tree_path"}
             return None
         if isinstance(dependence, Dependence):
-            sampler = dependence.fit(setting.background, int(setting.stopping.seed))
+            sampler = dependence.fit(setting.background, FIT_SEED)
         else:
             dependence, sampler, self._info["selection"] = choose_dependence(
                 setting, trees or setting.model, workers

@@ -11,6 +11,10 @@ import numpy as np
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 
+FIT_SEED = 0
+"""An explainer fits and chooses with this seed and not the user's. So every seed plays the same
+game, and results differ by no more than their standard errors say."""
+
 
 class NotApplicable(ValueError):
     """The dependence can't model this background. The message names one that can."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable, Sampler
+from kinshap.dependence.base import FIT_SEED
 from kinshap.models import Evaluator
 from kinshap.routes import Setting
 from kinshap.routes.trees import TreeEvaluator
@@ -34,7 +35,7 @@ def choose_dependence(
     setting: Setting, model: Evaluator, workers: Workers
 ) -> tuple[Dependence, Sampler, dict[str, Any]]:
     """The dependence, fitted to the whole background, and the record of the choice."""
-    seed = int(setting.stopping.seed)
+    seed = FIT_SEED
     rng = np.random.default_rng([seed, *b"normality"])
     names = [name for name in DEPENDENCES if name not in _NEVER_CHOSEN]
     failures: dict[str, Exception] = {}
@@ -93,7 +94,7 @@ def _nothing_to_score(setting: Setting) -> str | None:
 
 
 def _scorer(setting: Setting, model: Evaluator, workers: Workers) -> Scorer:
-    background, seed = setting.background, int(setting.stopping.seed)
+    background, seed = setting.background, FIT_SEED
     n_rows, n_columns = background.matrix.shape
     # On small or wide tables the fits cost more than the scoring, so they get fewer folds.
     folds = 3 if n_rows < _MANY_ROWS else 5
