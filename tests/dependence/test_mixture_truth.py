@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 import kinshap
 from kinshap.dependence.mixture import Mixture
 from kinshap.dependence.mixture.algebra import Workspace, invert, packed, weigh
-from kinshap.dependence.mixture.lanes import to_lanes
+from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.inputs import read_inputs
 
 N = 4

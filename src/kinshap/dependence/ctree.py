@@ -17,7 +17,7 @@ from kinshap.dependence.base import Dependence
 from kinshap.dependence.ctree_splits import NO_SPLIT, SCRATCH_ROWS, choose_split
 from kinshap.dependence.donor_codes import N_BINS
 from kinshap.dependence.donors import DonorSampler, Finder, Parts, Runs, deal, pick_evenly
-from kinshap.lanes import LANES, add, load, multiply, part_of_kernel, splat, store
+from kinshap.lanes import LANES, load, part_of_kernel, splat, store
 
 _PART_ROWS = 1024
 _FEWEST_TO_HALVE = 64
@@ -191,9 +191,9 @@ def _respond(
         if not known[variable]:
             terms, levels = table[variable], bins[variable]
             for i in range(n_rows):
-                store(rows, (i, 0), add(load(rows, (i, 0)), load(terms, (levels[i], 0))))
+                store(rows, (i, 0), load(rows, (i, 0)) + load(terms, (levels[i], 0)))
     for i in range(n_rows):
-        store(rows, (i, 0), multiply(load(rows, (i, 0)), splat(shares[i] * size)))
+        store(rows, (i, 0), load(rows, (i, 0)) * splat(shares[i] * size))
         rows[i, 0] = shares[i] * size
     return n_rows
 

@@ -13,18 +13,7 @@ import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.donor_codes import GAP_BIN, N_BINS
-from kinshap.lanes import (
-    LANES,
-    add,
-    add_scaled,
-    kernel,
-    load,
-    lowest_bit,
-    multiply,
-    part_of_kernel,
-    splat,
-    store,
-)
+from kinshap.lanes import LANES, add_scaled, load, lowest_bit, part_of_kernel, routine, splat, store
 
 NO_SPLIT = -1
 # The scratch matrix has a row for each bin, which is zero between uses, and then these.
@@ -34,7 +23,7 @@ _ROUNDING = 1e-9
 _SHAPE_ROWS = 48
 
 
-@kernel(no_cpython_wrapper=True)
+@routine
 def choose_split(
     bins: Ints,
     is_category: Bools,
@@ -74,16 +63,16 @@ def _centre(rows: Floats, own: Ints, fewest: float, scratch: Floats) -> tuple[fl
     """A node's count and total variance, which is 0 if it is too small. Its mean is kept."""
     total = splat(0.0)
     for i in own:
-        total = add(total, load(rows, (i, 0)))
+        total = total + load(rows, (i, 0))
     store(scratch, (_MEAN, 0), total)
     count = scratch[_MEAN, 0]
     if count < fewest:
         return count, 0.0
-    mean, squares = multiply(total, splat(1 / count)), splat(0.0)
+    mean, squares = total * splat(1 / count), splat(0.0)
     store(scratch, (_MEAN, 0), mean)
     for i in own:
         centred = add_scaled(load(rows, (i, 0)), -rows[i, 0], mean)
-        squares = add_scaled(squares, 1 / rows[i, 0], multiply(centred, centred))
+        squares = add_scaled(squares, 1 / rows[i, 0], centred * centred)
     return count, _sum_responses(squares, scratch) / (count - 1)
 
 
@@ -95,7 +84,7 @@ def _freedom(rows: Floats, own: Ints, scratch: Floats) -> float:
     for k in range(0, len(own), 1 + len(own) // _SHAPE_ROWS):
         i = own[k]
         centred = add_scaled(load(rows, (i, 0)), -rows[i, 0], load(scratch, (_MEAN, 0)))
-        store(scratch, (_SPARE, 0), multiply(centred, splat(1 / rows[i, 0])))
+        store(scratch, (_SPARE, 0), centred * splat(1 / rows[i, 0]))
         for a in range(1, LANES):
             products = load(scratch, (_PRODUCTS + a, 0))
             store(scratch, (_PRODUCTS + a, 0), add_scaled(products, scratch[_SPARE, a], centred))
@@ -103,7 +92,7 @@ def _freedom(rows: Floats, own: Ints, scratch: Floats) -> float:
     for a in range(1, LANES):
         products = load(scratch, (_PRODUCTS + a, 0))
         trace += scratch[_PRODUCTS + a, a]
-        squares = add(squares, multiply(products, products))
+        squares = squares + products * products
     return trace**2 / _sum_responses(squares, scratch) if trace > _ROUNDING**2 else 1.0
 
 
@@ -133,7 +122,7 @@ def _best_cut(
     for i in own:
         level = bins[i]
         taken |= 1 << level
-        store(scratch, (level, 0), add(load(scratch, (level, 0)), load(rows, (i, 0))))
+        store(scratch, (level, 0), load(scratch, (level, 0)) + load(rows, (i, 0)))
     n_taken, rest = 0, taken
     while rest:
         sequence[n_taken] = lowest_bit(rest)
@@ -148,12 +137,12 @@ def _best_cut(
         total, left, left_count = splat(0.0), 0, 0.0
         for k in range(first, first + n_taken - 1):
             last = sequence[k] if k >= 0 else GAP_BIN
-            total = add(total, load(scratch, (last, 0)))
+            total = total + load(scratch, (last, 0))
             left, left_count = left | 1 << last, left_count + scratch[last, 0]
             if left_count >= least and count - left_count >= least:
                 n_cuts += 1
                 excess = add_scaled(total, -left_count, mean)
-                squares = _sum_responses(multiply(excess, excess), scratch)
+                squares = _sum_responses(excess * excess, scratch)
                 gain = squares * count / (left_count * (count - left_count))
                 if gain > best:
                     best, best_bins, best_count = gain, left, left_count

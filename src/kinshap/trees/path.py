@@ -17,12 +17,10 @@ from kinshap.arrays import Floats, Ints
 from kinshap.lanes import (
     LANES,
     WORD,
-    add,
     add_scaled,
     choose,
     kernel,
     load,
-    multiply,
     part_of_kernel,
     splat,
     store,
@@ -152,7 +150,7 @@ def _product(
     before, now = state
     met, lost = splat(factors[depth, _RATIO_MET, k]), splat(factors[depth, _RATIO_LOST, k])
     ratio = choose(before, splat(share), choose(now, lost, met))
-    return multiply(ratio, load(stack, (depth - 1, vector, 0, k, 0)))
+    return ratio * load(stack, (depth - 1, vector, 0, k, 0))
 
 
 @part_of_kernel
@@ -167,7 +165,7 @@ def _pass_down(step: Any, terms: Floats, at: int, counts: bool, work: Any, n_vec
             for k in range(factors.shape[2]):
                 product = _product(factors, stack, depth, vector, k, state, share)
                 store(stack, (depth, vector, 0, k, 0), product)
-                store(stack, (depth, vector, 1 + output, k, 0), multiply(term, product))
+                store(stack, (depth, vector, 1 + output, k, 0), term * product)
 
 
 @part_of_kernel
@@ -185,12 +183,12 @@ def _pass_up(
             met = lost = zero
             for k in range(factors.shape[2]):
                 if is_leaf:
-                    below = multiply(term, _product(factors, stack, depth, vector, k, state, share))
+                    below = term * _product(factors, stack, depth, vector, k, state, share)
                 else:
                     below = load(stack, (depth, vector, 1 + output, k, 0))
                 met = add_scaled(met, factors[depth, _GAIN_MET, k], below)
                 lost = add_scaled(lost, factors[depth, _GAIN_LOST, k], below)
                 parent = (depth - 1, vector, 1 + output, k, 0)
-                store(stack, parent, add(load(stack, parent), below))
+                store(stack, parent, load(stack, parent) + below)
             cell = (first_output + output, player, first_row + vector * LANES)
-            store(out, cell, add(load(out, cell), choose(before, zero, choose(now, lost, met))))
+            store(out, cell, load(out, cell) + choose(before, zero, choose(now, lost, met)))

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence.mixture.lanes import (
+from kinshap.lanes import (
     LANES,
-    exp,
     kernel,
     larger,
     load,
     log,
+    part_of_kernel,
     routine,
-    splat,
+    splat32,
     sqrt,
-    step,
     store,
 )
 
@@ -62,29 +61,29 @@ def unpacked(triangles: Floats, n: int) -> Floats:
     return triangles[:, (high * (high + 1) // 2 + low).astype(int)]
 
 
-@step
+@part_of_kernel
 def at(i: int, j: int) -> int:
     high = max(i, j)
     return (high * (high + 1) >> 1) + min(i, j)
 
 
-@kernel
+@kernel(cache=True)
 def sweep(matrix: Floats, n: int, first: int, last: int, log_root: Floats, column: Floats) -> None:
     """Sweep the pivots `first` to `last`, and add half their block's log determinant to `log_root`.
 
     The block becomes minus its inverse, the entries beside it the slopes of the other variables
     on it, and the rest the covariance that it leaves (Goodnight 1979).
     """
-    product = splat(1.0)
+    product = splat32(1.0)
     for pivot in range(first, last):
         for i in range(n):
             store(column, i, load(matrix, at(i, pivot)))
-        diagonal = larger(load(column, pivot), splat(_LEAST_PIVOT))
+        diagonal = larger(load(column, pivot), splat32(_LEAST_PIVOT))
         product = product * sqrt(diagonal)
         if (last - pivot) % _FACTORS_PER_LOG == 1:
             store(log_root, 0, load(log_root, 0) + log(product))
-            product = splat(1.0)
-        inverse = splat(1.0) / diagonal
+            product = splat32(1.0)
+        inverse = splat32(1.0) / diagonal
         start = 0
         for i in range(n):
             slope = load(column, i) * inverse
@@ -93,10 +92,10 @@ def sweep(matrix: Floats, n: int, first: int, last: int, log_root: Floats, colum
             start += i + 1
         for i in range(n):
             store(matrix, at(i, pivot), load(column, i) * inverse)
-        store(matrix, at(pivot, pivot), splat(0.0) - inverse)
+        store(matrix, at(pivot, pivot), splat32(0.0) - inverse)
 
 
-@step
+@part_of_kernel
 def find_gaps(work: Workspace, n: int) -> int:
     n_gaps = 0
     for i in range(n):
@@ -105,21 +104,23 @@ def find_gaps(work: Workspace, n: int) -> int:
     return n_gaps
 
 
-@step
+@part_of_kernel
 def standardise(table: Floats, n: int, work: Workspace) -> Any:
     """Fill `work.standard` from a group's table, and return the slots' own log weights."""
-    total = splat(0.0)
+    total = splat32(0.0)
     for i in range(n):
         entry = 3 * work.slots[i]
-        store(work.standard, i, splat(work.scores[i]) * load(table, entry) + load(table, entry + 1))
+        store(
+            work.standard, i, splat32(work.scores[i]) * load(table, entry) + load(table, entry + 1)
+        )
         total = total + load(table, entry + 2)
     return total
 
 
-@step
+@part_of_kernel
 def log_density(precision: Floats, n: int, standard: Floats) -> Any:
     """Minus half the quadratic form, two rows of the triangle at a time."""
-    total, half, upper = splat(0.0), splat(0.5), 0
+    total, half, upper = splat32(0.0), splat32(0.5), 0
     for i in range(0, n - 1, 2):
         lower, x, y = upper + i + 1, load(standard, i), load(standard, i + 1)
         first = half * x * load(precision, upper + i)
@@ -145,7 +146,7 @@ def factor_gaps(precision: Floats, n: int, n_gaps: int, work: Workspace) -> None
     factor, pulls = work.gap_factor, work.gap_pull
     for a in range(n_gaps):
         gap, row = work.gaps[a], at(a, 0)
-        pull = splat(0.0)
+        pull = splat32(0.0)
         for j in range(n):
             pull = pull - load(precision, at(gap, j)) * load(work.standard, j)
         diagonal = load(precision, at(gap, gap))
@@ -158,24 +159,24 @@ def factor_gaps(precision: Floats, n: int, n_gaps: int, work: Workspace) -> None
             diagonal = diagonal - entry * entry
             pull = pull - entry * load(pulls, b)
         # No score varies more, given others, than its own unit variance.
-        inverse = splat(1.0) / sqrt(larger(diagonal, splat(1.0)))
+        inverse = splat32(1.0) / sqrt(larger(diagonal, splat32(1.0)))
         store(factor, row + a, inverse)
         store(pulls, a, pull * inverse)
 
 
-@step
+@part_of_kernel
 def gap_evidence(n_gaps: int, work: Workspace) -> Any:
     """What integrating the gaps out adds to the log density that had zeros in their place."""
-    total, product = splat(0.0), splat(1.0)
+    total, product = splat32(0.0), splat32(1.0)
     for a in range(n_gaps):
-        total = total + splat(0.5) * load(work.gap_pull, a) * load(work.gap_pull, a)
+        total = total + splat32(0.5) * load(work.gap_pull, a) * load(work.gap_pull, a)
         product = product * load(work.gap_factor, at(a, a))
         if (n_gaps - a) % _FACTORS_PER_LOG == 1:
-            total, product = total + log(product), splat(1.0)
+            total, product = total + log(product), splat32(1.0)
     return total
 
 
-@step
+@part_of_kernel
 def unwhiten(factor: Floats, n_gaps: int, vector: Floats) -> None:
     """Turn `gap_pull` into the gaps' means, or independent noise into theirs, in place."""
     for a in range(n_gaps - 1, -1, -1):
@@ -186,7 +187,18 @@ def unwhiten(factor: Floats, n_gaps: int, vector: Floats) -> None:
             store(vector, b, load(vector, b) - value * load(factor, row + b))
 
 
-@kernel
+@part_of_kernel
+def _exp(x: Any) -> Any:
+    """e^x for x up to 0, to five digits, as the 64th power of a series. It is at least e^−30."""
+    y = larger(x, splat32(-30.0)) * splat32(1 / 64)
+    power = splat32(1 / 6) + y * (splat32(1 / 24) + y * splat32(1 / 120))
+    power = splat32(1.0) + y * (splat32(1.0) + y * (splat32(0.5) + y * power))
+    for _ in range(6):
+        power = power * power
+    return power
+
+
+@kernel(cache=True)
 def weigh(
     tables: Floats,
     precisions: Floats,
@@ -201,7 +213,7 @@ def weigh(
     The first `n_linked` known variables are jointly normal, and the others independent.
     """
     n_gaps, n_groups = find_gaps(work, n_linked), len(tables)
-    best = splat(-np.inf)
+    best = splat32(-np.inf)
     for group in range(n_groups):
         value = load(priors, group) + standardise(tables[group], n_known, work)
         value = value + log_density(precisions[group], n_linked, work.standard)
@@ -214,16 +226,16 @@ def weigh(
     peak = work.spare[0, 0]
     for lane in range(1, LANES):
         peak = max(peak, work.spare[0, lane])
-    sums = splat(0.0)
+    sums = splat32(0.0)
     for group in range(n_groups):
-        store(weights, group, exp(load(weights, group) - splat(peak)))
+        store(weights, group, _exp(load(weights, group) - splat32(peak)))
         sums = sums + load(weights, group)
     store(work.spare, 0, sums)
     total = 0.0
     for lane in range(LANES):
         total += work.spare[0, lane]
     for group in range(n_groups):
-        store(weights, group, load(weights, group) * splat(1.0 / total))
+        store(weights, group, load(weights, group) * splat32(1.0 / total))
     return float(peak + np.log(total))
 
 

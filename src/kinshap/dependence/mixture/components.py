@@ -10,9 +10,10 @@ from scipy.special import ndtri
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import Workspace, invert, packed, unpacked
-from kinshap.dependence.mixture.lanes import LANES, from_lanes, to_lanes
+from kinshap.dependence.mixture.layout import from_lanes, to_lanes
 from kinshap.dependence.mixture.moments import Rows, add_products, assign, count_slots
 from kinshap.dependence.mixture.variables import Variables
+from kinshap.lanes import LANES
 from kinshap.workers import slices
 
 _RIDGE = 1e-4

@@ -10,10 +10,11 @@ from scipy.special import ndtri
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
-from kinshap.dependence.mixture.lanes import from_lanes, routine
+from kinshap.dependence.mixture.layout import from_lanes
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH
+from kinshap.lanes import routine
 
 _ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
 _LEAST_MASS = 0.05

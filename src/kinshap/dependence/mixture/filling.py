@@ -16,8 +16,8 @@ from kinshap.dependence.mixture.algebra import (
     weigh,
 )
 from kinshap.dependence.mixture.decoding import Decoder, decode
-from kinshap.dependence.mixture.lanes import LANES, kernel, load, routine, splat, step, store
 from kinshap.dependence.mixture.planning import Conditionals, whole_vectors
+from kinshap.lanes import LANES, kernel, load, part_of_kernel, routine, splat32, store
 
 
 class Prepared(NamedTuple):
@@ -78,7 +78,7 @@ class Scratch(NamedTuple):
         )
 
 
-@kernel
+@kernel(cache=True)
 def fill(
     tables: Floats,
     factors: Floats,
@@ -161,17 +161,17 @@ def _draw_pair(
         scratch.chosen[row], scratch.passed[row] = component, passed
         scales, stride = found.scales[own, component], found.scales.shape[3] // LANES
         for v in range(n_vectors):
-            through_gaps = splat(0.0)
+            through_gaps = splat32(0.0)
             for a in range(n_gaps):
                 slope = load(slopes, work.gaps[a] * n_vectors + v)
-                through_gaps = through_gaps + splat(work.spare[a, lane]) * slope
+                through_gaps = through_gaps + splat32(work.spare[a, lane]) * slope
             centre = load(scales, v) * load(mean, v)
             away = load(scales, v) * through_gaps + load(scales, stride + v) * load(noise, v)
             store(scratch.latent[0, row], v, centre + away)
             store(scratch.latent[1, row], v, centre - away)
 
 
-@step
+@part_of_kernel
 def _read(
     rows: Prepared, row: int, sources: Ints, order: Ints, known: int, work: Workspace
 ) -> None:
@@ -180,7 +180,7 @@ def _read(
         work.scores[k], work.slots[k] = rows.scores[row, source], rows.slots[row, source]
 
 
-@step
+@part_of_kernel
 def _draw_gaps(precision: Floats, known: int, normals: Floats, work: Workspace) -> int:
     """Put the means of the scores behind gaps in `work.standard`, and noise in `work.spare`."""
     n_gaps = find_gaps(work, known)
@@ -188,21 +188,21 @@ def _draw_gaps(precision: Floats, known: int, normals: Floats, work: Workspace) 
     unwhiten(work.gap_factor, n_gaps, work.gap_pull)
     for a in range(n_gaps):
         store(work.standard, work.gaps[a], load(work.gap_pull, a))
-        store(work.spare, a, splat(normals[a]))
+        store(work.spare, a, splat32(normals[a]))
     unwhiten(work.gap_factor, n_gaps, work.spare)
     return n_gaps
 
 
-@step
+@part_of_kernel
 def _regress(matrix: Floats, inputs: Floats, n_inputs: int, n_vectors: int, out: Floats) -> None:
     for v in range(n_vectors):
-        total = splat(0.0)
+        total = splat32(0.0)
         for k in range(n_inputs):
-            total = total + splat(inputs[k]) * load(matrix, k * n_vectors + v)
+            total = total + splat32(inputs[k]) * load(matrix, k * n_vectors + v)
         store(out, v, total)
 
 
-@step
+@part_of_kernel
 def _noise(
     factor: Floats,
     normals: Floats,

@@ -9,9 +9,9 @@ import numpy as np
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
-from kinshap.dependence.mixture.lanes import LANES
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
+from kinshap.lanes import LANES
 
 _MOST_COMPONENTS = 64
 _MATRIX_CELLS = 80_000

@@ -14,7 +14,7 @@ from kinshap.dependence.mixture.algebra import (
     unwhiten,
     weigh,
 )
-from kinshap.dependence.mixture.lanes import LANES, kernel, load, splat, step, store
+from kinshap.lanes import LANES, kernel, load, part_of_kernel, splat32, store
 
 _NEGLIGIBLE = 1e-4
 
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
         return Rows(self.scores[some], self.slots[some], self.counts[some])
 
 
-@kernel
+@kernel(cache=True)
 def assign(
     rows: Rows,
     tables: Floats,
@@ -48,16 +48,16 @@ def assign(
         )
 
 
-@kernel
+@kernel(cache=True)
 def count_slots(rows: Rows, memberships: Floats, counts: Floats) -> None:
     for row in range(len(rows.counts)):
         for group in range(len(counts)):
-            weight, own = load(memberships[row], group) * splat(rows.counts[row]), counts[group]
+            weight, own = load(memberships[row], group) * splat32(rows.counts[row]), counts[group]
             for slot in rows.slots[row]:
                 store(own, slot, load(own, slot) + weight)
 
 
-@kernel
+@kernel(cache=True)
 def add_products(
     rows: Rows,
     memberships: Floats,
@@ -79,7 +79,7 @@ def add_products(
             largest = max(largest, memberships[row, lane])
         if largest < _NEGLIGIBLE:
             continue
-        weight = load(memberships, row) * splat(rows.counts[row])
+        weight = load(memberships, row) * splat32(rows.counts[row])
         _read(rows, row, work)
         standardise(table, n, work)
         n_gaps = find_gaps(work, n_continuous)
@@ -88,14 +88,14 @@ def add_products(
         for a in range(n_gaps):
             store(standard, work.gaps[a], load(work.gap_pull, a))
             for b in range(a + 1):
-                store(hidden, b, splat(a == b))
+                store(hidden, b, splat32(a == b))
             unwhiten(work.gap_factor, a + 1, hidden)
             for b in range(a + 1):
                 for c in range(b + 1):
                     entry = at(work.gaps[b], work.gaps[c])
                     product = weight * load(hidden, b) * load(hidden, c)
                     store(sums, entry, load(sums, entry) + product)
-        store(standard, n, splat(1.0))
+        store(standard, n, splat32(1.0))
         start = 0
         for i in range(n + 1):
             weighted = weight * load(standard, i)
@@ -104,7 +104,7 @@ def add_products(
             start += i + 1
 
 
-@step
+@part_of_kernel
 def _read(rows: Rows, row: int, work: Workspace) -> None:
     for i in range(rows.slots.shape[1]):
         work.scores[i], work.slots[i] = rows.scores[row, i], rows.slots[row, i]

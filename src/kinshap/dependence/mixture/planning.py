@@ -8,15 +8,15 @@ import numpy as np
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import at, sweep
-from kinshap.dependence.mixture.lanes import (
+from kinshap.lanes import (
     LANES,
     kernel,
     larger,
     load,
+    part_of_kernel,
     smaller,
-    splat,
+    splat32,
     sqrt,
-    step,
     store,
     store_transposed,
 )
@@ -68,7 +68,7 @@ def condition(joint: Joint, order: Ints, n_known: Ints) -> Conditionals:
     return found
 
 
-@kernel
+@kernel(cache=True)
 def _condition(
     joint: Joint, found: Conditionals, matrix: Floats, column: Floats, blocks: Floats
 ) -> None:
@@ -85,16 +85,16 @@ def _condition(
                 for j in range(i + 1):
                     store(matrix, start + j, load(source, at(order[i], order[j])))
             prior = found.priors[coalition, group]
-            store(prior, 0, splat(0.0) if few_known else load(joint.log_roots, group))
+            store(prior, 0, splat32(0.0) if few_known else load(joint.log_roots, group))
             sweep(matrix, n, first, last, prior, column)
             store(prior, 0, load(joint.priors, group) - load(prior, 0))
             precision = found.precisions[coalition, group]
             for entry in range(at(known, 0)):
-                store(precision, entry, splat(-sign) * load(matrix, entry))
+                store(precision, entry, splat32(-sign) * load(matrix, entry))
             _store_regression(joint.gains[group], matrix, sign, found, coalition, group, blocks)
 
 
-@step
+@part_of_kernel
 def _store_regression(
     gains: Floats,
     swept: Floats,
@@ -106,7 +106,7 @@ def _store_regression(
 ) -> None:
     """Draws use one component at a time, so their vectors run along the unknown variables."""
     order, known = found.order[coalition], found.n_known[coalition]
-    n, one, first, second = len(order), splat(1.0), blocks[0], blocks[1]
+    n, one, first, second = len(order), splat32(1.0), blocks[0], blocks[1]
     n_vectors = (n - known + LANES - 1) // LANES
     slopes, scales = (
         found.slopes[coalition, group * LANES :],
@@ -117,17 +117,17 @@ def _store_regression(
         for k in range(known):
             for lane in range(LANES):
                 u = min(known + v * LANES + lane, n - 1)
-                store(first, lane, splat(sign) * load(swept, at(u, 0) + k))
-            store_transposed(slopes, k * n_vectors + v, slopes.shape[1] // LANES, first)
+                store(first, lane, splat32(sign) * load(swept, at(u, 0) + k))
+            store_transposed(slopes, k * n_vectors + v, slopes.shape[1] // LANES, first, 0)
         for lane in range(LANES):
             u = min(known + v * LANES + lane, n - 1)
             left = smaller(
-                larger(splat(sign) * load(swept, at(u, u)), splat(1e-6)), splat(1 - 1e-6)
+                larger(splat32(sign) * load(swept, at(u, u)), splat32(1e-6)), splat32(1 - 1e-6)
             )
             # The latent normal keeps unit variance, so that levels keep their shares.
             gain = load(gains, order[u])
             squared = smaller(gain * gain, one / (one - left))
             store(first, lane, sqrt(squared))
-            store(second, lane, sqrt(larger((one - squared) / left + squared, splat(0.0))))
-        store_transposed(scales, v, 2 * width, first)
-        store_transposed(scales, width + v, 2 * width, second)
+            store(second, lane, sqrt(larger((one - squared) / left + squared, splat32(0.0))))
+        store_transposed(scales, v, 2 * width, first, 0)
+        store_transposed(scales, width + v, 2 * width, second, 0)

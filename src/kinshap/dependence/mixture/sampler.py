@@ -16,7 +16,7 @@ from kinshap.dependence.mixture.algebra import Workspace, invert, packed
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.decoding import make_decoder
 from kinshap.dependence.mixture.filling import Draws, Prepared, Scratch, fill
-from kinshap.dependence.mixture.lanes import to_lanes
+from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.planning import Conditionals, Joint, condition, whole_vectors
 from kinshap.dependence.mixture.variables import Variables

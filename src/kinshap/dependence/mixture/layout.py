@@ -1,0 +1,24 @@
+"""Arrays as the kernels read them: float32, with one lane a component.
+
+A mixture's matrices are too small for Numba to vectorise loops over them, but all components do
+the same arithmetic. Lanes never mix, so their rounding depends on nothing beside them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kinshap.arrays import Floats
+from kinshap.lanes import LANES
+
+
+def to_lanes(array: Floats, filler: float | None = None) -> Floats:
+    """(components, ...) as (groups, ..., lanes). Spare lanes hold `filler` or the last one."""
+    spare = np.repeat(array[-1:], -len(array) % LANES, axis=0)
+    padded = np.concatenate([array, spare if filler is None else np.full_like(spare, filler)])
+    grouped = padded.reshape(len(padded) // LANES, LANES, *array.shape[1:])
+    return np.ascontiguousarray(np.moveaxis(grouped, 1, -1), dtype=np.float32)
+
+
+def from_lanes(array: Floats, n_components: int) -> Floats:
+    return np.concatenate(np.moveaxis(array, -1, 1))[:n_components]
