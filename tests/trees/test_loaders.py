@@ -108,8 +108,8 @@ def test_nullable_columns():
 def test_a_cast_is_folded_exactly(dtype):
     rng = np.random.default_rng(0)
     edges = np.append(rng.normal(size=500) * 10.0 ** rng.integers(-50, 45, 500), [0, 1, -1])
-    ensemble = replace(fitted("tree").load().ensemble, threshold=edges)
-    highest = folding.through_cast(ensemble, dtype).threshold
+    ensemble = replace(fitted("tree").load().ensemble, set_edges=edges)
+    highest = folding.through_cast(ensemble, dtype).set_edges
     with np.errstate(over="ignore"):
         assert np.all(highest.astype(dtype) <= edges)
         assert np.all(np.nextafter(highest, np.inf).astype(dtype) > edges)

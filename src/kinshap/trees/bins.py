@@ -47,16 +47,18 @@ class Bins:
     def of(cls, ensemble: Ensemble) -> Bins:
         plain = np.flatnonzero((ensemble.left >= 0) & (ensemble.rule < 0))
         owners, set_edges = edges_of_sets(ensemble)
-        feature = ensemble.feature[np.concatenate([plain, owners])].astype(np.int64)
-        distinct, position = np.unique(
-            np.concatenate([ensemble.threshold[plain], set_edges]), return_inverse=True
-        )
-        stride = max(1, len(distinct))
-        pairs, position = np.unique(feature * stride + position, return_inverse=True)
-        starts = np.searchsorted(pairs, np.arange(ensemble.n_features + 1) * stride)
+        nodes = np.concatenate([plain, owners])
+        edges = np.concatenate([ensemble.threshold[plain], set_edges], dtype=float)
+        # In a narrow type, a stable sort takes linear time.
+        feature = ensemble.feature[nodes].astype(np.min_scalar_type(ensemble.n_features))
+        order = np.argsort(edges)
+        order = order[np.argsort(feature[order], kind="stable")]
+        feature, edges, is_new = feature[order], edges[order], np.ones(len(order), dtype=bool)
+        is_new[1:] = (edges[1:] != edges[:-1]) | (feature[1:] != feature[:-1])
+        starts = np.searchsorted(feature[is_new], np.arange(ensemble.n_features + 1))
         rank = np.full(len(ensemble.left), -1)
-        rank[plain] = (position - starts[feature])[: len(plain)]
-        edges = distinct[pairs % stride].astype(float)
+        rank[nodes[order]] = np.cumsum(is_new) - 1 - starts[feature]
+        rank[owners], edges = -1, edges[is_new]
         return cls(starts, edges, rank, _build_guide(starts, edges))
 
     @property

@@ -97,7 +97,7 @@ class Walk:
         if np.any((players < 0) | (players >= n_players)):
             raise ValueError("Every feature that the trees split on needs a player.")
         roots, first_output, left, right, feature, rule, set_starts, player_of_feature = (
-            np.array(part, np.int64)
+            np.require(part, np.int64, ["C", "W", "A"])
             for part in (
                 *(e.roots, e.first_output, e.left, e.right),
                 *(e.feature, e.rule, e.set_starts, player_of_feature),

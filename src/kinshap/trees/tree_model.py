@@ -59,6 +59,18 @@ class TreeModel:
     def _scores(self) -> Evaluator:
         return Evaluator(self._loaded.ensemble, self.bins)
 
+    @cached_property
+    def _rounding(self) -> tuple[Floats, float]:
+        """The library's rounding error in each raw score, and the largest that a score can be."""
+        ensemble = self._loaded.ensemble
+        largest = np.maximum.reduceat(np.abs(ensemble.values), ensemble.roots)
+        outputs = ensemble.first_output[:, None] + np.arange(largest.shape[1])
+        reach = np.abs(ensemble.offset)
+        np.add.at(reach, outputs, largest)
+        # Each addition rounds a partial sum, and those errors add up like a random walk.
+        spread = 2 + np.sqrt(np.bincount(outputs.ravel()).max())
+        return self._loaded.precision * reach * spread, reach.max()
+
     def predict(self, matrix: Floats) -> Floats:
         """(rows, columns) encoded values to (rows, outputs), on the calling thread."""
         if self._transform is None:
@@ -72,18 +84,13 @@ class TreeModel:
         ours = self.predict(matrix)
         if ours.shape != expected.shape:
             return False
-        largest = np.maximum.reduceat(np.abs(ensemble.values), ensemble.roots)
-        outputs = ensemble.first_output[:, None] + np.arange(largest.shape[1])
-        reach = np.abs(ensemble.offset)
-        np.add.at(reach, outputs, largest)
-        # Each addition rounds a partial sum, and those errors add up like a random walk.
-        allowed = precision * reach * (2 + np.sqrt(np.bincount(outputs.ravel()).max()))
+        allowed, reach = self._rounding
         if link != IDENTITY:
             allowed = 2 * link.scale * allowed.max() * np.abs(ours) + 4 * precision * (
                 1 + abs(ours)
             )
             if link.name in ("signed_square", "mean_and_variance"):
-                allowed += precision * reach.max() * len(ensemble.roots)
+                allowed += precision * reach * len(ensemble.roots)
         return bool(np.all(np.abs(ours - expected) <= allowed))
 
 
@@ -100,7 +107,10 @@ def load_trees(
         return None
     try:
         # Probe rows make encoders and casts warn about values that the user never passed.
-        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
+        with _WARNING_FILTERS, warnings.catch_warnings():
+            # scikit-learn sets every filter again for every tree, so leave it only one.
+            warnings.resetwarnings()
+            warnings.simplefilter("ignore")
             transform = Transform.of(steps, schema, background) if steps else None
             loaded = loader(final, schema if transform is None else transform.output, raw)
             loaded = _for_positive_class(loaded, final)

@@ -26,9 +26,12 @@ def verify(
     background: Floats,
     bins: Bins | None,
 ) -> None:
-    """Raise Unrepresentable unless `agrees` with `predict` wherever the model answers."""
+    """Raise Unrepresentable unless `agrees` with `predict` on the probes that the model answers.
+
+    The background only seeds the probes. Whoever has its predictions checks it, and all of it.
+    """
     rng = np.random.default_rng(0)
-    plain = background[rng.choice(len(background), min(len(background), 2 * _ROWS), replace=False)]
+    plain = background[rng.choice(len(background), min(len(background), _ROWS), replace=False)]
     counts = [len(column.labels) for column in schema.columns if column.labels is not None]
     base = np.resize(plain, (max(_ROWS, min(max(counts, default=0), _MOST_LABELS)), plain.shape[1]))
     edgy, gappy = np.array(base), np.array(base)
@@ -38,13 +41,16 @@ def verify(
             edgy[:, k] = np.resize(values, len(base))
         if takes_gaps(column):
             gappy[rng.random(len(base)) < 0.25, k] = np.nan
-    every_row = np.concatenate([plain, edgy, gappy])
+    every_row = np.concatenate([edgy, gappy])
     if (expected := answer(predict, every_row)) is not None:
         cases = [(every_row, expected)]
     else:
-        cases = [(plain, predict(np.asfortranarray(plain)))]
+        cases = []
         for changed in (edgy, gappy):
             cases += _accepted(predict, base, changed, np.arange(base.shape[1]), _MOST_HALVINGS)
+    if not cases:
+        # A model that answers no probe may answer nothing, and then its error is the reason.
+        cases = [(plain, predict(np.asfortranarray(plain)))]
     if not all(agrees(rows, expected) for rows, expected in cases):
         raise Unrepresentable("The trees as kinshap reads them don't give the model's predictions.")
 

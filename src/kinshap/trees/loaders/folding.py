@@ -128,9 +128,9 @@ def code_sets(
 
 def through_rising(ensemble: Ensemble, highest: Callable[[Floats], Floats]) -> Ensemble:
     """For a map that keeps order on all features: highest(t) is the largest x with y <= t."""
-    return replace(
-        ensemble, threshold=highest(ensemble.threshold), set_edges=highest(ensemble.set_edges)
-    )
+    splits, threshold = np.flatnonzero(ensemble.left >= 0), ensemble.threshold.copy()
+    threshold[splits] = highest(threshold[splits])
+    return replace(ensemble, threshold=threshold, set_edges=highest(ensemble.set_edges))
 
 
 def through_cast(ensemble: Ensemble, dtype: Any) -> Ensemble:
