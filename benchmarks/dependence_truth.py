@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/dependence_truth.py
 
-Each population is a mixture of normals, so its conditionals are known. The error is
-mean |estimate − truth| / mean |truth|. `gaussian` and `copula` get a category as its code.
+Each population is a mixture of normals, so its conditionals are known. Errors are means over
+several backgrounds drawn from it. `gaussian` and `copula` get a category as its code.
 """
 
 from dataclasses import dataclass
@@ -12,12 +12,13 @@ from math import comb
 
 import numpy as np
 import pandas as pd
+from measuring import print_header, print_row, relative_error
 from scipy import stats
 from scipy.special import softmax
 
 import kinshap
 
-BACKGROUND_ROWS, ROWS, TRUTH_DRAWS = 5000, 40, 20_000
+BACKGROUND_ROWS, ROWS, TRUTH_DRAWS, N_BACKGROUNDS = 5000, 40, 20_000, 6
 NAMES = ["gaussian", "copula", "mixture", "empirical", "ctree", "auto"]
 
 
@@ -75,36 +76,45 @@ def model(table):
     return np.tanh(a) + np.tanh(b) * np.tanh(c) + np.minimum(np.abs(d), 3) + (np.round(e) == 1)
 
 
-def true_values(population, row, base, rng):
+def true_values(population, row, rng):
+    """With 0 as the payoff of the empty coalition."""
     n = len(row)
     values = np.zeros(n)
     for known in map(np.array, product([False, True], repeat=n)):
         size = known.sum()
-        payoff = model(population.draw(TRUTH_DRAWS, rng, row, known)).mean() if size else base
+        payoff = model(population.draw(TRUTH_DRAWS, rng, row, known)).mean() if size else 0
         values[known] += payoff / (n * comb(n - 1, max(size - 1, 0)))
         values[~known] -= payoff / (n * comb(n - 1, min(size, n - 1)))
     return values
 
 
+def error(name, population, rows, truth, background):
+    tables = [pd.DataFrame(each, columns=list("abcde")) for each in (rows, background)]
+    if population.labels is not None:
+        kind = int if name in ("gaussian", "copula") else pd.CategoricalDtype(range(4))
+        tables = [table.astype({"e": int}).astype({"e": kind}) for table in tables]
+    values = kinshap.explain(model, *tables, dependence=name).values
+    return relative_error(values, truth - model(background).mean() / rows.shape[1])
+
+
 def main():
-    print(f"| Data | {' | '.join(NAMES)} | auto chose | auto / gaussian |")
-    print("|---" * (len(NAMES) + 3) + "|")
+    print_header("Data", *NAMES, "auto / gaussian", "Its range over the backgrounds")
     for label, population in populations():
         rng = np.random.default_rng(0)
-        background, rows = population.draw(BACKGROUND_ROWS, rng), population.draw(ROWS, rng)
-        base = model(background).mean()
-        truth = np.array([true_values(population, row, base, rng) for row in rows])
-        errors = {}
-        for name in NAMES:
-            tables = [pd.DataFrame(each, columns=list("abcde")) for each in (rows, background)]
-            if population.labels is not None:
-                kind = int if name in ("gaussian", "copula") else pd.CategoricalDtype(range(4))
-                tables = [table.astype({"e": int}).astype({"e": kind}) for table in tables]
-            explanation = kinshap.explain(model, *tables, dependence=name)
-            errors[name] = np.abs(explanation.values - truth).mean() / np.abs(truth).mean()
-        cells = [f"{error:.3f}" for error in errors.values()]
-        cells += [explanation.info["dependence"], f"{errors['auto'] / errors['gaussian']:.2f}"]
-        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+        rows = population.draw(ROWS, rng)
+        truth = np.array([true_values(population, row, rng) for row in rows])
+        backgrounds = [population.draw(BACKGROUND_ROWS, rng) for _ in range(N_BACKGROUNDS)]
+        errors = pd.DataFrame(
+            {name: error(name, population, rows, truth, background) for name in NAMES}
+            for background in backgrounds
+        )
+        means, ratios = errors.mean(), errors["auto"] / errors["gaussian"]
+        print_row(
+            label,
+            *(f"{mean:.3f}" for mean in means),
+            f"{means['auto'] / means['gaussian']:.2f}",
+            f"{ratios.min():.2f} to {ratios.max():.2f}",
+        )
 
 
 if __name__ == "__main__":

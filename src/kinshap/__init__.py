@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from kinshap.explanation import Explanation
     from kinshap.reporting import ConvergenceWarning
     from kinshap.storage import load
+    from kinshap.studies.dependence_comparison import compare_dependence
+    from kinshap.studies.dependence_fit import dependence_fit
+    from kinshap.studies.feature_clusters import feature_clusters
+    from kinshap.studies.method_comparison import compare_methods
     from kinshap.studies.stability import stability, training_stability
 
 __all__ = [
@@ -21,8 +25,12 @@ __all__ = [
     "Explainer",
     "Explanation",
     "__version__",
+    "compare_dependence",
+    "compare_methods",
     "dependence",
+    "dependence_fit",
     "explain",
+    "feature_clusters",
     "load",
     "methods",
     "shapley_values",

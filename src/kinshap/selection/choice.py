@@ -35,8 +35,7 @@ def choose_dependence(
     setting: Setting, model: Evaluator, workers: Workers
 ) -> tuple[Dependence, Sampler, dict[str, Any]]:
     """The dependence, fitted to the whole background, and the record of the choice."""
-    seed = FIT_SEED
-    rng = np.random.default_rng([seed, *b"normality"])
+    rng = np.random.default_rng([FIT_SEED, *b"normality"])
     names = [name for name in DEPENDENCES if name not in _NEVER_CHOSEN]
     failures: dict[str, Exception] = {}
     try:
@@ -60,7 +59,7 @@ def choose_dependence(
     for name in order:
         dependence = DEPENDENCES[name]()
         try:
-            sampler = dependence.fit(setting.background, seed)
+            sampler = dependence.fit(setting.background, FIT_SEED)
         except NotApplicable as failure:
             failures[name] = failure
             continue
@@ -94,13 +93,13 @@ def _nothing_to_score(setting: Setting) -> str | None:
 
 
 def _scorer(setting: Setting, model: Evaluator, workers: Workers) -> Scorer:
-    background, seed = setting.background, FIT_SEED
+    background = setting.background
     n_rows, n_columns = background.matrix.shape
     # On small or wide tables the fits cost more than the scoring, so they get fewer folds.
     folds = 3 if n_rows < _MANY_ROWS else 5
     scored = min(_HELD_OUT_ROWS, n_rows if n_columns <= _USUAL_COLUMNS else n_rows // folds)
     passes = max(min(2, _HELD_OUT_ROWS // scored), min(4, _FEW_SCORED_ROWS // scored))
-    held_out = HeldOut(background, seed, n_rows=scored, passes=passes, most_folds=folds)
+    held_out = HeldOut(background, FIT_SEED, n_rows=scored, passes=passes, most_folds=folds)
     # Every output that varies counts the same, whatever its units.
     variances = np.where(setting.scale > 0, setting.scale**2, np.inf)
     weights = np.mean(setting.scale**2) / variances / np.count_nonzero(setting.scale)

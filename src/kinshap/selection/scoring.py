@@ -13,6 +13,7 @@ import numpy as np
 
 from kinshap.arrays import Floats
 from kinshap.dependence import Dependence, Sampler
+from kinshap.dependence.base import FIT_SEED
 from kinshap.game import Request
 from kinshap.model_game import ModelGame
 from kinshap.models import Evaluator
@@ -59,8 +60,7 @@ class Scorer:
         blocks = self.held_out.blocks[len(candidate.losses) : n_blocks]
         for fold in sorted({block.fold for block in blocks} - set(candidate.samplers)):
             training = self.held_out.training(fold, self.most_training_rows)
-            seed = int(self.setting.stopping.seed)
-            candidate.samplers[fold] = candidate.dependence.fit(training, seed)
+            candidate.samplers[fold] = candidate.dependence.fit(training, FIT_SEED)
 
         def score(block: Block) -> Floats:
             return self._losses(candidate.samplers[block.fold], block)
