@@ -14,6 +14,8 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline, make_union
 from tree_zoo import Case, cat, lgb, make_table, skl, xgb
 
+from kinshap.trees.pipeline import Transform
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 MODELS = {
@@ -111,3 +113,24 @@ def test_other_transforms_are_run(step):
 def test_a_pipeline_without_trees_is_left_alone():
     X, score = make_table("plain")
     assert Case(make_pipeline(prep.StandardScaler(), Ridge()).fit(X, score), X).load() is None
+
+
+def count_transforms(case, monkeypatch):
+    """The calls of the user's transform that folding takes."""
+    calls, apply = [], Transform.apply
+    monkeypatch.setattr(Transform, "apply", lambda *given: calls.append(1) or apply(*given))
+    assert_reproduced(case, folded=True, rows=case.table.matrix)
+    return len(calls)
+
+
+def test_each_column_that_refuses_gaps_costs_one_call(monkeypatch):
+    codes = np.random.default_rng(0).integers(3, size=(300, 8))
+    X = pd.DataFrame(np.array(list("abc"))[codes], columns=list("stuvwxyz"))
+    pipeline = make_pipeline(prep.OneHotEncoder(sparse_output=False), skl("DecisionTreeRegressor"))
+    assert count_transforms(Case(pipeline.fit(X, codes.sum(axis=1)), X), monkeypatch) <= 8 + 3
+
+
+def test_a_search_does_not_end_one_float_at_a_time(monkeypatch):
+    X = np.random.default_rng(0).lognormal(0, 2, (400, 6))
+    pipeline = make_pipeline(prep.StandardScaler(), xgb(n_estimators=20))
+    assert count_transforms(Case(pipeline.fit(X, X.sum(axis=1)), X), monkeypatch) <= 14

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap.arrays import Bools, Floats, Ints
 from kinshap.tables import Column
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders import folding
@@ -20,6 +20,7 @@ from kinshap.trees.pipeline_tracing import Trace, Unfoldable, trace_columns
 from kinshap.trees.verification import answer, neighbour, snap, takes_gaps
 
 _MOST_REFUSALS = 200
+_PARTS_OF_GAPS = 32
 _REACH = 1e18
 """Splits are sought within this of zero, or further where the background is that large."""
 _PROBES_PER_ROUND = 512
@@ -97,7 +98,7 @@ def _look_up(
     tables = [np.full((len(probes[trace]), len(outputs_of[trace])), np.nan) for trace in traces]
     gaps_fit = np.array([takes_gaps(column) for column in transform.input.columns])
     possible = np.flatnonzero(gaps_fit[source] | ~np.isnan(values))
-    batches = np.array_split(possible, len(possible) // _PROBES_PER_ROUND + 1)
+    batches: list[Ints] = np.array_split(possible, len(possible) // _PROBES_PER_ROUND + 1)
     refusals = 0
     while batches:
         if not len(batch := batches.pop()):
@@ -112,12 +113,19 @@ def _look_up(
         elif (refusals := refusals + 1) > _MOST_REFUSALS:
             raise Unfoldable
         elif len(batch) > 1:
-            batches += np.array_split(batch, 2)
+            batches += _split_refused(batch, np.isnan(values[batch]))
     return {
         output: numbers
         for trace, table in zip(traces, tables, strict=True)
         for output, numbers in zip(outputs_of[trace], table.T, strict=True)
     }
+
+
+def _split_refused(batch: Ints, is_gap: Bools) -> list[Ints]:
+    """Encoders mostly refuse gaps, and in many columns at once, which halving is slow to find."""
+    if is_gap.all():
+        return np.array_split(batch, _PARTS_OF_GAPS)
+    return [batch[is_gap], batch[~is_gap]] if is_gap.any() else np.array_split(batch, 2)
 
 
 class _Search:
@@ -153,7 +161,8 @@ class _Search:
         # A straight line nearly always finds the place. Even cuts make sure of it.
         n_cuts = max(2, _PROBES_PER_ROUND // max(1, len(above)))
         start, end = _ordinal(low.view(np.int64)), _ordinal(high.view(np.int64))
-        cuts = start + (end // n_cuts - start // n_cuts) * np.arange(1, n_cuts)[:, None]
+        stride = np.maximum(end // n_cuts - start // n_cuts, 1)
+        cuts = np.minimum(start + stride * np.arange(1, n_cuts)[:, None], end)
         even = snap(_ordinal(cuts).view(float).ravel(), self.column)
         next_up = neighbour(low, self.column, 1)
         self.wanted = np.setdiff1d(np.concatenate([guess, up, down, even, next_up]), self.x)
