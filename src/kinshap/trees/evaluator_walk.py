@@ -101,6 +101,7 @@ def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scra
         for k in range(size):
             node = np.uint64(current[k])
             for _ in range(_STEPS):
+                before = node
                 level = lanes[np.uint64(np.uint32(nodes[node])) + rows[k]]
                 limit = nodes[node + np.uint64(1)]
                 right = np.uint64(level > limit)
@@ -110,7 +111,8 @@ def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scra
                     right = np.uint64((bits >> (~limit & 7)) & 1)
                 node = np.uint32(nodes[node + np.uint64(2)]) + np.uint64(4) * right
             current[k] = node
-            walking += nodes[node + np.uint64(1)] != _LEAF
+            # This notices a leaf one step late, but doesn't wait for the new node to be read.
+            walking += node != before
         # Dropping finished rows costs as much as a pass, so wait until a third are.
         if 3 * walking > 2 * size:
             continue
@@ -121,4 +123,4 @@ def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scra
             row, node = rows[k], np.uint64(current[k])
             rows[kept], current[kept] = row, node
             kept += np.uint64(nodes[node + np.uint64(1)] != _LEAF)
-        size = walking
+        size = np.int64(kept)
