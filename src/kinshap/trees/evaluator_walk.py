@@ -123,4 +123,4 @@ def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scra
             row, node = rows[k], np.uint64(current[k])
             rows[kept], current[kept] = row, node
             kept += np.uint64(nodes[node + np.uint64(1)] != _LEAF)
-        size = np.int64(kept)
+        size = np.int64(kept)  # type: ignore[assignment]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -106,11 +107,7 @@ def load_trees(
     if (loader := find_loader(final)) is None:
         return None
     try:
-        # Probe rows make encoders and casts warn about values that the user never passed.
-        with _WARNING_FILTERS, warnings.catch_warnings():
-            # scikit-learn sets every filter again for every tree, so leave it only one.
-            warnings.resetwarnings()
-            warnings.simplefilter("ignore")
+        with _probing():
             transform = Transform.of(steps, schema, background) if steps else None
             loaded = loader(final, schema if transform is None else transform.output, raw)
             loaded = _for_positive_class(loaded, final)
@@ -126,6 +123,20 @@ def load_trees(
             f"({type(error).__name__}: {str(error).partition(chr(10))[0][:200]})."
         ) from error
     return trees
+
+
+@contextmanager
+def _probing() -> Iterator[None]:
+    """For calls of the user's model on a few made-up rows."""
+    from joblib import parallel_config
+
+    # Starting the workers of a model with `n_jobs` takes longer than these rows do.
+    with _WARNING_FILTERS, warnings.catch_warnings(), parallel_config("sequential"):
+        # Probes make encoders and casts warn about values that the user never passed. Other
+        # filters would only cost time: scikit-learn sets them all again for every tree.
+        warnings.resetwarnings()
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:
