@@ -13,6 +13,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from tree_zoo import RECIPES, Case, cat, fitted, lgb, make_table, skl, xgb
 
+import kinshap
 from kinshap.trees.loaders import folding
 from kinshap.trees.tree_model import Unrepresentable, load_trees
 
@@ -173,3 +174,13 @@ def test_survives_pickling():
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(trees)).predict(rows), trees.predict(rows)
     )
+
+
+def test_one_background_row_that_differs_is_noticed():
+    X, score = make_table("plain")
+    model = skl("DecisionTreeRegressor").fit(X, score)
+    own = model.predict
+    model.predict = lambda rows: own(rows) + (rows == X[-1]).all(axis=1)
+    info = kinshap.explain(model, X[:1], X, dependence="marginal").info
+    assert info["evaluator"] == "model"
+    assert "on the background" in info["general_path"]

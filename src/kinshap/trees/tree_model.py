@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 
 from kinshap.arrays import Floats
 from kinshap.tables import Schema
@@ -128,8 +129,6 @@ def load_trees(
 @contextmanager
 def _probing() -> Iterator[None]:
     """For calls of the user's model on a few made-up rows."""
-    from joblib import parallel_config
-
     # Starting the workers of a model with `n_jobs` takes longer than these rows do.
     with _WARNING_FILTERS, warnings.catch_warnings(), parallel_config("sequential"):
         # Probes make encoders and casts warn about values that the user never passed. Other
