@@ -201,7 +201,9 @@ class Explanation:
 
     def with_info(self, **entries: Any) -> Explanation:
         """The same explanation with more in `info`, such as `notes` for its report."""
-        return Explanation(**self._parts() | {"info": self.info | entries})
+        parts = self._parts()
+        parts["info"] = self.info | entries
+        return Explanation(**parts)
 
     def fold(self, keep: Any) -> Explanation:
         """The features in `keep`, then one more that is the sum of the rest.

@@ -34,7 +34,8 @@ def sobol_uniforms(counts: Ints, streams: Floats, n_dimensions: int) -> Floats:
     """
     owner, index = _owners(counts)
     keys = scramble(bits_of(streams))
-    shifts = scramble(keys[:, None] + np.arange(n_dimensions, dtype=np.uint64)) >> np.uint64(12)
+    counters = np.add.outer(keys, np.arange(n_dimensions, dtype=np.uint64))
+    shifts = scramble(counters) >> np.uint64(12)
     if len(owner) > len(counts):
         shifts = shifts[owner] ^ _sobol_words(n_dimensions, int(index.max()).bit_length())[index]
     return (shifts + 0.5) * 2.0**-52

@@ -40,7 +40,7 @@ def final_estimator(model: Any) -> Any:
 
 def dropped_columns(model: Any) -> set[str]:
     """Columns that a Pipeline was trained with, but that its first step drops by name."""
-    first = next(iter(split_steps(model)[0]), None)
+    first: Any = next(iter(split_steps(model)[0]), None)
     if sklearn_name(first) != "ColumnTransformer" or not hasattr(first, "feature_names_in_"):
         return set()
     parts = [columns for _, step, columns in first.transformers_ if step != "drop"]
