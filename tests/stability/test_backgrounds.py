@@ -1,5 +1,6 @@
 import pickle
 import threading
+from functools import partial
 
 import joblib
 import numpy as np
@@ -63,6 +64,24 @@ def test_the_error_of_a_rough_method_is_kept_out(linear):
     truth = linear.unit / 20
     assert frame["computation_error"].mean() > truth.mean()
     assert (frame["value_std"] ** 2).sum() == pytest.approx((truth**2).sum(), rel=0.35)
+
+
+def test_small_resamples_stand_in_for_large_ones_where_marginal_values_are_sampled(linear):
+    X, y = linear.X, linear.X[:, 2] > 0
+    model = GradientBoostingRegressor(n_estimators=15, random_state=0).fit(X, bent(X) + X[:, 1])
+    options = {"sizes": [400], "repeats": 150, "y": y, "balance": 0.8}
+    drawn = marginal(model, X[:2], X, **options)
+    derived = marginal(lambda rows: model.predict(rows), X[:2], X, **options)
+    assert (drawn.info["scaled_from"], derived.info["scaled_from"]) == (None, 100)
+    for name, tolerance in (("importance", 0.02), ("value_std", 0.2), ("importance_std", 0.2)):
+        truth = drawn.to_frame()[name]
+        np.testing.assert_allclose(derived.to_frame()[name], truth, atol=tolerance * truth.max())
+    columns = ["base_value", "base_std"]
+    np.testing.assert_allclose(
+        derived.base_values()[columns], drawn.base_values()[columns], rtol=0.2
+    )
+    with pytest.raises(ValueError, match="No background of 400 rows was drawn"):
+        derived.resample(400, 0)
 
 
 def test_a_method_without_error_bars_has_finite_spreads(linear):
@@ -154,6 +173,16 @@ def test_the_smallest_size_is_honest_when_none_is_enough(linear):
     assert study.estimated_size() == pytest.approx((at_one_row / 0.01) ** 2, rel=0.25)
 
 
+def test_a_conditional_spread_is_extrapolated_at_its_own_rate(linear, monkeypatch):
+    options = {"dependence": "gaussian", "sizes": [25, 400], "repeats": 2}
+    study = kinshap.stability(linear.model, linear.X[:1], linear.X, **options)
+    monkeypatch.setattr(study, "_precisions", lambda _: [0.04, 0.02])
+    assert study.estimated_size(0.01) == pytest.approx(6400, abs=1)
+    monkeypatch.setattr(study, "_precisions", lambda _: [0.005, 0.02])
+    assert study.smallest_size(0.01) is None and study.estimated_size(0.01) == np.inf
+    assert "it takes about" not in repr(study)
+
+
 def test_several_outputs_keep_one_line_a_feature(linear):
     X = linear.X
     model = LinearRegression().fit(X, np.column_stack([X @ linear.slopes, 1000 * X[:, 0]]))
@@ -202,12 +231,13 @@ def bent(X):
     return np.tanh(X[:, 0] * X[:, 3]) + X @ np.full(4, 0.1)
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading", "sequential"])
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
 def test_any_workers_give_the_same_result(linear, backend):
-    options = {"sizes": [30, 200], "repeats": 5, "method": "permutation"}
-    serial = marginal(bent, linear.X[:3], linear.X, **options)
+    options = {"sizes": [30, 200], "repeats": 5, "method": "permutation", "tolerance": 0.05}
+    model = partial(np.prod, axis=1)
+    serial = marginal(model, linear.X[:3], linear.X, **options)
     with joblib.parallel_config(backend, n_jobs=2):
-        parallel = marginal(bent, linear.X[:3], linear.X, n_jobs=None, **options)
+        parallel = marginal(model, linear.X[:3], linear.X, n_jobs=None, **options)
     pd.testing.assert_frame_equal(serial.to_frame(), parallel.to_frame(), check_exact=True)
     assert repr(pickle.loads(pickle.dumps(parallel))) == repr(serial)
 

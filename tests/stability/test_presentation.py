@@ -42,7 +42,7 @@ def test_plots_draw_the_results_own_numbers(trained):
     np.testing.assert_allclose(spread.lines[0].get_xydata(), summary[["size", "relative_spread"]])
     expected = summary[["relative_spread", "balanced_accuracy"]]
     np.testing.assert_allclose(scores.lines[0].get_xydata(), expected)
-    drawn = np.concatenate([line.get_xdata() for line in dots.lines])
+    drawn = np.concatenate([line.get_xdata() for line in dots.lines if line.get_marker() == "o"])
     np.testing.assert_allclose(np.sort(drawn), np.sort(trained.importances()["importance"]))
     with pytest.raises(ValueError, match="the study has 'undersample'"):
         trained.plot.ranks(balance="smote")

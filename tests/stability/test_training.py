@@ -76,7 +76,7 @@ def test_smote_makes_rows_that_could_be_real_whatever_the_units(patients, names)
     assert codes.mean() == 0.5 and len(X.merge(rows.drop_duplicates())) == len(X)
     for name, column in rows[codes == 1].items():
         own = X[name][y == 1]
-        assert column.isna().mean() == pytest.approx(own.isna().mean(), abs=0.12)
+        assert column.isna().mean() == pytest.approx(own.isna().mean(), abs=0.04)
         if name in ("smoker", "ward"):
             assert set(column) <= set(own)
         else:

@@ -49,8 +49,8 @@ class StabilityPlots:
                 ax.fill_between(series["size"], *bounds, color=style["color"], alpha=0.09, lw=0)
         if has_goal:
             goal = self._info["precision"]
-            handles.append(ax.axhline(goal, color=canvas.MUTED, linewidth=0.9, linestyle=":"))
-            labels.append("wanted")
+            handles.append(ax.axhline(goal, color=canvas.INK, linewidth=1.3, linestyle=":"))
+            labels.append("wanted precision")
             ylabel = "Largest spread of a value / that of the output"
             note = "A slope of −1/2 means that four times the rows halve the spread."
         else:
@@ -81,7 +81,7 @@ class StabilityPlots:
             ]
 
         ax, notes = self._by_feature(frame, draw, max_features, ax)
-        ax.set_xlim(left=0)
+        canvas.zero_line(ax)
         title = f"Importance across {self._study.repeat_key}s"
         xlabel = f"Mean absolute Shapley value ({self._info['scale']})"
         return canvas.caption(ax, title, self._subtitle(output, frame), xlabel, notes)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kinshap.plots.stability import StabilityPlots
 
 _TREND_SIZES = 2
+_SLOWEST_TREND = 0.1
 
 
 class Stability(Study):
@@ -39,7 +40,10 @@ class Stability(Study):
         super().__init__(pd.DataFrame(settings, columns=self.keys), spreads, info, rows)
         self._resampler, self._scale = resampler, scale
         self._base = np.average(outputs, axis=0, weights=resampler.weights)
-        self._bases = {balance: resampler.mean(outputs, balance) for balance in resampler.balances}
+        self._bases = {
+            balance: np.average(outputs, axis=0, weights=resampler.probabilities(balance))
+            for balance in resampler.balances
+        }
 
     @property
     def plot(self) -> StabilityPlots:
@@ -88,20 +92,31 @@ class Stability(Study):
     def estimated_size(
         self, precision: float | None = None, *, balance: Any = None, output: Output = None
     ) -> float:
-        """The size that reaches the precision if spreads fall as 1/√size from the nearest tried.
+        """The size that reaches the precision, by the trend from the nearest tried sizes.
 
-        Outside the tried sizes that is an extrapolation, and conditional spreads can fall slower.
+        Marginal spreads fall as 1/√size. Conditional ones often fall slower, so their rate is
+        measured. Outside the tried sizes this extrapolates, and it is infinite if they don't fall.
         """
         goal, reached = self._goal(precision), self._by_size(balance, output)
-        sizes = reached.index.to_series()
-        enough = self.smallest_size(goal, balance=balance, output=output) or sizes.max()
-        nearest = (sizes * (reached / goal) ** 2)[sizes <= enough].tail(_TREND_SIZES)
-        floor = sizes.max() + 1 if reached.iloc[-1] > goal else 1
-        return float(np.ceil(max(nearest.mean(), floor)))
+        sizes, rate = reached.index.to_series(), 0.5
+        measurable = len(sizes) > 1 and reached.between(0, np.inf, inclusive="neither").all()
+        if measurable and self._info["question"] == "conditional":
+            rate = min(rate, -np.polyfit(np.log(sizes), np.log(reached), 1)[0])
+        enough = self.smallest_size(goal, balance=balance, output=output)
+        if rate < _SLOWEST_TREND:
+            return float(enough or np.inf)
+        needed = sizes * (reached / goal) ** (1 / rate)
+        nearest = needed[sizes <= (enough or np.inf)].tail(_TREND_SIZES).mean()
+        return float(np.ceil(max(nearest, 1 if enough else sizes.max() + 1)))
 
     def resample(self, size: int, repeat: int, balance: Any = None) -> Ints:
         """The positions of the background rows that one repeat drew, each as often as it did."""
         size = int(self._resampler.read_sizes(size)[0])
+        if size > (most := self._info["scaled_from"] or size):
+            raise ValueError(
+                f"No background of {size:,} rows was drawn: this study derives larger sizes from "
+                f'{most} rows. Name a method, such as method="permutation", to draw every size.'
+            )
         counts, _ = self._resampler.draw(size, self._balance(balance), repeat)
         return np.repeat(self._resampler.positions, counts)
 
@@ -115,7 +130,7 @@ class Stability(Study):
         if info["n_rows"] < info["n_rows_given"]:
             found.append(
                 f"A random {info['n_rows']:,} of the {info['n_rows_given']:,} rows were explained. "
-                "Raise max_rows for more."
+                "For more, raise max_rows (--sample on the command line)."
             )
         return found + self._noise_notes()
 
@@ -125,7 +140,7 @@ class Stability(Study):
         if (size := self.smallest_size(balance=balance)) is not None:
             return f"{lead} is reached from {counted(size, 'row')} on, among the sizes tried."
         rounded = float(f"{self.estimated_size(balance=balance):.2g}")
-        trend = f" If spreads keep falling as 1/√size, it takes about {rounded:,.0f} rows."
+        trend = f" If the trend holds, it takes about {rounded:,.0f} rows."
         return f"{lead} is reached at no tried size.{trend if np.isfinite(rounded) else ''}"
 
     def _balance_findings(self, balance: str) -> list[str]:

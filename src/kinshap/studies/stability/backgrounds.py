@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from kinshap.inputs import read_inputs
 from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
 from kinshap.studies.stability.background_result import Stability, check_precision
 from kinshap.studies.stability.parallel import run_all
-from kinshap.studies.stability.replay import Replay
+from kinshap.studies.stability.replay import Replay, Runs
 from kinshap.studies.stability.resampling import Resampler
 from kinshap.studies.stability.spread import Repeat, Spread
 from kinshap.version import __version__
@@ -21,7 +22,8 @@ from kinshap.workers import Workers, slices
 MAX_REPEATS = 100_000
 _CLOSED_FORM = {"repeats": 50, "max_rows": 10_000}
 _SAMPLED = {"repeats": 20, "max_rows": 100}
-_TOLERANCE_AT_ONE_ROW = 0.4
+_STAND_IN_ROWS = 100
+_TOLERANCE_AT_ONE_ROW = {"marginal": 0.1, "conditional": 0.3}
 """Spreads fall as 1/√size, so by default the tolerance does too, down to `explain`'s own."""
 _REPEATS_A_TASK = 4
 _INPUT_OPTIONS = ("output", "groups", "extra_features", "weights")
@@ -94,11 +96,14 @@ def stability(
     settings = list(product(sizes, resampler.balances))
     parts = slices(repeats, _REPEATS_A_TASK)
     tasks = [(*setting, range(repeats)[part]) for setting in settings for part in parts]
-    task = partial(_explain_resamples, replay, resampler, tolerance)
+    task, prefer = _Resamples(replay, resampler, tolerance, {}), _preferred_workers(replay)
+    if replay.samples_a_mean and sizes[-1] > _STAND_IN_ROWS:
+        centres = list(run_all(task.centre, resampler.balances, n_jobs, prefer))
+        task = replace(task, centres=dict(zip(resampler.balances, centres, strict=True)))
     with Workers(rows=len(settings) * repeats * len(rows), progress=progress) as bar:
 
-        def finished() -> Any:
-            for some in run_all(task, tasks, n_jobs, _preferred_workers(replay)):
+        def finished() -> Iterator[Repeat]:
+            for some in run_all(task, tasks, n_jobs, prefer):
                 bar.advance(len(some) * len(rows))
                 yield from some
 
@@ -107,6 +112,7 @@ def stability(
         next(results, None)  # lets joblib finish
     info = replay.info | {"n_rows_given": n_given, "repeats": repeats, "top_k": int(top_k)}
     info |= {"precision": precision, "tolerance": tolerance, "seed": seed, "version": __version__}
+    info["scaled_from"] = _STAND_IN_ROWS if task.centres else None
     return Stability(settings, spreads, info, rows, resampler, replay.outputs, replay.scale)
 
 
@@ -134,10 +140,38 @@ def _preferred_workers(replay: Replay) -> Literal["threads", "processes"] | None
     return None if replay.has_closed_form else "processes"
 
 
-def _explain_resamples(
-    replay: Replay, resampler: Resampler, tolerance: float | None, task: tuple[int, str, range]
-) -> list[Repeat]:
-    size, balance, repeats = task
-    if tolerance is None:
-        tolerance = max(DEFAULT_TOLERANCE, _TOLERANCE_AT_ONE_ROW / size**0.5)
-    return [replay.resampled(*resampler.draw(size, balance, k), tolerance) for k in repeats]
+@dataclass(frozen=True, eq=False)
+class _Resamples:
+    """Explains some repeats of one size and balance.
+
+    Marginal values are a mean over the background's rows. So those of m rows lie around the
+    population's exactly as those of k rows do, at √(k/m) of the distance, in mean and covariance.
+    Where they are sampled, a small resample stands in for a large one: its error shrinks with its
+    spread, whereas a large one's would swamp it at any cost that can be paid.
+    """
+
+    replay: Replay
+    resampler: Resampler
+    tolerance: float | None
+    centres: dict[str, Runs]
+    """The population's values under each balance, if small resamples stand in."""
+
+    def __call__(self, task: tuple[int, str, range]) -> list[Repeat]:
+        size, balance, repeats = task
+        drawn = min(size, _STAND_IN_ROWS) if self.centres else size
+        tolerance, found = self.tolerance, []
+        if tolerance is None:
+            at_one_row = _TOLERANCE_AT_ONE_ROW[self.replay.dependence.question]
+            tolerance = max(DEFAULT_TOLERANCE, at_one_row / drawn**0.5)
+        for repeat in repeats:
+            counts, seed = self.resampler.draw(size, balance, repeat, most=drawn)
+            runs = self.replay.resampled(counts, seed, tolerance)
+            if drawn < size:
+                runs = runs.towards(self.centres[balance], (drawn / size) ** 0.5)
+            found.append(Repeat.of(*runs))
+        return found
+
+    def centre(self, balance: str) -> Runs:
+        counts = self.resampler.probabilities(balance) * self.resampler.size
+        tolerance = DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance
+        return self.replay.resampled(counts, self.resampler.seed, tolerance)

@@ -62,7 +62,8 @@ def _synthesise(
     """SMOTE's new rows, with the types and the gaps of real ones.
 
     Numbers are standardised, so that units don't choose the neighbours. A gap is filled with its
-    class's median, and a flag for it takes part as a category and puts it back.
+    class's median, and a flag for it is interpolated too: a new row has the gaps of its nearer
+    parent. A vote among neighbours, as for categories, would make gaps a sign of the larger class.
     """
     frame = pd.DataFrame(matrix)
     is_label = np.array([c.kind == "category" for c in columns]) | (frame.nunique().to_numpy() <= 2)
@@ -75,7 +76,7 @@ def _synthesise(
     parts = [scores.to_numpy(), numbers[gappy].isna().to_numpy(), *(own for own, _ in found)]
     table = np.column_stack(parts).astype(float)
 
-    library, n_numbers = over_sampling(), numbers.shape[1]
+    library, n_numbers = over_sampling(), numbers.shape[1] + len(gappy)
     options = {"k_neighbors": SMOTE_NEIGHBOURS, "random_state": seed}
     if 0 < n_numbers < table.shape[1]:
         smote = library.SMOTENC(list(range(n_numbers, table.shape[1])), **options)
@@ -83,14 +84,14 @@ def _synthesise(
         smote = (library.SMOTE if n_numbers else library.SMOTEN)(**options)
     table, all_codes = smote.fit_resample(table, codes)
     new = np.asarray(table[len(matrix) :], dtype=float)
-    new_scores, flags, new_labels = np.split(new, [n_numbers, n_numbers + len(gappy)], axis=1)
+    new_scores, flags, new_labels = np.split(new, [numbers.shape[1], n_numbers], axis=1)
 
     rows = np.empty((len(new), matrix.shape[1]))
     values = new_scores * spread.to_numpy() + centre.to_numpy()
     rows[:, ~is_label] = values.clip(numbers.min().to_numpy(), numbers.max().to_numpy())
     whole = [k for k in numbers if (numbers[k].dropna() % 1 == 0).all()]
     rows[:, whole] = rows[:, whole].round()
-    rows[:, gappy] = np.where(flags > 0, np.nan, rows[:, gappy])
+    rows[:, gappy] = np.where(flags > 0.5, np.nan, rows[:, gappy])
     for k, (_, distinct), own in zip(labels, found, new_labels.T, strict=True):
         rows[:, k] = distinct.to_numpy()[own.astype(int)]
     return rows, all_codes[len(matrix) :]

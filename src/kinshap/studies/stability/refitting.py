@@ -51,8 +51,8 @@ class Refitter:
 
     def __call__(self, job: Job) -> tuple[dict[str, float], Repeat]:
         model = self.fit(job)
-        repeat = self.replay(model, n_jobs=1).whole(self._seed(job, 1), self.options["tolerance"])
-        return self._score(model, job.split), repeat
+        runs = self.replay(model, n_jobs=1).whole(self._seed(job, 1), self.options["tolerance"])
+        return self._score(model, job.split), Repeat.of(*runs)
 
     def fit(self, job: Job) -> Any:
         seed, codes = self._seed(job, 0), self.splits.codes
@@ -66,8 +66,8 @@ class Refitter:
             model.fit(self.schema.decode(matrix), target)
         except Exception as error:
             error.add_note(
-                f"{job.estimator} raised this when kinshap fitted it at fraction {job.fraction:g} "
-                f"with balance {job.balance}."
+                f"The model raised this when kinshap fitted {job.estimator} at fraction "
+                f"{job.fraction:g} with balance {job.balance}."
             )
             raise
         return model

@@ -5,23 +5,35 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence import DEPENDENCES, Background, Dependence, Sampler
+from kinshap.dependence.marginal import MarginalSampler
 from kinshap.explainer import Explainer
 from kinshap.methods import Auto, Stopping
 from kinshap.reporting import absorb_rounding
 from kinshap.routes import Route, Setting, plan_route
 from kinshap.routes.sampled import SampledRoute
 from kinshap.routes.trees import ExactTreeRoute
-from kinshap.studies.stability.spread import Repeat
 from kinshap.trees.marginal import MarginalTreeValues
 from kinshap.workers import Workers
 
 _LEAST_CAP = 4096
+
+
+class Runs(NamedTuple):
+    values: list[Floats]
+    """(rows, features, outputs) from two independent runs, or from one that is exact."""
+    base: Floats
+
+    def towards(self, centre: Runs, share: float) -> Runs:
+        """With only a share of their distance from the centre."""
+        middle = np.mean(centre.values, axis=0)
+        values = [middle + share * (run - middle) for run in self.values]
+        return Runs(values, centre.base + share * (self.base - centre.base))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +102,12 @@ class Replay(Explainer):
         return not isinstance(self._route, SampledRoute)
 
     @property
+    def samples_a_mean(self) -> bool:
+        """Whether the values are a mean over background rows, sampled in kinshap's own way."""
+        is_marginal = isinstance(self._sampler, MarginalSampler)
+        return is_marginal and isinstance(self._method, Auto) and not self.has_closed_form
+
+    @property
     def calls_model(self) -> bool:
         """Whether runs call the user's own code, which may not be safe on threads."""
         return self._trees is None or not self._trees.thread_safe
@@ -106,21 +124,18 @@ class Replay(Explainer):
         self._rows = np.asfortranarray(self._rows[rows])
         self._predictions = self._predictions[rows]
 
-    def whole(self, seed: int, tolerance: float) -> Repeat:
+    def whole(self, seed: int, tolerance: float) -> Runs:
         """The explanation against the whole background."""
-        setting = self._route.setting
-        return self._repeat(
-            self._route, self._run(setting.background, self.outputs), seed, tolerance
-        )
+        return self._solve(self._route, self._run(self.background, self.outputs), seed, tolerance)
 
-    def resampled(self, counts: Ints, seed: int, tolerance: float) -> Repeat:
+    def resampled(self, counts: Ints | Floats, seed: int, tolerance: float) -> Runs:
         """The explanation against a background with each distinct row so many times."""
         whole, drawn = self.background, np.flatnonzero(counts)
         size = float(counts.sum())
         taken = replace(whole.take(drawn), weights=counts[drawn] / size, size=size)
         background = _Resample(**vars(taken), blocks=whole.one_hot_blocks)
         setting = self._run(background, self.outputs[drawn])
-        return self._repeat(self._replan(setting, seed), setting, seed, tolerance)
+        return self._solve(self._replan(setting, seed), setting, seed, tolerance)
 
     def _run(self, background: Background, outputs: Floats) -> Setting:
         whole = self._route.setting
@@ -142,7 +157,7 @@ class Replay(Explainer):
             return planned
         return SampledRoute(setting, sampler, self._method)
 
-    def _repeat(self, route: Route, setting: Setting, seed: int, tolerance: float) -> Repeat:
+    def _solve(self, route: Route, setting: Setting, seed: int, tolerance: float) -> Runs:
         route, runs = copy(route), []
         with Workers() as workers:
             for run_seed in (2 * seed, 2 * seed + 1):
@@ -153,7 +168,7 @@ class Replay(Explainer):
                 runs.append(estimate.values)
                 if not estimate.std_errors.any():
                     break
-        return Repeat.of(runs, route.base)
+        return Runs(runs, route.base)
 
     def _stopping(self, seed: int, tolerance: float) -> Stopping:
         """No row is worth chasing past the usual cost, since its error is measured and removed."""

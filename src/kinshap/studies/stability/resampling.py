@@ -102,10 +102,15 @@ class Resampler:
             )
         return int(size)
 
-    def draw(self, size: int, balance: str, repeat: int) -> tuple[Ints, int]:
-        """How often each distinct row is drawn, and a seed for explaining the result."""
+    def draw(
+        self, size: int, balance: str, repeat: int, most: int | None = None
+    ) -> tuple[Ints, int]:
+        """How often each distinct row is drawn, and a seed for explaining the result.
+
+        With `most`, that many rows stand in for a larger size.
+        """
         rng = np.random.default_rng([self.seed, size, zlib.crc32(balance.encode()), repeat])
-        seed = int(rng.integers(2**30))
+        seed, size = int(rng.integers(2**30)), min(size, most or size)
         if (shares := self.balances[balance]) is None:
             return rng.multinomial(size, self.weights), seed
         # Quotas are rounded at random, so that an odd size favours no class.
@@ -115,14 +120,14 @@ class Resampler:
             counts[rows] += rng.multinomial(quota, within)
         return counts, seed
 
-    def mean(self, outputs: Floats, balance: str) -> Floats:
-        """The exact mean of (distinct rows, outputs) over all that a balance draws."""
+    def probabilities(self, balance: str) -> Floats:
+        """(distinct rows,) The population that a balance draws from."""
         if (shares := self.balances[balance]) is None:
-            return np.average(outputs, axis=0, weights=self.weights)
-        means = [
-            np.average(outputs[rows], axis=0, weights=within) for rows, within in self._members
-        ]
-        return np.average(means, axis=0, weights=shares)
+            return self.weights
+        probabilities = np.zeros(len(self.weights))
+        for share, (rows, within) in zip(shares, self._members, strict=True):
+            probabilities[rows] += share * within
+        return probabilities
 
     def supply(self, balance: str) -> int:
         """The largest background of this balance that the data fills without repeating rows."""

@@ -99,7 +99,8 @@ class Study:
             )
         umap = import_extra("umap", "The UMAP embedding")
         seed = self._info["seed"] % 2**32
-        reducer = umap.UMAP(min(_NEIGHBOURS, len(points) - 1), random_state=seed, n_jobs=1)
+        neighbours = min(_NEIGHBOURS, len(points) - 1)
+        reducer = umap.UMAP(neighbours, random_state=seed, n_jobs=1, compatibility_layout=True)
         places = reducer.fit_transform(points / (points.std(axis=0).max() or 1))
         count = len(points) // len(settings)
         frame = settings.loc[settings.index.repeat(count)].reset_index(drop=True)
@@ -147,10 +148,15 @@ class Study:
         return frame
 
     def _noise_notes(self) -> list[str]:
-        swamped = sum(s.resolution.sum() > s.value_std.sum() for s in self._spreads)
+        swamped = sum(
+            (
+                spread.resolution > np.maximum(spread.value_std, spread.value_std.max(axis=0) / 5)
+            ).any()
+            for spread in self._spreads
+        )
         note = (
-            f"In {counted(swamped, 'setting')} the spread is too small to tell from the error of "
-            "the computation, so those figures are rough. Lower the tolerance."
+            f"In {counted(swamped, 'setting')}, some spreads are too small to tell from the error "
+            "of the computation, and may read as 0. Lower the tolerance to resolve them."
         )
         return [note] if swamped else []
 
