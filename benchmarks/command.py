@@ -4,22 +4,24 @@
 
 The library call is timed warm, on frames in memory. The command is timed warm too, in this process,
 from its files to its Parquet output. Start-up is what a fresh process takes beyond that: the
-imports and the compiled kernels. Every time is the least wall time of the repeats.
+imports, the parser of options and the compiled kernels. Every time is the least wall time of the
+repeats.
 """
 
 import argparse
+import io
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import typer
 import xgboost
-from typer.testing import CliRunner
 
 import kinshap
 from kinshap.cli import app
@@ -42,6 +44,12 @@ def least_time(work, repeats):
 
 def python(*words):
     subprocess.run([sys.executable, *words], check=True, capture_output=True)
+
+
+def run_quietly(parser, words):
+    with redirect_stdout(io.StringIO()):
+        if parser.main(words, standalone_mode=False):
+            sys.exit("The command failed.")
 
 
 def make_case(n_rows):
@@ -83,7 +91,7 @@ def main():
             library = least_time(call, repeats)
             for kind in ("csv", "parquet"):
                 words = write_inputs(rows, background, kind, options)
-                run = partial(CliRunner().invoke, app, words, catch_exceptions=False)
+                run = partial(run_quietly, typer.main.get_command(app), words)
                 Path("out.parquet").unlink(missing_ok=True)
                 command = least_time(run, repeats + 1)
                 np.testing.assert_allclose(kinshap.load("out.parquet").values, truth.values)

@@ -20,6 +20,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 import kinshap
 
 LABELLED, NUMERIC = ["region", "zip", "grade"], ["income", "debt ratio", "age"]
+TRUST = [
+    "--trust=sklearn.tree._tree.Tree",
+    "--trust=sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "--trust=sklearn.utils.validation.check_array",
+    "--trust=functools.partial",
+]
 
 
 def fit_xgboost(X, y, path="model.json", **options):
@@ -81,7 +87,7 @@ def test_text_reaches_a_model_as_the_categories_it_was_trained_on(cli, loans, fi
     rows = loans.index[(loans["zip"] == "10001") & (loans["region"] != "North")][:6]
     loans.loc[rows].iloc[:, ::-1].rename(columns=str.upper).to_csv("rows.csv")
     loans.rename(columns=str.title).to_csv("loans.csv", index=False)
-    found = cli.explain("rows.csv", "--model", path, "--background", "loans.csv")
+    found = cli.explain("rows.csv", "--model", path, "--background", "loans.csv", *TRUST)
     truth = model.predict_proba(X)[:, 1]
     assert found.feature_names == list(X.columns)
     assert found.info["scale"] == "probability"
@@ -95,7 +101,7 @@ def test_a_model_without_names_takes_columns_in_the_order_of_the_background(cli,
     model, path = fit(X, loans["bad"])
     loans[[*NUMERIC, "bad"]].to_csv("loans.csv")
     loans[NUMERIC[::-1]][:4].to_csv("rows.csv", index=False)
-    words = ["rows.csv", "--model", path, "--background", "loans.csv"]
+    words = ["rows.csv", "--model", path, "--background", "loans.csv", *TRUST]
     assert "takes 3 columns in order" in cli.error("explain", *words)
     found = cli.explain(*words, "--target", "bad")
     np.testing.assert_allclose(found.predictions, model.predict_proba(X[:4])[:, 1], atol=1e-6)
@@ -193,8 +199,57 @@ def test_skops_names_the_types_that_it_does_not_trust(cli, linear, loans):
     np.testing.assert_allclose(found.predictions, linear.predict(loans[NUMERIC])[found.index])
 
 
-def test_a_tree_whose_nodes_point_outside_it_is_refused(cli, linear, loans):
-    model = RandomForestClassifier(2, random_state=0).fit(loans[NUMERIC], loans["bad"])
-    model.estimators_[1].tree_.children_left[0] = 10**6
-    skops.io.dump(model, "forest.skops")
-    assert "point outside" in cli.error("explain", "loans.csv", "--model", "forest.skops")
+@pytest.mark.parametrize("fit", [fit_histogram, fit_pipeline])
+def test_trees_in_a_skops_file_load_only_with_the_flags_that_the_message_gives(cli, loans, fit):
+    X = with_categories(loans)
+    model, path = fit(X, loans["bad"])
+    loans.to_csv("loans.csv", index=False)
+    flags = cli.error("explain", "loans.csv", "--model", path).partition("add: ")[2].split()
+    assert any("Tree" in flag for flag in flags)
+    found = cli.explain("loans.csv", "--model", path, "--sample", 3, *flags)
+    np.testing.assert_allclose(found.predictions, model.predict_proba(X)[found.index, 1])
+
+
+def test_columns_that_a_pipeline_drops_are_not_said_to_be_read(cli, loans):
+    steps = make_column_transformer((OneHotEncoder(), ["zip"]), ("passthrough", ["age"]))
+    model = make_pipeline(steps, LinearRegression()).fit(loans, loans["bad"])
+    skops.io.dump(model, "model.skops")
+    loans.drop(columns="income").to_csv("loans.csv", index=False)
+    words = ["--target", "bad", "--extra-feature", "grade", "--sample", 5]
+    found = cli.explain("loans.csv", "--model", "model.skops", *words)
+    assert sorted(found.feature_names) == ["age", "grade", "zip"]
+    assert found.info["ignored_columns"] == ["debt ratio", "region"]
+    assert not any("as categories" in note for note in found.info["notes"])
+    np.testing.assert_allclose(found.predictions, model.predict(loans)[found.index])
+
+
+@pytest.mark.parametrize("kind", [bool, str])
+def test_catboost_gets_true_and_false_as_it_was_trained_on_them(cli, loans, kind):
+    X = loans[["age"]].assign(owner=(loans["region"] == "NA").astype(kind))
+    options = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    model = catboost.CatBoostRegressor(5, cat_features=["owner"], **options).fit(X, loans["bad"])
+    model.save_model("model.cbm")
+    X.to_csv("loans.csv", index=False)
+    for more in ([], ["--categorical", "owner"]):
+        found = cli.explain("loans.csv", "--model", "model.cbm", "--sample", 5, *more)
+        np.testing.assert_allclose(found.predictions, model.predict(X)[found.index])
+    model.save_model("model.json", format="json")
+    assert ".cbm" in cli.error("explain", "loans.csv", "--model", "model.json")
+
+
+def test_the_encoding_of_the_rows_leaves_the_background_alone(cli, loans):
+    X = loans[["age"]].assign(region=loans["region"].replace("NA", "Köln"))
+    steps = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough")
+    model = make_pipeline(steps, LinearRegression()).fit(X, loans["bad"])
+    skops.io.dump(model, "model.skops")
+    X.to_csv("excel.csv", index=False, encoding="cp1252")
+    X.to_csv("plain.csv", index=False)
+    for rows, background, flag in (
+        ("excel.csv", "plain.csv", "--encoding"),
+        ("plain.csv", "excel.csv", "--background-encoding"),
+    ):
+        words = [rows, "--background", background, "--model", "model.skops", "--sample", 5]
+        assert f"add {flag} windows-1252" in cli.error("explain", *words)
+        found = cli.explain(*words, flag, "windows-1252")
+        np.testing.assert_allclose(found.base_values, model.predict(X).mean())
+        np.testing.assert_allclose(found.predictions, model.predict(X)[found.index])

@@ -89,6 +89,18 @@ def test_a_workbook_of_several_sheets_needs_a_choice(cli):
     assert len(read(saved(write), sheet="new")[0]) == 3
 
 
+def test_a_sheet_that_is_read_in_place_of_the_wanted_one_is_named(cli):
+    TRUTH.to_excel("loans.xlsx", sheet_name="2023")
+    (note,) = read_sheet(Path("loans.xlsx"), Reading(sheet="2024")).notes
+    assert "no sheet '2024', so '2023' was read" in note
+
+
+def test_a_formula_without_its_result_is_no_gap(cli):
+    table = TRUTH.assign(rate=[1, "=A3*2", 3])
+    with pytest.raises(ValueError, match=r"cell B3.*no result"):
+        read(saved(lambda path: table.to_excel(path, index=False, engine="openpyxl")))
+
+
 @pytest.mark.parametrize(
     ("content", "message", "options", "first"),
     [
@@ -121,6 +133,8 @@ def test_a_doubt_stops_the_run_and_its_option_settles_it(cli, content, message, 
         ("a,b\n12%,2\n13%,4\n", "line 2.*'12%'"),
         ("a;b\n1.5;2\n2,5;4\n3.5;1\n", "line 3.*'2,5'.*one way"),
         ("k,b\nx,2\ny,4\nTotal,6\n", "line 4.*'Total'"),
+        ("k,b\nx,2\ny,4\nAverage,3\n", "line 4.*'Average'"),
+        ("k,b\n" + "x,1.5\n" * 12 + ",18\n", "line 14.*sum of the rows"),
         (b"PAR1 cut short", "not a whole Parquet"),
         (b"PK\x03\x04 cut short", "no workbook"),
     ],
@@ -128,6 +142,10 @@ def test_a_doubt_stops_the_run_and_its_option_settles_it(cli, content, message, 
 def test_a_faulty_table_is_refused_with_its_cause(cli, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_two_points_in_a_number_mark_thousands(cli):
+    assert read("a;b\n1.000.000;x\n5;y\n")[0]["a"].tolist() == [1e6, 5]
 
 
 def test_other_columns_settle_a_doubtful_one(cli):
@@ -178,10 +196,12 @@ def test_numbers_that_parquet_holds_as_text_are_numbers(cli):
 def test_a_number_is_read_right_or_not_at_all(digits, decimals, marks):
     values = [whole / 10**decimals for whole in digits]
     spelling = str.maketrans(dict(zip(",.", marks, strict=True)))
-    frame = pd.DataFrame({"x": [f"{value:,.{decimals}f}".translate(spelling) for value in values]})
+    cells = [f"{value:,.{decimals}f}".translate(spelling) for value in values]
+    frame, lines = pd.DataFrame({"x": cells}), np.arange(len(cells))
 
     def parse(decimal):
-        return read_numbers(Sheet(Path("t"), frame, Reading(decimal=decimal), separator=";"), "x")
+        sheet = Sheet(Path("t"), frame, Reading(decimal=decimal), lines=lines, separator=";")
+        return read_numbers(sheet, "x")
 
     assert parse(marks[1]).tolist() == values
     try:

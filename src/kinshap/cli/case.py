@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap.cli.loading.model_files import load_model
-from kinshap.cli.loading.needs import check_hashed_labels, model_needs
+from kinshap.cli.loading.needs import model_needs, settle_hashed_labels
 from kinshap.cli.options import Computing, Reading, Sources
 from kinshap.cli.reading.files import read_sheet
 from kinshap.cli.reading.sheet import folded, match_name
@@ -19,7 +19,7 @@ from kinshap.cli.run import Run
 from kinshap.dependence import DEPENDENCES
 from kinshap.methods import METHODS
 from kinshap.models import make_predictor
-from kinshap.models.wrappers import comes_from
+from kinshap.models.wrappers import comes_from, dropped_columns
 from kinshap.tables.schema import listed
 
 
@@ -51,7 +51,9 @@ def load_case(run: Run, sources: Sources, reading: Reading, computing: Computing
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
     with run.stage("Reading"):
         rows = read_sheet(sources.rows, reading)
-        background = rows if sources.background is None else read_sheet(sources.background, reading)
+        background = rows
+        if sources.background is not None and sources.background != sources.rows:
+            background = read_sheet(sources.background, reading, is_background=True)
         tables = Tables(rows, background, reading, run.warn)
         labels = tables.row_labels(sources.id)
         weights = tables.weights(sources.weights)
@@ -116,21 +118,22 @@ def _read_model_columns(
                 "others with --id, --target or --ignore."
             )
         run.warn(f"The model has no column names, so it gets this order: {listed(names, 20)}.")
-    own = tables.background.find(names, "which the model reads")
+    dropped = dropped_columns(model)
+    read = [name for name in names if name not in dropped]
+    own = tables.background.find(read, "which the model reads")
     if comes_from(model, "lightgbm"):
-        names = list(map(_with_spaces, names, own))
-    if read := [name for name in own if name in barred]:
+        names = read = list(map(_with_spaces, read, own))
+    if wanted := [name for name in own if name in barred]:
         raise ValueError(
-            f"The model reads {listed(read)}, so it can't be the --target or be left out."
+            f"The model reads {listed(wanted)}, so it can't be the --target or be left out."
         )
-    cells = {name: tables.cells(name) for name in own}
-    needs = model_needs(model, cells, [name for name in own if tables.is_labelled(name)])
-    for name, column, need in zip(names, own, needs, strict=True):
-        tables.add(name, column, need or tables.need(column, keep_stored=True))
-    declared = [name for name, column in zip(names, own, strict=True) if tables.is_declared(column)]
-    check_hashed_labels(model, tables.frames()[1], declared)
-    pairs = zip(names, needs, strict=True)
-    _note_categories(run, tables, [name for name, need in pairs if need is None])
+    columns = dict(zip(read, own, strict=True))
+    found = model_needs(model, [columns.get(name, name) for name in names], tables)
+    needs = dict(zip(names, found, strict=True))
+    for name, column in columns.items():
+        tables.add(name, column, needs[name] or tables.need(column, keep_stored=True))
+    settle_hashed_labels(model, tables, columns)
+    _note_categories(run, tables, [name for name in read if needs[name] is None])
 
 
 def _with_spaces(stored: str, header: str) -> str:

@@ -90,7 +90,10 @@ class Reading:
     """How to read tables that don't speak for themselves."""
 
     encoding: Annotated[
-        str, Option(metavar="NAME", help="Of text without a byte-order mark: windows-1252, ...")
+        str, Option(metavar="NAME", help="Of ROWS, without a byte-order mark: windows-1252, ...")
+    ] = "utf-8"
+    background_encoding: Annotated[
+        str, Option(metavar="NAME", help="The same for --background.")
     ] = "utf-8"
     separator: Annotated[
         str | None, Option(metavar="MARK", help="Between fields: , ; | or tab. Else detected.")

@@ -24,7 +24,8 @@ def register(app: typer.Typer, command: Callable[..., None]) -> None:
     """Add `command(run, ...)`. A parameter that is a dataclass stands for all of its fields."""
     own = _parameters(command)[1:]
     groups = {p.name: _parameters(p.annotation) for p in own if is_dataclass(p.annotation)}
-    flat = [member for p in own for member in groups.get(p.name, [p])]
+    members = (member for p in own for member in groups.get(p.name, [p]))
+    flat = sorted(members, key=_is_argument, reverse=True)
 
     def invoke(as_json: bool, **given: Any) -> None:
         words = [word for p in flat for word in _spelled(p, given[p.name])]
@@ -47,12 +48,16 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
     return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
 
 
+def _is_argument(parameter: inspect.Parameter) -> bool:
+    return isinstance(get_args(parameter.annotation)[1], typer.models.ArgumentInfo)
+
+
 def _spelled(parameter: inspect.Parameter, value: Any) -> Iterator[str]:
     """The words that give a parameter this value again."""
     if value is None or value == parameter.default:
         return
     flag = f"--{parameter.name.replace('_', '-')}"
-    if isinstance(get_args(parameter.annotation)[1], typer.models.ArgumentInfo):
+    if _is_argument(parameter):
         yield f"./{value}" if str(value).startswith("-") else str(value)
     elif isinstance(value, bool):
         yield flag if value else f"--no-{flag[2:]}"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kinshap.cli.run import Run
 from kinshap.explanation import Explanation
 from kinshap.plots.words import column
 from kinshap.results.text import counted, printable, question
@@ -19,9 +20,14 @@ _ASKS = {
 }
 
 
-def record(explanation: Explanation) -> dict[str, Any]:
-    """The summary for scripts."""
+def summarise(run: Run, explanation: Explanation, **about: Any) -> None:
+    """End the run with the explanation's summary. `about` is more for scripts."""
     ranked = explanation.importance().sort_values("importance", ascending=False, kind="stable")
+    run.finish(_record(explanation, ranked) | about, *_blocks(explanation, ranked))
+
+
+def _record(explanation: Explanation, ranked: pd.DataFrame) -> dict[str, Any]:
+    """The summary for scripts."""
     info = {
         key: value for key, value in explanation.info.items() if key not in ("command", "notes")
     }
@@ -35,19 +41,19 @@ def record(explanation: Explanation) -> dict[str, Any]:
     }
 
 
-def blocks(explanation: Explanation) -> list[Any]:
+def _blocks(explanation: Explanation, ranked: pd.DataFrame) -> list[Any]:
     """The summary for people."""
-    info, importance = explanation.info, explanation.importance()
+    info = explanation.info
     asks = f": {_ASKS[info['question']]}" if info["question"] in _ASKS else "."
     heading = (
         f"Explained {counted(len(explanation), 'row')} × {counted(explanation.shape[1], 'feature')}"
         f" on the {info['scale']} scale. The values are {question(info)}{asks}"
     )
-    top = importance.sort_values("importance", ascending=False, kind="stable").head(_LINES)
-    labels = top.index.to_frame().map(lambda name: printable(name, 40)).to_numpy().tolist()
+    top = ranked.head(_LINES)
+    labels = [[printable(name, 40) for name in names] for names in top.index.to_frame().to_numpy()]
     header = [*(str(name).title() for name in top.index.names), "Mean |value| ± 95% error"]
     lines = [[*label, size] for label, size in zip(labels, with_errors(top), strict=True)]
-    more = [[f"and {len(importance) - _LINES:,} more"]] if len(importance) > _LINES else []
+    more = [[f"and {len(ranked) - _LINES:,} more"]] if len(ranked) > _LINES else []
     return [heading, [header, *lines, *more]]
 
 

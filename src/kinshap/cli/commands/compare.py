@@ -62,7 +62,8 @@ def compare(
     if what == What.methods:
         sources = replace(sources, sample=sources.sample or _METHOD_ROWS)
         case = load_case(run, sources, reading, computing)
-        options = case.options | {"dependence": dependence[0] if dependence else "auto"}
+        under: Any = dependence[0] if dependence else "auto"
+        options = case.options | {"dependence": under}
         result = kinshap.compare_methods(case.model, case.rows, case.background, method, **options)
     else:
         case = load_case(run, replace(sources, sample=None), reading, computing)

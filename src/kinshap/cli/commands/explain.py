@@ -60,7 +60,9 @@ def explain(
         explainer = kinshap.Explainer(
             case.model, case.background, dependence=dependence, method=method, **options
         )
-    explanation = explainer(case.rows).with_info(command=run.command, notes=run.notes)
+    explanation = explainer(case.rows).with_info(
+        command=run.command, notes=run.notes, ignored_columns=case.left_out
+    )
     # The values are saved first, so that stopping the report's extra work loses nothing.
     for path in out:
         if kind_of(path) != "html":
@@ -77,5 +79,5 @@ def explain(
         with run.stage("Writing the report"):
             for path in reports:
                 write_report(explanation, path, marginal=marginal, rows=chosen, title=title)
-    about = {"left_out": case.left_out, "fit": case.fit, "files": list(map(str, out))}
-    run.finish(summaries.record(explanation) | about, *summaries.blocks(explanation))
+    files = list(map(str, out))
+    summaries.summarise(run, explanation, left_out=case.left_out, fit=case.fit, files=files)

@@ -43,5 +43,4 @@ def report(
                 write_explanation(explanation, path)
     for sentence in explanation.info.get("notes", ()):
         run.note(sentence)
-    record = summaries.record(explanation) | {"files": list(map(str, out))}
-    run.finish(record, *summaries.blocks(explanation))
+    summaries.summarise(run, explanation, files=list(map(str, out)))

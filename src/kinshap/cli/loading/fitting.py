@@ -88,8 +88,8 @@ def fit_model(
         each = f"is {classes[1]!r}" if len(classes) == 2 else f"is each of {listed(classes)}"
         goal = f"the probability that {target!r} {each}"
     run.note(
-        f"kinshap fitted gradient-boosted trees for {goal} to {n_fitted:,} rows. On {n_held:,} "
-        f"held-out rows their {metric} is {score:.3f}."
+        f"kinshap fitted gradient-boosted trees to {n_fitted:,} rows, to predict {goal}. On "
+        f"{n_held:,} held-out rows their {metric} is {score:.3f}."
     )
     if score > 0.999:
         run.warn("The score is nearly perfect. If a column gives the target away, --ignore it.")

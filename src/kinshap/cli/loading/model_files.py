@@ -26,6 +26,8 @@ def load_model(path: Path, allow_pickle: bool, trusted: Sequence[str]) -> Any:
         return _load("a CatBoost", _catboost, path, data)
     if re.match(rb"tree\r?\n", data):
         return _load("a LightGBM", _lightgbm, path, data)
+    if data.lstrip().startswith(b"{") and b'"features_info"' in data:
+        raise ValueError(f"{path} is CatBoost's JSON export. Save the model as a .cbm file.")
     if data.lstrip().startswith(b"{") and b"learner" in data:
         return _load("an XGBoost", _xgboost, path, data)
     if not allow_pickle:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,9 +14,12 @@ import numpy as np
 import pandas as pd
 
 from kinshap.cli.reading.columns import NUMBER, Need
+from kinshap.cli.reading.tables import Tables
 from kinshap.models.wrappers import comes_from, sklearn_name, split_steps
 from kinshap.tables.schema import listed
 
+_HASHED = Need("label", takes_gaps=False)
+_NO_LABEL = "no such label"
 _PROBED_ROWS = 2000
 _NUMERIC_MODULES = tuple(
     f"sklearn.{module}"
@@ -25,46 +30,46 @@ _NUMERIC_MODULES = tuple(
 )
 
 
-def model_needs(
-    model: Any, cells: Mapping[str, pd.Series], labelled: Sequence[str]
-) -> list[Need | None]:
+def model_needs(model: Any, names: Sequence[str], tables: Tables) -> list[Need | None]:
     """A need for each of the model's columns, or None where the model doesn't say.
 
-    `cells` are those columns as the files hold them, in the model's order, and `labelled` the ones
-    that the user or a file's own types declare to be categories.
+    `names` are those columns in the model's order and the background's spelling.
     """
     transformers, final = split_steps(model)
-    if transformers:
-        needs = _through_steps([*transformers, final], range(len(cells)))
-        return [needs.get(k) for k in range(len(cells))]
-    if comes_from(final, "xgboost"):
-        needs = _xgboost(final, cells, labelled)
-    elif comes_from(final, "lightgbm"):
-        needs = _lightgbm(final, cells, labelled)
-    elif comes_from(final, "catboost"):
+    if not transformers and comes_from(final, "xgboost"):
+        needs = _xgboost(final, names, tables)
+    elif not transformers and comes_from(final, "lightgbm"):
+        needs = _lightgbm(final, names, tables)
+    elif not transformers and comes_from(final, "catboost"):
         texts = final.get_cat_feature_indices() + final.get_text_feature_indices()
-        needs = dict.fromkeys(texts, Need("label", takes_gaps=False))
+        needs = dict.fromkeys(texts, _HASHED)
     else:
-        needs = _through_steps([final], range(len(cells)))
-        return [needs.get(k) for k in range(len(cells))]
-    return [needs.get(k, NUMBER) for k in range(len(cells))]
+        needs = _through_steps([*transformers, final], range(len(names)))
+        return [needs.get(k) for k in range(len(names))]
+    return [needs.get(k, NUMBER) for k in range(len(names))]
 
 
-def check_hashed_labels(model: Any, background: pd.DataFrame, declared: Sequence[str]) -> None:
-    """CatBoost keeps only hashes, so `1.0` for `1` would pass for a new label without a word."""
+def settle_hashed_labels(model: Any, tables: Tables, columns: Mapping[str, str]) -> None:
+    """CatBoost keeps only hashes, so `1.0` for `1` would pass for a new label without a word.
+
+    `columns` gives the background's spelling of each of the model's names.
+    """
     if not (comes_from(model, "catboost") and model.get_cat_feature_indices()):
         return
+    importance = model.get_feature_importance(type="PredictionValuesChange")
+    background = tables.frames()[1]
     rows = background.iloc[:: -(-len(background) // _PROBED_ROWS)]
-    usual, importance = (
-        model.predict(rows, "RawFormulaVal"),
-        model.get_feature_importance(type="PredictionValuesChange"),
-    )
+    raw = partial(model.predict, prediction_type="RawFormulaVal")
+    usual = raw(rows)
     for k in model.get_cat_feature_indices():
         name = rows.columns[k]
-        if name in declared or rows[name].nunique() < 2 or not importance[k]:
+        if not importance[k] or not np.array_equal(usual, raw(rows.assign(**{name: _NO_LABEL}))):
             continue
-        unseen = model.predict(rows.assign(**{name: "no such label"}), "RawFormulaVal")
-        if np.array_equal(usual, unseen):
+        # A column of booleans was hashed as 0 and 1.
+        truth = rows[name].map(lambda label: {"false": 0, "true": 1}.get(str(label).lower()))
+        if truth.notna().all() and not np.array_equal(usual, raw(rows.assign(**{name: truth}))):
+            tables.add(name, columns[name], replace(_HASHED, labels=(False, True)))
+        elif rows[name].nunique() > 1 and not tables.is_declared(columns[name]):
             raise ValueError(
                 f"The model uses {name!r}, but treats {listed(rows[name].unique().tolist())} like "
                 "labels that it never saw. Write them exactly as in training (Parquet keeps their "
@@ -107,22 +112,20 @@ def _encoded(encoder: Any) -> list[Need]:
     ]
 
 
-def _xgboost(
-    model: Any, cells: Mapping[str, pd.Series], labelled: Sequence[str]
-) -> dict[int, Need]:
+def _xgboost(model: Any, names: Sequence[str], tables: Tables) -> dict[int, Need]:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     positions = [k for k, kind in enumerate(booster.feature_types or ()) if kind == "c"]
     if not positions:
         return {}
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     stored = trees.get("gbtree", trees)["model"].get("cats", {}).get("enc")
-    needs, names = {}, list(cells)
+    needs = {}
     for k in positions:
         name = names[k]
         if not stored or not stored[k]["values"]:
-            labels = _codes(name, cells[name], name in labelled)
+            labels = _codes(name, tables.cells(name), tables.is_labelled(name))
         elif "offsets" in stored[k]:
-            labels = _xgboost_texts(name, stored[k], cells[name])
+            labels = _xgboost_texts(name, stored[k], tables.cells(name))
         else:
             labels = stored[k]["values"]
         needs[k] = Need("label", tuple(labels), as_category=True, takes_unseen=False)
@@ -170,20 +173,18 @@ def _xgboost_texts(name: str, stored: Mapping[str, Any], cells: pd.Series) -> li
     return labels
 
 
-def _lightgbm(
-    model: Any, cells: Mapping[str, pd.Series], labelled: Sequence[str]
-) -> dict[int, Need]:
+def _lightgbm(model: Any, names: Sequence[str], tables: Tables) -> dict[int, Need]:
     """LightGBM stores the labels of each pandas category column, but not which column it was."""
     booster = getattr(model, "booster_", model)
     if not (stored := booster.pandas_categorical):
         return {}
-    names, ranges = list(cells), booster.dump_model(num_iteration=1)["feature_infos"]
+    ranges = booster.dump_model(num_iteration=1)["feature_infos"]
     split_as_labels = {
         k for k, name in enumerate(booster.feature_name()) if ranges.get(name, {}).get("values")
     }
-    declared = {k for k, name in enumerate(names) if name in labelled}
+    declared = {k for k, name in enumerate(names) if tables.is_labelled(name)}
     words = {label for labels in stored for label in labels if isinstance(label, str)}
-    worded = {k for k, name in enumerate(names) if not words.isdisjoint(cells[name].unique())}
+    worded = {k for k, name in enumerate(names) if words.intersection(tables.cells(name).unique())}
     for positions in (declared | worded, declared | worded | split_as_labels, split_as_labels):
         if len(positions) == len(stored):
             return {

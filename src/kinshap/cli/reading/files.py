@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
 import pandas as pd
 import pyarrow as pa
@@ -21,15 +23,19 @@ from kinshap.cli.reading.sheet import Sheet, tidy
 from kinshap.cli.run import first_line
 from kinshap.tables.schema import listed
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_SNIFFED_LINES, _MOST_TITLES = 500, 10
+_ZIP = b"PK\x03\x04"
+_WORKBOOKS = (_ZIP, b"\xd0\xcf\x11\xe0")
+_UNCOMPUTED = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>'
+)
+_SNIFFED_LINES, _MOST_TITLES = 100, 10
 _SNIFF = """
     select Delimiter, len(Columns) from sniff_csv(?, all_varchar = true, header = true,
         quote = '"', escape = '"', comment = '', strict_mode = false, ignore_errors = true)
 """
 
 
-def read_sheet(path: Path, options: Reading) -> Sheet:
+def read_sheet(path: Path, options: Reading, *, is_background: bool = False) -> Sheet:
     """A file's kind is told by its content, whatever its extension."""
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal is {options.decimal!r}. Choose '.' or ','.")
@@ -37,9 +43,16 @@ def read_sheet(path: Path, options: Reading) -> Sheet:
     if data.startswith(b"PAR1"):
         sheet = _read_parquet(path, data, options)
     elif data.startswith(_WORKBOOKS):
-        sheet = read_grid(path, _workbook_lines(path, data, options.sheet), options)
+        worksheet, lines = _worksheet(path, data, options.sheet)
+        sheet = read_grid(path, lines, options)
+        if options.sheet not in (None, worksheet):
+            sheet.notes.append(f"{path} has no sheet {options.sheet!r}, so {worksheet!r} was read.")
     else:
-        text = _decode(path, data, options.encoding)
+        # One encoding for both tables would garble the accents of the other without an error.
+        if is_background:
+            text = _decode(path, data, options.background_encoding, "--background-encoding")
+        else:
+            text = _decode(path, data, options.encoding, "--encoding")
         separator = _separator(text, options)
         sheet = read_grid(path, _text_lines(path, text, separator), options, separator)
     if sheet.frame.empty:
@@ -62,20 +75,21 @@ def _read_parquet(path: Path, data: bytes, options: Reading) -> Sheet:
     return Sheet(path, frame, options, index_columns=tuple(tidy(str(name)) for name in levels))
 
 
-def _decode(path: Path, data: bytes, encoding: str) -> str:
+def _decode(path: Path, data: bytes, encoding: str, flag: str) -> str:
     import webencodings
 
     try:
         return str(webencodings.decode(data, encoding.replace("latin-", "latin"), "strict")[0])
     except LookupError:
         raise ValueError(
-            f"--encoding {encoding} is unknown. Use a name such as windows-1252, shift_jis or gbk."
+            f"{flag} {encoding} is unknown. Use a name such as windows-1252, shift_jis or gbk."
         ) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(
-            f"{path}, line {line}: this is not {error.encoding} text. Save the table as UTF-8, or "
-            "name its encoding, such as --encoding windows-1252."
+            f"{path}, line {line}: this is not {error.encoding.upper()} text. If Excel saved it as "
+            f"plain CSV on Western Windows, add {flag} windows-1252. Otherwise name its own "
+            "encoding, or save it again as 'CSV UTF-8'."
         ) from None
 
 
@@ -90,13 +104,13 @@ def _separator(text: str, options: Reading) -> str:
     first = (options.header_line or 1) - 1
     lines = islice(io.StringIO(text[: 2**21], newline=None), first, first + _SNIFFED_LINES)
     filled = [line for line in lines if line.strip()]
-    with TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
+    with TemporaryDirectory() as folder:
         head = Path(folder) / "head.csv"
         # The sniffer takes its first line for the header, and a title makes that one column.
         for titles in range(min(len(filled), _MOST_TITLES)):
             head.write_bytes("".join(filled[titles:]).encode())
             with suppress(duckdb.InvalidInputException):
-                mark, width = database.execute(_SNIFF, [str(head)]).fetchall()[0]
+                mark, width = duckdb.execute(_SNIFF, [str(head)]).fetchall()[0]
                 if width > 1:
                     return str(mark)
     return ","
@@ -107,7 +121,8 @@ def _text_lines(path: Path, text: str, separator: str) -> Iterator[Line]:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(
             f"{path}, line {line}: there is a NUL character, so this is no plain table. Pass CSV, "
-            "TSV, Parquet or Excel; for UTF-16 without a byte-order mark, add --encoding utf-16le."
+            "TSV, Parquet or Excel. If it is UTF-16 without a byte-order mark, name its encoding "
+            "as utf-16le with --encoding or --background-encoding."
         )
     source = io.StringIO(text, newline="")
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
@@ -123,7 +138,8 @@ def _text_lines(path: Path, text: str, separator: str) -> Iterator[Line]:
         ) from None
 
 
-def _workbook_lines(path: Path, data: bytes, wanted: str | None) -> Iterator[Line]:
+def _worksheet(path: Path, data: bytes, wanted: str | None) -> tuple[str, Iterator[Line]]:
+    """The name and lines of the wanted sheet, or else of the only one that holds a table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -144,10 +160,23 @@ def _workbook_lines(path: Path, data: bytes, wanted: str | None) -> Iterator[Lin
             f"{path} has the sheets {listed([sheet.name for sheet in sheets])}. Choose one with "
             "--sheet."
         )
-    for sheet in sheets:
-        grid: Any = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        for number, cells in enumerate(grid, 1):
-            yield number, list(map(_cell_text, cells))
+    if not sheets:
+        raise ValueError(f"{path} is empty. Export the table again.")
+    if data.startswith(_ZIP):
+        _refuse_uncomputed(path, data)
+    grid: Any = sheets[0].to_python(skip_empty_area=False, preserve_errors=True)
+    return sheets[0].name, enumerate((list(map(_cell_text, cells)) for cells in grid), 1)
+
+
+def _refuse_uncomputed(path: Path, data: bytes) -> None:
+    """Scripts write formulas without their results, which the reader gives as empty cells."""
+    with ZipFile(io.BytesIO(data)) as book:
+        for name in book.namelist():
+            if name.startswith("xl/worksheets/") and (cell := _UNCOMPUTED.search(book.read(name))):
+                raise ValueError(
+                    f"{path}, cell {cell[1].decode()}: the formula has no result yet. Open the "
+                    "workbook in Excel and save it again."
+                )
 
 
 def _cell_text(cell: Any) -> str:

@@ -21,7 +21,9 @@ Line = tuple[int, list[str]]
 _HEAD_LINES = 200
 _BLOCK_CELLS = 2**18
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum(me)?|gesamt|average|mean|mittelwert):?", re.IGNORECASE
+)
 _INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _POINT_AT_HEADER = "If the column names are on another line, pass --header-line."
 
@@ -79,18 +81,25 @@ def _read_body(
 ) -> tuple[np.ndarray, pd.DataFrame]:
     numbers: list[int] = []
     columns: list[list[pa.Array]] = [[] for _ in range(width)]
-    while block := list(islice(lines, _BLOCK_CELLS // width)):
-        for number, cells in block:
-            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-                raise ValueError(
-                    f"{path}, line {number}: there are {len(cells)} fields, but line {header} "
-                    f"names {width}. Mend or remove the line, or pass --separator. "
-                    + _POINT_AT_HEADER
-                )
+    while True:
+        # One flat list a block: a list kept for each line sets off Python's garbage collector.
+        flat: list[str] = []
+        for number, cells in islice(lines, _BLOCK_CELLS // width):
+            if len(cells) != width:
+                if len(cells) < width or any(map(str.strip, cells[width:])):
+                    raise ValueError(
+                        f"{path}, line {number}: there are {len(cells)} fields, but line {header} "
+                        f"names {width}. Mend or remove the line, or pass --separator. "
+                        + _POINT_AT_HEADER
+                    )
+                del cells[width:]
             numbers.append(number)
-        by_column = zip(*(cells for _, cells in block), strict=False)
-        for parts, own in zip(columns, by_column, strict=False):
-            parts.append(pa.array(own, pa.large_string()))
+            flat += cells
+        if not flat:
+            break
+        block = pa.array(flat, pa.large_string())
+        for k, parts in enumerate(columns):
+            parts.append(block.take(np.arange(k, len(flat), width)))
     texts = (pa.chunked_array(parts, pa.large_string()) for parts in columns)
     frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowStringArray, texts))))
     return np.array(numbers), frame

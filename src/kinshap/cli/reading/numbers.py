@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 import shlex
 from contextlib import suppress
 from functools import lru_cache
@@ -22,6 +24,9 @@ _STORED_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boo
 _SPACES = " \u00a0\u202f'’"
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_SURE_POINT = re.compile(rf"(?!{_EITHER_WAY}$)-?\d+\.\d+")
+_PROVING_CELLS = 20
+_FEWEST_SUMMED = 10
 
 
 def _pattern(mark: str) -> str:
@@ -69,10 +74,37 @@ def read_numbers(sheet: Sheet, name: str, fix: str = "") -> pd.Series:
             f"{sheet.holds(name, int(infinite.argmax()))}, which is infinite. Replace it with a "
             "number, or pass --missing inf to read it as a gap."
         )
+    _refuse_sum(sheet, name, values)
     return pd.Series(values)
 
 
+def _refuse_sum(sheet: Sheet, name: str, values: np.ndarray) -> None:
+    """A spreadsheet's row of sums needs no label, and would pass for one more case."""
+    above = values[:-1]
+    if sheet.lines is None or (above > 0).sum() < _FEWEST_SUMMED or (above < 0).any():
+        return
+    if math.isclose(values[-1], np.nansum(above, dtype=float), rel_tol=1e-6):
+        raise ValueError(
+            f"{sheet.holds(name, len(above))}, the sum of the rows above it. Remove the line."
+        )
+
+
+def _plain_decimals(sheet: Sheet, name: str) -> Floats | None:
+    """The usual column at Arrow's speed: bare numbers, whose first few prove a decimal point."""
+    if sheet.options.decimal == "," or sheet.lines is None:
+        return None
+    text = pa.array(sheet.frame[name])
+    if not any(map(_SURE_POINT.fullmatch, text[:_PROVING_CELLS].to_pylist())):
+        return None
+    try:
+        return np.array(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64()), dtype=float)
+    except pa.ArrowInvalid:
+        return None
+
+
 def _parse(sheet: Sheet, name: str, fix: str) -> np.ndarray:
+    if (decimals := _plain_decimals(sheet, name)) is not None:
+        return decimals
     text = numerals(sheet, name)
     filled = np.asarray(text.is_valid())
     words = pc.is_in(text, pa.array(["true", "false"], text.type))
@@ -109,7 +141,7 @@ def _decimal_mark(sheet: Sheet, name: str, text: pa.Array) -> str:
     """The mark that the column proves, or else its file. Commas between fields imply a point."""
     unsure = matches(text, _EITHER_WAY)
     has_commas = pc.any(pc.match_substring(text, ",")).as_py()
-    if not (has_commas or unsure.any()):
+    if not (has_commas or unsure.any() or matches(text, r".*\..*\..*").any()):
         return "."
     votes = _votes(text)
     if any(votes.values()) or not unsure.any():
