@@ -144,6 +144,10 @@ def test_a_faulty_table_is_refused_with_its_cause(cli, content, message):
         read(content)
 
 
+def test_a_last_row_that_is_rated_average_is_a_row(cli):
+    assert read("rating,b\ngood,2\npoor,4\naverage,9\n")[0]["b"].tolist() == [2, 4, 9]
+
+
 def test_two_points_in_a_number_mark_thousands(cli):
     assert read("a;b\n1.000.000;x\n5;y\n")[0]["a"].tolist() == [1e6, 5]
 

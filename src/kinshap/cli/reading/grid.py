@@ -21,9 +21,8 @@ Line = tuple[int, list[str]]
 _HEAD_LINES = 200
 _BLOCK_CELLS = 2**18
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum(me)?|gesamt|average|mean|mittelwert):?", re.IGNORECASE
-)
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum(me)?|gesamt):?", re.IGNORECASE)
+_MEAN = re.compile(r"(average|mean|mittelwert):?", re.IGNORECASE)
 _INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 _POINT_AT_HEADER = "If the column names are on another line, pass --header-line."
 
@@ -105,6 +104,13 @@ def _read_body(
     return np.array(numbers), frame
 
 
+def _ends_in_means(frame: pd.DataFrame) -> bool:
+    """The word "average" is a rating too, so the numbers beside it decide."""
+    values = frame.apply(lambda cells: pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
+    values = values.astype(float).dropna(axis=1, subset=values.index[-1:])
+    return not values.empty and np.allclose(values.iloc[-1], values[:-1].mean(), 1e-3, 5e-3)
+
+
 def _refuse_footer(sheet: Sheet, numbers: np.ndarray) -> None:
     """A sum or a remark below the table would pass for one more case."""
     if len(numbers) < 2:
@@ -115,7 +121,8 @@ def _refuse_footer(sheet: Sheet, numbers: np.ndarray) -> None:
     totals = [
         cell
         for k, cell in enumerate(cells)
-        if _TOTAL.fullmatch(cell) and sheet.frame.iloc[:, k].eq(cell).sum() <= 1
+        if (_TOTAL.fullmatch(cell) or (_MEAN.fullmatch(cell) and _ends_in_means(sheet.frame)))
+        and sheet.frame.iloc[:, k].eq(cell).sum() <= 1
     ]
     if is_remark or totals:
         raise ValueError(
