@@ -84,7 +84,7 @@ def _regress(
 ) -> None:
     """Solve on the smaller side: the slopes are R_KK⁻¹ R_KU, and also −P_UU⁻¹ P_UK."""
     n = len(correlation)
-    slab = np.empty((n // 2 + 1, n))
+    slab, factors = np.empty((n // 2 + 1, n)), np.empty(n)
     for coalition in todo:
         known = n_known[coalition]
         unknown = n - known
@@ -92,24 +92,42 @@ def _regress(
         source = correlation if few_known else precision
         first, size = (0, known) if few_known else (known, unknown)
         dimensions = order[coalition]
+        # The slab is the smaller side's rows, with its own columns first.
         for i in range(size):
-            for j in range(n):
-                slab[i, j] = source[dimensions[first + i], dimensions[j]]
-        for pivot in range(size):
-            pivot_row = slab[pivot]
-            inverse = 1.0 / pivot_row[first + pivot]
-            for j in range(n):
-                pivot_row[j] *= inverse
-            for i in range(size):
-                if i != pivot:
-                    row = slab[i]
-                    factor = row[first + pivot]
-                    for j in range(n):
-                        row[j] -= factor * pivot_row[j]
-        matrix = slopes[offsets[coalition] :]
+            row = dimensions[first + i]
+            for j in range(i, n):
+                slab[i, j] = source[row, dimensions[first + j if first + j < n else first + j - n]]
+            for p in range(i):
+                factors[p] = slab[p, i] / slab[p, p]
+            _subtract_rows(slab, i, factors, 0, i, i)
+        for i in range(size - 1, -1, -1):
+            for p in range(i + 1, size):
+                factors[p] = slab[i, p]
+            _subtract_rows(slab, i, factors, i + 1, size, size)
+            inverse = 1.0 / slab[i, i]
+            for j in range(size, n):
+                slab[i, j] *= inverse
+        at = offsets[coalition]
         for u in range(unknown):
             for k in range(known):
-                matrix[u * known + k] = slab[k, known + u] if few_known else -slab[u, k]
+                slopes[at + u * known + k] = slab[k, size + u] if few_known else -slab[u, size + k]
+
+
+@njit(nogil=True, inline="always")
+def _subtract_rows(
+    slab: Floats, row: int, factors: Floats, first: int, last: int, from_column: int
+) -> None:
+    """Take multiples of the rows from `first` to `last` off one row, four at a time."""
+    for p in range(first, last - 3, 4):
+        a, b, c, d = factors[p], factors[p + 1], factors[p + 2], factors[p + 3]
+        for j in range(np.uint64(from_column), np.uint64(slab.shape[1])):
+            slab[row, j] -= (a * slab[p, j] + b * slab[p + 1, j]) + (
+                c * slab[p + 2, j] + d * slab[p + 3, j]
+            )
+    for p in range(last - (last - first) % 4, last):
+        a = factors[p]
+        for j in range(np.uint64(from_column), np.uint64(slab.shape[1])):
+            slab[row, j] -= a * slab[p, j]
 
 
 @njit(cache=True, nogil=True)
