@@ -6,9 +6,11 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import kinshap
-from kinshap.dependence import Background
+from kinshap.dependence import Background, CTree, Empirical, Mixture
 from kinshap.selection.held_out import HeldOut
 from kinshap.selection.normality import looks_normal
+from kinshap.selection.race import slowness
+from kinshap.selection.scoring import Candidate
 from kinshap.tables import Players, read_table
 
 
@@ -106,6 +108,14 @@ def test_the_faster_model_wins_a_tie():
     X = np.exp(normal(3000, 3) / 2)
     record = choice(lambda X: np.log(X).sum(axis=1), X)
     assert record["choice"] == "copula"
+
+
+def test_a_tie_goes_to_the_lowest_cost_of_a_coalition_and_not_of_a_draw():
+    background = background_of(np.exp(normal(600, 8)))
+    candidates = [
+        Candidate(each, {0: each.fit(background, 0)}) for each in (CTree(), Empirical(), Mixture())
+    ]
+    assert sorted(candidates, key=slowness) == candidates[::-1]
 
 
 def test_the_choice_is_refitted_to_the_whole_background():

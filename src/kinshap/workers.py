@@ -39,7 +39,14 @@ class Workers:
     safe under threads or forks. Keep tasks short: Ctrl-C waits for those that are running.
     """
 
-    def __init__(self, n_threads: int = 1, *, rows: int = 0, progress: bool | None = False) -> None:
+    def __init__(
+        self,
+        n_threads: int = 1,
+        *,
+        rows: int = 0,
+        progress: bool | None = False,
+        label: str = "Explaining",
+    ) -> None:
         self.n_threads = n_threads
         self._pool = ThreadPoolExecutor(n_threads, thread_name_prefix="kinshap")
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
@@ -47,7 +54,7 @@ class Workers:
         if progress or (progress is None and watched):
             self._bar = tqdm(
                 total=rows,
-                desc="Explaining",
+                desc=label,
                 delay=0 if progress else 1.5,
                 leave=bool(progress),
                 bar_format="{l_bar}{bar}| {n:.0f}/{total} rows [{elapsed}<{remaining}]",

@@ -13,6 +13,7 @@ from scipy.special import ndtr
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import NotApplicable
+from kinshap.dependence.observations import count_observations
 from kinshap.dependence.scores import NormalScores
 
 MAX_VARIABLES = 2000
@@ -27,7 +28,6 @@ _REACH = 4 * STEPS
 _LEVELS = 256
 _TRAITS = 8
 _INDICATOR = 1.5
-_CONTINUOUS = 32
 _STUDY_ROWS = 4096
 
 
@@ -104,7 +104,7 @@ class Category(Variable):
         levels = self._levels(background.matrix)
         shares, rows = np.bincount(levels, background.weights), np.bincount(levels)
         self.n_values = int(np.count_nonzero(rows))
-        is_common = (rows > 1) | ((rows == 1) & (self.n_values <= _CONTINUOUS))
+        is_common = (rows > 1) | ((rows == 1) & (self.n_values <= N_BINS))
         ranked = np.argsort(-shares.round(12), kind="stable")
         ranked = ranked[is_common[ranked]][: _LEVELS - 1]
         self._has_others = len(ranked) < self.n_values
@@ -139,9 +139,7 @@ class Coding:
         self.columns = np.array([variable.columns[0] for variable in self.variables], dtype=int)
         self.is_category = np.array([isinstance(v, Category) for v in self.variables], dtype=bool)
         n_rows = len(background.matrix)
-        # Copies of a row of measurements are weight, not evidence: its twins aren't neighbours.
-        continuous = any(variable.n_values > _CONTINUOUS for variable in self.variables)
-        self.n_observations = float(min(background.size, n_rows) if continuous else background.size)
+        self.n_observations = float(count_observations(background))
 
         rows, self._weights = np.arange(n_rows), background.weights
         if n_rows > _STUDY_ROWS:

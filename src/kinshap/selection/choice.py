@@ -11,7 +11,13 @@ from kinshap.dependence.base import FIT_SEED
 from kinshap.models import Evaluator
 from kinshap.routes import Setting
 from kinshap.routes.trees import TreeEvaluator
-from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, varying_players
+from kinshap.selection.held_out import (
+    BLOCK_COALITIONS,
+    LEAST_ROWS,
+    HeldOut,
+    count_to_hold_out,
+    varying_players,
+)
 from kinshap.selection.normality import check_gaussian_draws, looks_normal
 from kinshap.selection.race import Race, slowness
 from kinshap.selection.scoring import Candidate, Scorer
@@ -47,10 +53,11 @@ def choose_dependence(
 
     race = None
     ranking: list[Candidate] = []
-    if why := _nothing_to_score(setting):
+    n_rows = count_to_hold_out(setting.background)
+    if why := _nothing_to_score(setting, n_rows):
         order = [name for name in names if normal or name != "gaussian"]
     else:
-        race = Race(_scorer(setting, model, workers), _budget(setting, model))
+        race = Race(_scorer(setting, model, workers, n_rows), _budget(setting, model, n_rows))
         ranking, why = _run(race, names, normal)
         failures |= race.failures
         order = [candidate.dependence.name for candidate in ranking]
@@ -82,8 +89,8 @@ def choose_dependence(
     ) from list(failures.values())[-1]
 
 
-def _nothing_to_score(setting: Setting) -> str | None:
-    if len(setting.background.matrix) < LEAST_ROWS:
+def _nothing_to_score(setting: Setting, n_rows: int) -> str | None:
+    if n_rows < LEAST_ROWS:
         return "The background has too few distinct rows to hold any out, so speed alone decides."
     if varying_players(setting.background).sum() < 2:
         return "Fewer than two features vary, so speed alone decides."
@@ -92,9 +99,9 @@ def _nothing_to_score(setting: Setting) -> str | None:
     return None
 
 
-def _scorer(setting: Setting, model: Evaluator, workers: Workers) -> Scorer:
+def _scorer(setting: Setting, model: Evaluator, workers: Workers, n_rows: int) -> Scorer:
     background = setting.background
-    n_rows, n_columns = background.matrix.shape
+    n_columns = background.matrix.shape[1]
     # On small or wide tables the fits cost more than the scoring, so they get fewer folds.
     folds = 3 if n_rows < _MANY_ROWS else 5
     scored = min(_HELD_OUT_ROWS, n_rows if n_columns <= _USUAL_COLUMNS else n_rows // folds)
@@ -106,12 +113,12 @@ def _scorer(setting: Setting, model: Evaluator, workers: Workers) -> Scorer:
     return Scorer(setting, model, held_out, workers, _DRAWS, weights, _TRAINING_ROWS)
 
 
-def _budget(setting: Setting, model: Evaluator) -> int:
+def _budget(setting: Setting, model: Evaluator, n_rows: int) -> int:
     """It rests on shapes alone, so that neither timings nor the tolerance change the choice."""
     budget = float(_BUDGETS[0])
     if isinstance(model, TreeEvaluator):
         budget = np.clip(_TREE_SECONDS / model.trees.seconds_per_row, *_BUDGETS)
-    n_rows, n_columns = setting.background.matrix.shape
+    n_columns = setting.background.matrix.shape[1]
     return int(min(budget * min(1, _USUAL_COLUMNS / n_columns), _EVALUATIONS_A_ROW * n_rows))
 
 
@@ -164,7 +171,7 @@ def _scores(race: Race | None, ranking: list[Candidate]) -> dict[str, Any]:
                 "std_error": scorer.mse_v(candidate).std_error,
                 "difference": gap.value,
                 "difference_std_error": gap.std_error,
-                "n_rows": len(np.unique(np.concatenate([block.rows for block in blocks]))),
+                "n_rows": len(np.unique(np.concatenate([block.observations for block in blocks]))),
                 "n_coalitions": BLOCK_COALITIONS * len(blocks),
             }
         )

@@ -14,7 +14,9 @@ _FIRST_SHARE = 16
 """A candidate's first round takes at most one part in so many of the budget."""
 _CLEAR = 2.0
 """The standard errors by which a candidate has to trail before it leaves the race."""
-_FASTEST_FIRST = ("gaussian", "copula", "mixture")
+_FASTEST_FIRST = ("gaussian", "copula")
+_MODEL_SECONDS = 1e-6
+"""What a usual model takes for one draw."""
 
 
 class Race:
@@ -87,8 +89,12 @@ class Race:
 
 
 def slowness(candidate: Candidate) -> tuple[float, int]:
-    """An order by speed that rests on shapes alone, never on timings."""
-    name = candidate.dependence.name
-    place = _FASTEST_FIRST.index(name) if name in _FASTEST_FIRST else len(_FASTEST_FIRST)
-    unstated = 0.0 if name in _FASTEST_FIRST else float("inf")
-    return getattr(candidate.samplers[0], "seconds_per_draw", unstated), place
+    """An order by the cost of a coalition that rests on shapes alone, never on timings.
+
+    The cost of a draw would mislead: ctree's is the lowest, but it needs far more of them.
+    """
+    name, sampler = candidate.dependence.name, candidate.samplers[0]
+    if name in _FASTEST_FIRST:
+        return 0.0, _FASTEST_FIRST.index(name)
+    seconds = getattr(sampler, "seconds_per_draw", float("inf")) + _MODEL_SECONDS
+    return seconds * sampler.usual_draws, 0

@@ -107,10 +107,10 @@ class Scorer:
     def _mean(self, losses: list[Floats]) -> Mean:
         """The error is clustered both by row and by pair of coalitions."""
         blocks = self.held_out.blocks[: len(losses)]
-        rows = np.concatenate([block.rows for block in blocks])
+        rows = np.concatenate([block.observations for block in blocks])
         cells = np.hstack(losses).reshape(BLOCK_COALITIONS // 2, 2, -1).sum(axis=1)
         cells /= BLOCK_COALITIONS
-        weights = self.setting.background.weights[rows]
+        weights = self.held_out.weights[rows]
         weights = weights / weights.sum()
         value = float((cells * weights).sum())
         deviations = (cells - value / len(cells)) * weights

@@ -21,7 +21,13 @@ from kinshap.options import resolve, settings_of
 from kinshap.results.text import counted, printable
 from kinshap.routes import Setting
 from kinshap.routes.trees import TreeEvaluator
-from kinshap.selection.held_out import BLOCK_COALITIONS, LEAST_ROWS, HeldOut, check_enough
+from kinshap.selection.held_out import (
+    BLOCK_COALITIONS,
+    LEAST_ROWS,
+    HeldOut,
+    check_enough,
+    count_to_hold_out,
+)
 from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
 from kinshap.trees.tree_model import Unrepresentable
 from kinshap.workers import Workers, count_threads
@@ -102,7 +108,7 @@ def compare_dependence(
     candidates : names or objects from `kinshap.dependence`
         By default all that apply. One that is named here and doesn't apply raises an error.
     max_rows : int
-        The most rows to score. Each is scored by a fit that saw neither it nor its duplicates.
+        The most rows to score. Each is scored by a fit that did not see it.
     n_coalitions : int
         The coalitions a row, rounded up to a multiple of 8. Each takes 32 model evaluations.
     """
@@ -115,12 +121,14 @@ def compare_dependence(
     outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
     setting = Setting(inputs.model, prioritise(inputs.background, outputs), outputs, stopping)
     check_enough(setting.background)
-    passes, n_rows = -(-int(n_coalitions) // BLOCK_COALITIONS), min(int(max_rows), len(outputs))
+    passes = -(-int(n_coalitions) // BLOCK_COALITIONS)
+    n_rows = min(int(max_rows), count_to_hold_out(setting.background))
     # With two folds every row is in some fit, so no row that a candidate refuses goes unseen.
     held_out = HeldOut(setting.background, int(seed), n_rows=n_rows, passes=passes, least_folds=2)
 
     scored, skipped = {}, {}
-    with Workers(n_threads, rows=n_rows * passes * len(named), progress=progress) as workers:
+    total = n_rows * passes * len(named)
+    with Workers(n_threads, rows=total, progress=progress, label="Comparing") as workers:
         evaluator: Evaluator = setting.model
         with suppress(Unrepresentable):
             evaluator = TreeEvaluator.load(setting, workers) or evaluator

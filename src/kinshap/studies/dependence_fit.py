@@ -16,7 +16,7 @@ from kinshap.methods.base import check_count
 from kinshap.options import resolve
 from kinshap.results.text import counted, printable
 from kinshap.row_groups import group_rows
-from kinshap.selection.held_out import BLOCK_COALITIONS, HeldOut, check_enough
+from kinshap.selection.held_out import BLOCK_COALITIONS, HeldOut, check_enough, count_to_hold_out
 from kinshap.tables import Players, read_table
 from kinshap.tables.columns import Column
 
@@ -163,7 +163,7 @@ def _redraw(
     background: Background, dependence: Dependence, seed: int, rng: np.random.Generator
 ) -> tuple[Background, Background]:
     """Held-out rows, and the same rows with every value drawn anew."""
-    passes = min(_MOST_PASSES, -(-_SAMPLES // len(background.matrix)))
+    passes = min(_MOST_PASSES, -(-_SAMPLES // count_to_hold_out(background)))
     held_out = HeldOut(background, seed, n_rows=_SAMPLES, passes=passes, least_folds=2)
     samplers: dict[int, Sampler] = {}
     drawn = []
@@ -174,7 +174,7 @@ def _redraw(
         for known in background.players.known_columns(block.coalitions[[first, first ^ 1]]):
             rows = _fill(samplers[block.fold], rows, known, rng)
         drawn.append(rows)
-    starts = background.take(np.concatenate([block.rows for block in held_out.blocks]))
+    starts = held_out.scored()
     return starts, replace(starts, matrix=np.asfortranarray(np.vstack(drawn)))
 
 

@@ -12,12 +12,11 @@ from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.layout import from_lanes
 from kinshap.dependence.mixture.moments import Rows
-from kinshap.dependence.mixture.variables import Variables
+from kinshap.dependence.mixture.variables import LEAST_MASS, Variables
 from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH
 from kinshap.lanes import routine
 
 _ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
-_LEAST_MASS = 0.05
 
 
 class Decoder(NamedTuple):
@@ -62,6 +61,8 @@ def make_decoder(
     n_readings = np.bincount([reading.variable for reading in variables.readings])
     for reading in variables.readings:
         columns, own = reading.columns, reading.variable
+        if reading.kind == "spike":
+            continue
         if reading.kind == "gap":
             gap_variable[columns], gap_level[columns] = own, reading.levels[1]
             continue
@@ -102,7 +103,7 @@ def _point_masses(variables: Variables, found: Components, rows: Rows) -> tuple[
     """
     entries = np.zeros((variables.n_continuous, 2), dtype=np.int32)
     cuts = np.zeros((variables.n_continuous, len(found), 2), dtype=np.float32)
-    heavy = [k for k, margin in enumerate(variables.margins) if margin.shares.max() >= _LEAST_MASS]
+    heavy = [k for k, margin in enumerate(variables.margins) if margin.shares.max() >= LEAST_MASS]
     if not heavy:
         return entries, cuts
     counts = from_lanes(np.moveaxis(found.assign(rows)[0], 0, 1), len(found)) * rows.counts

@@ -9,8 +9,11 @@ import numpy as np
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
+from kinshap.dependence.mixture.layout import from_lanes, to_lanes
 from kinshap.dependence.mixture.moments import Rows
+from kinshap.dependence.mixture.outlying import outlying_levels
 from kinshap.dependence.mixture.variables import Variables
+from kinshap.dependence.observations import count_copies
 from kinshap.lanes import LANES
 
 _MOST_COMPONENTS = 64
@@ -28,12 +31,7 @@ _SETTLED = 2e-3
 def fitting_rows(background: Background, variables: Variables, rng: np.random.Generator) -> Rows:
     """The rows in random order: all of them, or a sample in proportion to their weights."""
     most = min(_FIT_ROWS, _FIT_CELLS // max(1, len(variables)))
-    # Rows that repeat by chance are listed again, so that held-out rows are a fair sample.
-    copies = np.ones(len(background.weights), dtype=int)
-    if variables.n_observations > len(copies):
-        copies = (
-            np.rint(background.weights * min(most, variables.n_observations)).astype(int).clip(1)
-        )
+    copies = count_copies(background, variables.n_observations, most)
     chosen = rng.permutation(np.repeat(np.arange(len(copies)), copies))
     weights = (background.weights / copies)[chosen]
     if len(chosen) > most:
@@ -51,7 +49,7 @@ def fit_components(
     if not rows.slots.size:
         return found
     if n_components is None:
-        found = _grow_while_better(estimator, rows, rng)
+        found = _add_outlying(estimator, _grow_while_better(estimator, rows, rng), rows)
     else:
         found = _settle(estimator, found, rows)
         for _ in range(2 * n_components.bit_length()):
@@ -60,10 +58,14 @@ def fit_components(
     return _link(estimator, _settle(estimator, found, rows), rows)
 
 
+def _most_components(rows: Rows) -> int:
+    return min(_MOST_COMPONENTS, max(1, _MATRIX_CELLS // rows.slots.shape[1] ** 2 // LANES) * LANES)
+
+
 def _grow_while_better(estimator: Estimator, rows: Rows, rng: np.random.Generator) -> Components:
     n_held = len(rows.counts) // _HELD_OUT
     held, kept = rows.take(slice(n_held)), rows.take(slice(n_held, None))
-    most = min(_MOST_COMPONENTS, max(1, _MATRIX_CELLS // rows.slots.shape[1] ** 2 // LANES) * LANES)
+    most = _most_components(rows)
     best = latest = _settle(estimator, estimator.start(), kept)
     best_scores, failures = best.assign(held)[1], 0
     for _ in range(most.bit_length() + 1):
@@ -78,6 +80,24 @@ def _grow_while_better(estimator: Estimator, rows: Rows, rng: np.random.Generato
         else:
             failures += 1
     return best
+
+
+def _add_outlying(estimator: Estimator, found: Components, rows: Rows) -> Components:
+    """Start a component from each level that stands apart, as far as there is room."""
+    memberships = from_lanes(np.moveaxis(found.assign(rows)[0], 0, 1), len(found))
+    room = min(LANES, _most_components(rows) - len(found))
+    levels = outlying_levels(found, rows, memberships.T)[:room]
+    if not len(levels):
+        return found
+    parents, free = list(range(len(found))), np.ones(len(rows.counts), dtype=bool)
+    for level in levels:
+        members = (rows.slots == level).any(axis=1) & free
+        if members.sum() >= _LEAST_TO_KEEP:
+            parents.append(int(memberships[:, members].sum(axis=1).argmax()))
+            memberships = np.vstack([memberships * ~members, members])
+            free &= ~members
+    shared_out = np.moveaxis(to_lanes(memberships, 0.0), 1, 0).copy()
+    return estimator.update(_take(found, np.array(parents)), rows, shared_out, linked=False)
 
 
 def _settle(estimator: Estimator, found: Components, rows: Rows) -> Components:

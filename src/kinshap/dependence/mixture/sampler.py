@@ -45,6 +45,10 @@ class MixtureSampler(Sampler):
         self._n_normals = n + int(np.count_nonzero(self.decoder.gap_variable >= 0))
         # Weighing the components costs as much as many draws; 8 gave the least variance × time.
         self.usual_draws = (8 if len(components) > 1 else 4) * 2 ** int(np.log2(max(1, n / 64)))
+        weighing = 0.24 * len(correlations) * n**2 * (1 + n / 400) / self.usual_draws
+        n_gaps = np.average((rows.slots == 0).sum(axis=1), weights=rows.counts)
+        self.seconds_per_draw = 1e-9 * float(weighing + n * (4 + 3 * n_gaps))
+        """About what a draw costs one core when 100 rows share the plans."""
 
     @property
     def info(self) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """A table's columns as the variables of a mixture.
 
 A variable is either continuous, a column's normal scores, or discrete: a category, a number with
-few values, the pattern of a one-hot block, or whether a continuous column has a gap. Columns that
-determine each other are readings of one variable.
+few values, the pattern of a one-hot block, or whether a continuous column has a gap, or a spike: a
+point mass such as a code for "unknown". Columns that determine each other are readings of one
+variable.
 """
 
 from __future__ import annotations
@@ -17,14 +18,18 @@ import pandas as pd
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
+from kinshap.dependence.observations import count_observations
 from kinshap.dependence.scores import NormalScores
 
-Kind = Literal["scores", "levels", "pattern", "gap"]
+Kind = Literal["scores", "levels", "pattern", "gap", "spike"]
 
 _FEW_NUMBERS = 16
 _MOST_LABELS = 1024
 _ROWS_PER_LEVEL = 8
-_LEAST_COINCIDENCES = 0.02
+LEAST_MASS = 0.05
+_LEAST_SPIKE = 0.01
+_SPIKE_RATIO = 3
+"""A point mass is a case of its own if it is so many times as common as any other value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +45,14 @@ class Reading:
     ordered: bool
     """Whether a value that the background lacks is like its neighbours."""
     variable: int = -1
+    spike: float = np.nan
 
     @property
     def has_gaps(self) -> bool:
         return bool(np.isnan(self.values[-1]))
 
     def keys(self, rows: Floats) -> Floats:
-        return _keys(self.kind, rows[:, self.columns])
+        return _keys(self.kind, rows[:, self.columns], self.spike)
 
     def positions(self, rows: Floats) -> Ints:
         """Where in `values` each row is, or the nearest place."""
@@ -72,7 +78,7 @@ class Variables:
         """One for each continuous variable."""
         self.shares: list[Floats] = []
         """For each discrete variable, the probabilities of its levels."""
-        self.n_observations = _count_observations(background)
+        self.n_observations = count_observations(background)
         """How much the background says of how its columns go together."""
         alike: dict[tuple[bool, bytes], list[Reading]] = {}
         for reading, positions in _readings(background, self.n_observations):
@@ -134,38 +140,26 @@ class Variables:
         return found
 
 
-def _keys(kind: Kind, values: Floats) -> Floats:
+def _keys(kind: Kind, values: Floats, spike: float) -> Floats:
     """(rows, the reading's columns) as one number a row."""
     if kind == "gap":
         return np.isnan(values[:, 0]).astype(float)
+    if kind == "spike":
+        return (values[:, 0] == spike).astype(float)
     if kind == "pattern":
         valid = ((values == 0) | (values == 1)).all(axis=1) & (values.sum(axis=1) <= 1)
         return np.where(valid, (values * np.arange(1, values.shape[1] + 1)).sum(axis=1), -1.0)
     return values[:, 0]
 
 
-def _count_observations(background: Background) -> float:
-    """The distinct rows, or all rows where there are so few possible ones that they must repeat.
-
-    Other repeats, and survey weights, are no new evidence: a fit would learn them by heart.
-    """
-    n_distinct = len(background.matrix)
-    coincidences = float(n_distinct)
-    for values in background.matrix.T:
-        shares = np.bincount(pd.factorize(values, use_na_sentinel=False)[0], background.weights)
-        coincidences *= np.square(shares).sum()
-        if coincidences < _LEAST_COINCIDENCES or len(shares) > max(_FEW_NUMBERS, n_distinct / 2):
-            return min(background.size, n_distinct)
-    return background.size
-
-
 def _readings(background: Background, n_observations: float) -> Iterator[tuple[Reading, Ints]]:
     """Each reading, with the positions of the background's rows in its values."""
 
-    def read(kind: Kind, columns: Ints) -> tuple[Reading, Ints]:
-        keys = _keys(kind, background.matrix[:, columns])
+    def read(kind: Kind, columns: Ints, spike: float = np.nan) -> tuple[Reading, Ints]:
+        keys = _keys(kind, background.matrix[:, columns], spike)
         values, positions = np.unique(keys, return_inverse=True)
-        return Reading(kind, columns, values, np.arange(len(values)), kind != "pattern"), positions
+        levels = np.arange(len(values))
+        return Reading(kind, columns, values, levels, kind != "pattern", spike=spike), positions
 
     single = ~background.constant
     for block in background.one_hot_blocks:
@@ -183,3 +177,16 @@ def _readings(background: Background, n_observations: float) -> Iterator[tuple[R
         yield replace(reading, kind=kind, ordered=not labelled), positions
         if not counted and reading.has_gaps:
             yield read("gap", reading.columns)
+        shares = np.bincount(positions, background.weights)[~np.isnan(reading.values)]
+        if not counted and _has_spike(shares.astype(float), n_observations):
+            yield read("spike", reading.columns, reading.values[shares.argmax()])
+
+
+def _has_spike(shares: Floats, n_observations: float) -> bool:
+    """Scores alone set a point mass apart only if it is large and at an end."""
+    top = int(shares.argmax())
+    next_most = np.delete(shares, top).max(initial=0)
+    if shares[top] < max(_LEAST_SPIKE, _ROWS_PER_LEVEL / n_observations, _SPIKE_RATIO * next_most):
+        return False
+    beside = min(shares[:top].sum(), shares[top + 1 :].sum())
+    return bool(shares[top] < LEAST_MASS or beside >= LEAST_MASS)

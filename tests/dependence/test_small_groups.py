@@ -1,0 +1,83 @@
+"""Default values on tables of few possible rows, and for rows of small groups."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kinshap
+
+N_ROWS = 3000
+OPTIONS = {"tolerance": 0.01, "n_jobs": 1}
+
+
+def counted_values(outputs, table, row):
+    """Shapley values of the mean output among the rows that match on the known columns."""
+    matches = table == table[row]
+    orders = list(permutations(range(table.shape[1])))
+    values = np.zeros(table.shape[1])
+    for order in map(list, orders):
+        means = [outputs[matches[:, order[:k]].all(axis=1)].mean() for k in range(len(order) + 1)]
+        values[order] += np.diff(means) / len(orders)
+    return values
+
+
+def discrete_table(kind):
+    rng = np.random.default_rng(0)
+    a, b, town = rng.integers([2, 2, 40], size=(N_ROWS, 3)).T
+    columns = {
+        "parity": [a ^ b, a, b, town % 3],
+        "ungrouped one-hot": [town % 5 == k for k in range(5)],
+        "nested": [town % 5, town, town % 10, a + b],
+    }
+    return np.column_stack(columns[kind]).astype(int)
+
+
+@pytest.mark.parametrize("dependence", ["auto", "empirical"])
+@pytest.mark.parametrize("kind", ["parity", "ungrouped one-hot", "nested"])
+def test_rows_that_repeat_by_chance_give_the_counted_values(kind, dependence):
+    table = discrete_table(kind)
+
+    def model(rows):
+        return np.cos(2.0 * rows[:, 0]) + 0.2 * rows[:, 3]
+
+    found = kinshap.explain(model, table[:5], table, dependence=dependence, **OPTIONS)
+    truth = [counted_values(model(table), table, row) for row in range(5)]
+    np.testing.assert_allclose(found.values, truth, atol=0.08 * model(table).std())
+
+
+def test_five_distinct_rows_can_be_compared_and_pictured():
+    table = discrete_table("ungrouped one-hot")
+    found = kinshap.compare_dependence(
+        lambda rows: rows[:, 0], table, ["marginal", "empirical"], n_jobs=1
+    )
+    scores = found.to_frame().set_index("dependence")
+    # Unknown in half of the coalitions: 0.2 × 0.8 / 2 alone, and less as the others show.
+    others = np.arange(1, 5)
+    hidden, unseen = 1 - others / 5, 5 - others
+    truth = {"marginal": 0.08, "empirical": np.mean(hidden * (unseen - 1) / unseen / 5)}
+    for name, expected in truth.items():
+        assert scores["mse_v"][name] == pytest.approx(expected, abs=3 * scores["std_error"][name])
+    assert kinshap.dependence_fit(table, "empirical").to_frame()["distance"].max() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("mark", "share"), [("label", 0.006), ("gap", 0.006), (0.0, 0.04), (0.0, 0.1), (999.0, 0.015)]
+)
+def test_a_small_group_that_stands_apart_tells_what_it_should(mark, share):
+    rng = np.random.default_rng(0)
+    group = np.arange(N_ROWS) < share * N_ROWS
+    usual = rng.choice(list("abc"), N_ROWS) if mark == "label" else rng.normal(size=N_ROWS)
+    table = pd.DataFrame(
+        {
+            "mark": np.where(group, np.nan if mark == "gap" else mark, usual),
+            "level": np.where(group, 6 + rng.normal(size=N_ROWS) / 3, rng.normal(size=N_ROWS)),
+            "noise": rng.normal(size=N_ROWS),
+        }
+    )
+    found = kinshap.explain(
+        lambda rows: rows["level"], table[:3], table, dependence="mixture", **OPTIONS
+    )
+    half = (table["level"][group].mean() - table["level"].mean()) / 2
+    np.testing.assert_allclose(found.values[:, 0], half, rtol=0.15)
