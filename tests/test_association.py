@@ -85,3 +85,22 @@ def test_the_order_keeps_clusters_together(link):
     assert sorted(order) == list(range(9))
     assert np.count_nonzero(np.diff(cluster[order])) == 2
     assert leaf_order(linkage(np.ones((1, 1)), link)).tolist() == [0]
+
+
+def test_a_postcode_goes_with_what_it_determines_and_with_nothing_else():
+    rng = np.random.default_rng(0)
+    postcode = rng.integers(200, size=3000)
+    frame = pd.DataFrame(
+        {
+            "postcode": postcode.astype(str),
+            "group": (postcode % 2).astype(str),
+            "price": rng.normal(size=200)[postcode] + rng.normal(size=3000),
+            "noise": rng.normal(size=3000),
+            "other labels": rng.integers(900, size=3000).astype(str),
+            "id": np.arange(3000).astype(str),
+        }
+    )
+    found = column_association(background(frame))
+    assert found[0, 1] == pytest.approx(1)
+    assert found[0, 2] == pytest.approx(0.5**0.5, abs=0.07)
+    assert found[0, 3:].max() < 0.25 and found[4:, :4].max() < 0.25

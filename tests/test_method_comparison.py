@@ -126,3 +126,15 @@ def test_seconds_leave_out_the_first_run(n_repeats, monkeypatch):
 def test_bad_methods_name_the_fix(methods, message):
     with pytest.raises(ValueError, match=message):
         kinshap.compare_methods(curved, DATA[:2], DATA, methods)
+
+
+@pytest.mark.parametrize(
+    ("rows", "dependence", "message"),
+    [(200, "gaussian", 'Pass dependence="marginal"'), (50, "marginal", "another base value")],
+)
+def test_a_reference_of_another_game_is_refused(rows, dependence, message):
+    reference = kinshap.explain(curved, DATA[:2], DATA[:rows], dependence="marginal")
+    with pytest.raises(ValueError, match=message):
+        kinshap.compare_methods(
+            curved, DATA[:2], DATA, [FEW], reference=reference, dependence=dependence
+        )

@@ -3,7 +3,8 @@
 Each column becomes a few numbers a row: its rank, or flags for its commonest labels, and a flag
 for a gap. Association is the largest canonical correlation between two such sets. For two
 complete numeric columns that is Spearman's correlation without its sign, and for a number and a
-category it is the correlation ratio of the ranks.
+category it is the correlation ratio of the ranks. A category with too many labels for flags, such
+as a postcode, also counts by how much of another column all its labels explain.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from kinshap.arrays import Floats, Ints
 
@@ -29,6 +31,7 @@ _RARE = 0.2
 """Directions with less than this share of a column's largest variance count for less, so that
 one shared gap or rare label does not make two columns alike."""
 _MOST_OPTIMALLY_ORDERED = 300
+_FEWEST_REPEATS = 30
 
 
 def column_association(background: Background) -> Floats:
@@ -46,11 +49,17 @@ def column_association(background: Background) -> Floats:
     width = sum(1 if column.labels is None else n_labels for column in columns)
     most = int(np.clip(_MOST_PRODUCTS / width**2, _FEWEST_ROWS, _MOST_ROWS))
     rows, weights = _sample(background.weights, most)
+    matrix = background.matrix[rows]
     bases = [
-        _whiten(_describe(column, values[rows], weights, n_labels), weights)
-        for column, values in zip(columns, background.matrix.T, strict=True)
+        _whiten(_describe(column, values, weights, n_labels), weights)
+        for column, values in zip(columns, matrix.T, strict=True)
     ]
     association = _canonical_correlations(bases)
+    if many := [
+        k for k, own in enumerate(columns) if _has_more_labels(own, matrix[:, k], n_labels)
+    ]:
+        told = _correlation_ratios(matrix[:, many], bases, weights)
+        association[many] = np.maximum(association[many], told)
     np.fill_diagonal(association, 1.0)
     # Rounded, so that ties don't fall by the order in which BLAS sums.
     return np.maximum(association, association.T).clip(0, 1).round(10)
@@ -105,6 +114,31 @@ def _describe(column: Column, values: Floats, weights: Floats, n_labels: int) ->
     known = shares[~np.isnan(distinct)]
     ranks = np.append((np.cumsum(known) - known / 2) / known.sum() - 0.5, 0.0)[position] * 3**0.5
     return np.stack([ranks, gaps]) if gaps.any() else ranks[None]
+
+
+def _has_more_labels(column: Column, values: Floats, n_labels: int) -> bool:
+    return column.labels is not None and len(np.unique(values)) > n_labels
+
+
+def _correlation_ratios(categories: Floats, bases: list[Floats], weights: Floats) -> Floats:
+    """(categories, columns) The root of the variance that labels explain, clearly beyond chance."""
+    directions = np.concatenate(bases).T.copy()
+    owner = np.repeat(np.arange(len(bases)), [len(basis) for basis in bases])
+    totals = np.bincount(owner, np.square(directions).sum(axis=0), len(bases))
+    ratios = np.zeros((categories.shape[1], len(bases)))
+    for ratio, values in zip(ratios, categories.T, strict=True):
+        label = np.unique(values, return_inverse=True)[1]
+        shares = np.bincount(label, weights)
+        if (repeats := len(label) - len(shares)) < _FEWEST_REPEATS:
+            continue
+        by_label = csr_array((np.sqrt(weights / shares[label]), (label, np.arange(len(label)))))
+        between = np.bincount(owner, np.square(by_label @ directions).sum(axis=0), len(bases))
+        left = 1 - np.divide(between, totals, out=np.zeros(len(bases)), where=totals > 0)
+        by_chance = np.sum(weights**2 / shares[label])
+        # Three standard errors more are taken as left, so that labels on few rows claim little.
+        left *= (1 + 3 * np.sqrt(2 * by_chance / repeats)) / max(1 - by_chance, 1e-9)
+        ratio[:] = np.sqrt((1 - left).clip(0))
+    return ratios
 
 
 def _is_ordered(column: Column) -> bool:

@@ -141,6 +141,7 @@ def compare_methods(
         options["max_evaluations"] = _USUAL_EVALUATIONS
     _check_reference_kind(reference)
     fitted = VariedExplainer(model, X if background is None else background, **options)
+    _check_same_dependence(reference, fitted.dependence)
     seeds = int(fitted.stopping.seed) + np.arange(int(n_repeats) + 1)
     with warnings.catch_warnings():
         # A method that runs out of evaluations shows it in its error.
@@ -270,6 +271,14 @@ def _check_reference_kind(reference: Any) -> None:
         )
 
 
+def _check_same_dependence(reference: Explanation | None, dependence: str) -> None:
+    if reference is not None and (own := reference.info["dependence"]) != dependence:
+        raise ValueError(
+            f'reference has dependence="{own}", but the methods are compared under "{dependence}", '
+            f'whose true values differ. Pass dependence="{own}", or leave reference out.'
+        )
+
+
 def _check_same_rows(reference: Explanation, other: Explanation) -> None:
     alike = reference.shape == other.shape and reference.feature_names == other.feature_names
     rounding = 1e-5 * np.abs(other.predictions).max()
@@ -277,4 +286,9 @@ def _check_same_rows(reference: Explanation, other: Explanation) -> None:
         raise ValueError(
             "reference has other rows, features or predictions than X. Explain the same rows of "
             "the same model, with the same groups and output."
+        )
+    if not np.allclose(reference.base_values, other.base_values, 0, rounding):
+        raise ValueError(
+            "reference has another base value, so its background or weights differ. Explain X "
+            "against the same background."
         )

@@ -31,6 +31,10 @@ class VariedExplainer(Explainer):
         """(outputs,) What the tolerance is a share of."""
         return self._setting.scale
 
+    @property
+    def dependence(self) -> str:
+        return str(self._info["dependence"])
+
     def vary(
         self, method: str | Method = "auto", dependence: Any = None, **stopping: Any
     ) -> VariedExplainer:
