@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kinshap.methods.base import check_count
 from kinshap.plots import fit_correlation, fit_quantiles, fit_samples
+from kinshap.plots.selection import strongest
 from kinshap.tables.schema import find_columns
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ class FitPlots:
         ax: Axes | None = None,
     ) -> Axes:
         """Sampled against real quantiles, a panel a feature. By default, those that fit worst."""
-        check_count("max_features", max_features, least=1)
         fits = self._fit.columns
         if features is None:
-            shown = sorted(fits, key=lambda fit: -fit.distance)[: int(max_features)]
+            worst = strongest(np.array([fit.distance for fit in fits]), max_features)
+            shown = [fits[k] for k in worst[:max_features]]
         else:
             named = [features] if isinstance(features, str | int | np.integer) else features
             shown = [fits[self._position(feature)] for feature in named]
