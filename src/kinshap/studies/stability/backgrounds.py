@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kinshap.explainer import Explainer
 from kinshap.inputs import read_inputs
 from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
 from kinshap.studies.stability.background_result import Stability, check_precision
@@ -86,7 +87,7 @@ def stability(
     resampler = Resampler(inputs.background, background, weights, y, balance, seed)
     sizes = resampler.read_sizes(sizes)
     options["tolerance"] = DEFAULT_TOLERANCE if tolerance is None else tolerance
-    replay = Replay(model, X, background, seed=seed, n_jobs=n_jobs, **options)
+    replay = Replay(Explainer(model, background, seed=seed, n_jobs=n_jobs, **options).fitted, X)
 
     defaults = _CLOSED_FORM if replay.has_closed_form else _SAMPLED
     repeats, n_given = int(repeats or defaults["repeats"]), replay.n_rows
@@ -161,7 +162,7 @@ class _Resamples:
         drawn = min(size, _STAND_IN_ROWS) if self.centres else size
         tolerance, found = self.tolerance, []
         if tolerance is None:
-            at_one_row = _TOLERANCE_AT_ONE_ROW[self.replay.dependence.question]
+            at_one_row = _TOLERANCE_AT_ONE_ROW[self.replay.info["question"]]
             tolerance = max(DEFAULT_TOLERANCE, at_one_row / drawn**0.5)
         for repeat in repeats:
             counts, seed = self.resampler.draw(size, balance, repeat, most=drawn)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.dependence import Background, Dependence, Sampler
+from kinshap.explainer import Explainer
 from kinshap.models import make_predictor
 from kinshap.models.wrappers import comes_from, final_estimator
 from kinshap.studies.stability.balancing import rebalance
@@ -26,7 +27,7 @@ class Job(NamedTuple):
     split: int
 
 
-class Fitted(Dependence):
+class FixedDependence(Dependence):
     """A dependence knows no model, so one fit to the fixed background serves them all."""
 
     name = "fitted"
@@ -74,7 +75,8 @@ class Refitter:
 
     def replay(self, model: Any, n_jobs: int | None) -> Replay:
         X, background = map(self._table, (self.splits.explained, self.splits.background))
-        return Replay(model, X, background, seed=self.seed, n_jobs=n_jobs, **self.options)
+        explainer = Explainer(model, background, seed=self.seed, n_jobs=n_jobs, **self.options)
+        return Replay(explainer.fitted, X)
 
     def _table(self, rows: Any) -> Any:
         return self.schema.decode(self.matrix[rows])

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence import DEPENDENCES, Background, Dependence, Sampler
+from kinshap.dependence import Background
 from kinshap.dependence.marginal import MarginalSampler
-from kinshap.explainer import Explainer
+from kinshap.fit import Fit
 from kinshap.methods import Auto, Stopping
 from kinshap.reporting import absorb_rounding
 from kinshap.routes import Route, Setting, plan_route
 from kinshap.routes.sampled import SampledRoute
+from kinshap.routes.split import SplitRoute
 from kinshap.routes.trees import ExactTreeRoute
 from kinshap.trees.marginal import MarginalTreeValues
 from kinshap.workers import Workers
@@ -58,18 +59,19 @@ class _Run(Setting):
         return self.whole_scale
 
 
-class Replay(Explainer):
-    """An explainer that is tied to some rows."""
+class Replay:
+    """An explainer's fit, tied to some rows."""
 
-    def __init__(self, model: Any, X: Any, background: Any, **options: Any) -> None:
-        super().__init__(model, background, **options)
+    def __init__(self, fitted: Fit, X: Any) -> None:
+        self._setting, self._method, self._info = fitted.setting, fitted.method, fitted.info
+        self.filling = fitted.filling
         table = self.background.schema.encode(X, "X")
         with Workers() as workers:
-            self._predictions, self._route, _ = self._route_for(table, workers)
-        self._rows = table.matrix
-        self._trees = getattr(self._route, "trees", None)
-        given = options.get("dependence")
-        self._dependence = given if isinstance(given, Dependence) else None
+            self._predictions, route, _ = fitted.route_for(table, workers)
+        if isinstance(route, SplitRoute):
+            # Resamples are planned for all rows at once, so all take the general path.
+            route = SampledRoute(route.setting, route.sampler, route.method)
+        self._rows, self._route, self._trees = table.matrix, route, getattr(route, "trees", None)
 
     @property
     def background(self) -> Background:
@@ -85,15 +87,6 @@ class Replay(Explainer):
         return self._setting.scale
 
     @property
-    def sampler(self) -> Sampler | None:
-        return self._sampler
-
-    @property
-    def dependence(self) -> Dependence:
-        """The one that was given, or that "auto" chose on the whole background."""
-        return self._dependence or DEPENDENCES[self._info["dependence"]]()
-
-    @property
     def n_rows(self) -> int:
         return len(self._rows)
 
@@ -104,7 +97,7 @@ class Replay(Explainer):
     @property
     def samples_a_mean(self) -> bool:
         """Whether the values are a mean over background rows, sampled in kinshap's own way."""
-        is_marginal = isinstance(self._sampler, MarginalSampler)
+        is_marginal = isinstance(self.filling.sampler, MarginalSampler)
         return is_marginal and isinstance(self._method, Auto) and not self.has_closed_form
 
     @property
@@ -150,7 +143,8 @@ class Replay(Explainer):
             route.algorithm = route.algorithm.against(inputs, background.weights)
             route.setting = setting
             return route
-        sampler = self.dependence.fit(background, seed)
+        assert self.filling.dependence is not None
+        sampler = self.filling.dependence.fit(background, seed)
         planned = plan_route(setting, sampler, self._method, self._trees)
         # The trees were checked on these rows already.
         if self._trees is not None or planned.reproduces(self._rows, self._predictions):

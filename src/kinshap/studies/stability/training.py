@@ -18,7 +18,7 @@ from kinshap.options import resolve
 from kinshap.studies.stability import balancing
 from kinshap.studies.stability.labels import read_classes, read_target
 from kinshap.studies.stability.parallel import run_all
-from kinshap.studies.stability.refitting import Fitted, Job, Refitter, name_estimators
+from kinshap.studies.stability.refitting import FixedDependence, Job, Refitter, name_estimators
 from kinshap.studies.stability.splits import Splits, read_fractions
 from kinshap.studies.stability.spread import Repeat, Spread
 from kinshap.studies.stability.training_result import TrainingStability
@@ -147,8 +147,8 @@ def _rehearse(
         )
     first, *others = models.values()
     replay = refitter.replay(first, n_jobs)
-    if replay.sampler is not None and replay.info["question"] == "conditional":
-        refitter = replace(refitter, options=options | {"dependence": Fitted(replay.sampler)})
+    if (sampler := replay.filling.sampler) is not None and replay.info["question"] == "conditional":
+        refitter = replace(refitter, options=options | {"dependence": FixedDependence(sampler)})
     for model in others:
         refitter.replay(model, n_jobs)
     return refitter, replay.info
