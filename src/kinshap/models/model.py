@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import nullcontext
 from copy import copy
 from typing import Any, Protocol
 
@@ -10,7 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from kinshap.arrays import Floats, Ints
+from kinshap.calling import without_pool
 from kinshap.models.libraries import Predictor
+from kinshap.models.wrappers import sklearn_name
 from kinshap.tables import Schema
 from kinshap.tables.schema import listed
 from kinshap.workers import slices
@@ -19,6 +22,7 @@ MAX_OUTPUTS = 1000
 _BATCH_SECONDS = 0.25
 _BATCH_ROWS = (1024, 32768)
 _BATCH_CELLS = 2**22
+_FEW_ROWS = 500
 
 
 class Evaluator(Protocol):
@@ -50,6 +54,12 @@ class Model:
         model.input_schema = schema.select(self.inputs)
         return model
 
+    def for_predictor(self, predictor: Predictor) -> Model:
+        """Another function of the same columns."""
+        model = copy(self)
+        model.predictor, model.output_names = predictor, []
+        return model
+
     def select_inputs(self, matrix: Floats) -> Floats:
         if np.array_equal(self.inputs, np.arange(len(self.inputs))):
             return matrix[:, : len(self.inputs)]
@@ -73,7 +83,7 @@ class Model:
         table = self.input_schema.decode(inputs)
         started = time.perf_counter()
         try:
-            result = self.predictor.function(table)
+            result = self._call(table, len(inputs))
         except Exception as error:
             error.add_note(f"The model raised this when kinshap asked it about {source}.")
             raise
@@ -94,7 +104,12 @@ class Model:
 
     def predict_native(self, table: Any) -> Floats:
         """Outputs for a table just as the user gave it."""
-        return self._as_outputs(self.predictor.function(table), table.shape[0])[0]
+        return self._as_outputs(self._call(table, table.shape[0]), table.shape[0])[0]
+
+    def _call(self, table: Any, n_rows: int) -> Any:
+        is_quick = n_rows <= _FEW_ROWS and sklearn_name(self.predictor.model)
+        with without_pool() if is_quick else nullcontext():
+            return self.predictor.function(table)
 
     def _as_outputs(self, result: Any, n_rows: int) -> tuple[Floats, list[str]]:
         classes = self.predictor.classes

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from kinshap.models.libraries import Predictor
-from kinshap.models.wrappers import sklearn_name, split_steps
+from kinshap.models.scales import scale_of
+from kinshap.models.wrappers import final_estimator, sklearn_name, split_steps, unwrap
 
 
 class Shape(NamedTuple):
@@ -29,11 +31,25 @@ _SHAPES = {
         Shape(True, False),
     ),
 }
+_ENCODERS = (
+    "OneHotEncoder",
+    "OrdinalEncoder",
+    "TargetEncoder",
+    "SimpleImputer",
+    "MissingIndicator",
+)
+_LINKS = {"prediction": "identity", "log-odds": "logistic", "log of the prediction": "exp"}
 
 
 def is_affine(predictor: Predictor) -> bool:
     """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
     shapes = _shapes_before_linear(predictor)
+    return shapes is not None and all(shape.affine for shape in shapes)
+
+
+def is_affine_or_encoded(predictor: Predictor) -> bool:
+    """Whether every step is affine, but for those that look up labels, listed numbers or gaps."""
+    shapes = _shapes_before_linear(predictor, _ENCODERS)
     return shapes is not None and all(shape.affine for shape in shapes)
 
 
@@ -46,7 +62,28 @@ def is_additive(predictor: Predictor) -> bool:
     return all(shape.affine for shape in shapes[mixed_from:])
 
 
-def _shapes_before_linear(predictor: Predictor) -> list[Shape] | None:
+def link_name(predictor: Predictor) -> str | None:
+    """The function from an additive margin to the output, or None if the model is not so made."""
+    if not (is_additive(replace(predictor, raw=True)) and _is_sklearn_throughout(predictor.model)):
+        return None
+    if predictor.raw:
+        return "identity"
+    final = final_estimator(predictor.model)
+    if len(predictor.classes or ()) > 2:
+        is_softmax = type(final).__name__.startswith(("LogisticRegression", "LinearDiscriminant"))
+        return "softmax" if is_softmax else None
+    return _LINKS.get(scale_of(final, True, predictor.classes))
+
+
+def _is_sklearn_throughout(model: Any) -> bool:
+    """A subclass of Pipeline may change what its last step predicts."""
+    steps = getattr(model := unwrap(model), "steps", None)
+    return bool(sklearn_name(model)) and (not steps or _is_sklearn_throughout(steps[-1][1]))
+
+
+def _shapes_before_linear(
+    predictor: Predictor, excused: tuple[str, ...] = ()
+) -> list[Shape] | None:
     transformers, final = split_steps(predictor.model)
     if not (sklearn_name(final) and hasattr(final, "coef_")):
         return None
@@ -54,12 +91,12 @@ def _shapes_before_linear(predictor: Predictor) -> list[Shape] | None:
     votes = hasattr(final, "support_") and len(predictor.classes or ()) > 2
     if votes or (has_link and not predictor.raw):
         return None
-    return [_shape(step) for step in transformers]
+    return [_shape(step, excused) for step in transformers]
 
 
-def _shape(step: Any) -> Shape:
+def _shape(step: Any, excused: tuple[str, ...]) -> Shape:
     name = sklearn_name(step)
-    if isinstance(step, str) or step is None:
+    if isinstance(step, str) or step is None or name in excused:
         return _BOTH
     if name == "FunctionTransformer" and step.func is None:
         return _BOTH
@@ -67,7 +104,7 @@ def _shape(step: Any) -> Shape:
         return Shape(True, affine=pd.isna(step.missing_values))
     if name in ("Pipeline", "ColumnTransformer", "FeatureUnion"):
         parts = getattr(step, "transformers_", None) or getattr(step, "transformer_list", None)
-        shapes = [_shape(part[1]) for part in parts or step.steps]
+        shapes = [_shape(part[1], excused) for part in parts or step.steps]
         return Shape(all(s.by_column for s in shapes), all(s.affine for s in shapes))
     shape = _SHAPES.get(name or "", Shape(False, False))
     return shape._replace(affine=False) if getattr(step, "clip", False) else shape

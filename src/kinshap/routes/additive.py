@@ -10,8 +10,15 @@ from kinshap.methods import Estimate
 from kinshap.routes.base import Route, Setting
 from kinshap.workers import Workers, slices
 
-_ROUNDING = 1e-5
+ROUNDING = 1e-5
 """The share of its terms' sizes by which a sum in single precision may be off."""
+
+
+def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
+    """Copies of the row, in which each of these columns in turn takes its value."""
+    rows = np.tile(row, (len(values), 1))
+    rows[np.arange(len(rows)), columns] = values
+    return rows
 
 
 class AdditiveRoute(Route):
@@ -40,8 +47,7 @@ class AdditiveRoute(Route):
         """The change in output when each of these columns in turn takes its value."""
         changes = []
         for part in slices(len(values), 2**22 // len(self.reference)):
-            probes = np.tile(self.reference, (len(values[part]), 1))
-            probes[np.arange(len(probes)), columns[part]] = values[part]
+            probes = with_one_change(self.reference, columns[part], values[part])
             outputs = self.setting.model.predict_table(probes, "the background with one change")
             unchanged = values[part] == self.reference[columns[part]]
             changes.append(np.where(unchanged[:, None], 0.0, outputs - self.setting.outputs[0]))
@@ -49,7 +55,7 @@ class AdditiveRoute(Route):
 
     def reproduces(self, rows: Floats, predictions: Floats) -> bool:
         terms, start = self.terms(rows), self.setting.outputs[0]
-        allowed = _ROUNDING * (np.abs(terms).sum(axis=1) + np.abs(start) + self.setting.scale)
+        allowed = ROUNDING * (np.abs(terms).sum(axis=1) + np.abs(start) + self.setting.scale)
         return bool((np.abs(start + terms.sum(axis=1) - predictions) <= allowed).all())
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:

@@ -52,6 +52,9 @@ class Setting:
 class Route(ABC):
     """One way to the values of a setting. It is picklable, and several threads use it at once."""
 
+    evaluator = "model"
+    """What `info` calls the form in which it evaluates a model that has no trees."""
+
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
 

@@ -11,6 +11,7 @@ from kinshap.dependence import Sampler
 from kinshap.methods import Estimate, Method
 from kinshap.model_game import ModelGame
 from kinshap.models import Evaluator
+from kinshap.routes.additive_evaluator import AdditiveEvaluator
 from kinshap.routes.base import Route, Setting
 from kinshap.routes.trees import TreeEvaluator
 from kinshap.row_groups import group_rows
@@ -19,26 +20,34 @@ from kinshap.workers import Workers
 
 class SampledRoute(Route):
     def __init__(
-        self, setting: Setting, sampler: Sampler, method: Method, trees: TreeEvaluator | None = None
+        self,
+        setting: Setting,
+        sampler: Sampler,
+        method: Method,
+        form: TreeEvaluator | AdditiveEvaluator | None = None,
     ) -> None:
+        """`form` is our own faster form of the model, if it has one."""
         super().__init__(setting)
-        self.sampler, self.method, self.trees = sampler, method, trees
+        self.sampler, self.method, self.form = sampler, method, form
+        self.trees = form if isinstance(form, TreeEvaluator) else None
+        if isinstance(form, AdditiveEvaluator):
+            self.evaluator = "additive"
 
     def reproduces(self, rows: Floats, predictions: Floats) -> bool:
-        return self.trees is None or self.trees.agrees(rows, predictions)
+        return self.form is None or self.form.agrees(rows, predictions)
 
     @cached_property
     def _empty(self) -> Floats:
-        if self.trees is None or self.sampler.exact_draws is None:
+        if self.form is None or self.sampler.exact_draws is None:
             return self.base
         background = self.setting.background
-        return background.mean(self.trees.predict(background.matrix))
+        return background.mean(self.form.predict(background.matrix))
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
         setting = self.setting
-        model: Evaluator = self.trees or setting.model
+        model: Evaluator = self.form or setting.model
         # With the ends in the evaluator's own rounding, an unused feature gets exactly 0.
-        full = predictions if self.trees is None else self.trees.predict(rows)
+        full = predictions if self.form is None else self.form.predict(rows)
         estimate = self._blank(predictions)
         for some, active, sampler in group_rows(rows, self.sampler):
             game = ModelGame(

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from joblib import parallel_config
 
 from kinshap.arrays import Floats
+from kinshap.calling import probing
 from kinshap.tables import Schema
 from kinshap.trees.bins import Bins
 from kinshap.trees.ensemble import Ensemble
@@ -27,8 +24,6 @@ from kinshap.trees.verification import verify
 
 __all__ = ["TreeModel", "Unrepresentable", "load_trees"]
 
-_WARNING_FILTERS = threading.RLock()
-"""The filters are global: two loads that overlap would restore them in the wrong order."""
 _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""
 
@@ -108,7 +103,7 @@ def load_trees(
     if (loader := find_loader(final)) is None:
         return None
     try:
-        with _probing():
+        with probing():
             transform = Transform.of(steps, schema, background) if steps else None
             loaded = loader(final, schema if transform is None else transform.output, raw)
             loaded = _for_positive_class(loaded, final)
@@ -124,18 +119,6 @@ def load_trees(
             f"({type(error).__name__}: {str(error).partition(chr(10))[0][:200]})."
         ) from error
     return trees
-
-
-@contextmanager
-def _probing() -> Iterator[None]:
-    """For calls of the user's model on a few made-up rows."""
-    # Starting the workers of a model with `n_jobs` takes longer than these rows do.
-    with _WARNING_FILTERS, warnings.catch_warnings(), parallel_config("sequential"):
-        # Probes make encoders and casts warn about values that the user never passed. Other
-        # filters would only cost time: scikit-learn sets them all again for every tree.
-        warnings.resetwarnings()
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:

@@ -1,0 +1,175 @@
+"""Sampling a model whose margin is a sum over its columns, against the model's own predict."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib.parallel import get_active_backend
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, SGDClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import (
+    Binarizer,
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+    StandardScaler,
+    TargetEncoder,
+)
+
+import kinshap
+from kinshap.routes.additive_evaluator import AdditiveEvaluator
+
+RNG = np.random.default_rng(0)
+NUMBERS = RNG.normal(size=(150, 3)) @ RNG.normal(size=(3, 3)) + [0, 50, -3]
+SCORE = (NUMBERS - NUMBERS.mean(axis=0)) @ [1, -1, 0.5] + RNG.normal(size=150)
+GRADE = np.digitize(SCORE, np.quantile(SCORE, [0.33, 0.66]))
+LOANS = pd.DataFrame(
+    {
+        "income": np.where(RNG.random(150) < 0.1, np.nan, NUMBERS[:, 0]),
+        "age": NUMBERS[:, 1],
+        "home": np.array(["own", "rent", "other"])[(GRADE + (RNG.random(150) < 0.4)) % 3],
+        "term": RNG.choice([12, 36, 60], 150),
+    }
+)
+
+
+def scorecard(final, target, encoder=None):
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+    columns = make_column_transformer(
+        (encoder or OneHotEncoder(handle_unknown="ignore"), ["home", "term"]),
+        (numbers, ["income", "age", "term"]),
+    )
+    return make_pipeline(columns, final).fit(LOANS, target)
+
+
+def function_of(model):
+    if not hasattr(model, "predict_proba"):
+        return lambda table: model.predict(table)
+    kept = 1 if len(model.classes_) == 2 else slice(None)
+    return lambda table: model.predict_proba(table)[:, kept]
+
+
+def explain_both_ways(model, rows, background, dependence, atol=1e-9):
+    options = {"dependence": dependence, "method": "exact", "tolerance": 0.1}
+    ours = kinshap.explain(model, rows, background, **options)
+    plain = kinshap.explain(function_of(model), rows, background, **options)
+    np.testing.assert_allclose(ours.values, plain.values, atol=atol, rtol=0)
+    return ours.info
+
+
+def evaluator_of(model, background):
+    setting = kinshap.Explainer(model, background, dependence="marginal").fitted.setting
+    return AdditiveEvaluator.load(setting), setting
+
+
+@pytest.mark.parametrize("dependence", ["marginal", "gaussian", "mixture"])
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (LogisticRegression(), SCORE > 0),
+        (make_pipeline(StandardScaler(), PCA(2), LogisticRegression()), GRADE),
+        (make_pipeline(StandardScaler(), PoissonRegressor()), np.exp(SCORE / 4)),
+        (Ridge(), NUMBERS[:, :2] ** 2 / 100),
+    ],
+)
+def test_linear_models_equal_their_own_predict(model, target, dependence):
+    info = explain_both_ways(model.fit(NUMBERS, target), NUMBERS[:2] + 4, NUMBERS, dependence)
+    assert info["evaluator"] == "additive"
+    assert "general_path" not in info
+
+
+@pytest.mark.parametrize("dependence", ["marginal", "mixture"])
+@pytest.mark.parametrize(
+    ("target", "encoder"), [(SCORE > 0, None), (GRADE, None), (SCORE > 0, TargetEncoder())]
+)
+def test_scorecards_with_gaps_and_unseen_values(target, encoder, dependence):
+    rows = LOANS[:4].copy()
+    rows.loc[0, "home"], rows.loc[1, "term"] = "boat", 48
+    rows.loc[2, ["income", "age", "home"]] = np.nan
+    model = scorecard(LogisticRegression(), target, encoder)
+    info = explain_both_ways(model, rows, LOANS, dependence)
+    assert info["evaluator"] == "additive"
+    assert "general_path" not in info
+
+
+@pytest.mark.parametrize(("column", "value"), [(2, np.nan), (3, 48), (1, np.inf)])
+def test_a_value_that_the_model_refuses_is_refused(column, value):
+    model = scorecard(LogisticRegression(), SCORE > 0, OneHotEncoder())
+    evaluator, setting = evaluator_of(model, LOANS)
+    rows = np.array(setting.background.matrix[:5])
+    rows[3, column] = value
+    assert not evaluator.agrees(rows, setting.outputs[:5])
+    with pytest.raises(ValueError, match=r"unknown categories|infinity"):
+        evaluator.predict(rows)
+
+
+def test_draws_are_rounded_as_the_model_would_get_them():
+    table = pd.DataFrame({"single": np.float32(1e6 + SCORE), "whole": GRADE, "double": SCORE})
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(table, SCORE > 0)
+    evaluator, setting = evaluator_of(model, table)
+    draws = setting.background.matrix + RNG.normal(size=(150, 3)) * 3
+    draws[::2, 1] = np.round(draws[::2, 1])
+    np.testing.assert_allclose(evaluator.predict(draws), setting.model.predict(draws), atol=1e-9)
+
+
+def test_single_precision_models():
+    table = np.float32(NUMBERS)
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(table, SCORE > 0)
+    assert explain_both_ways(model, table[:2], table, "gaussian", 1e-5)["evaluator"] == "additive"
+
+
+def test_a_row_has_the_same_bits_anywhere_in_a_block():
+    evaluator, setting = evaluator_of(scorecard(LogisticRegression(), GRADE), LOANS)
+    rows = setting.background.matrix
+    alone = [pickle.loads(pickle.dumps(evaluator)).predict(rows[:1])]
+    alone += [evaluator.predict(row[None]) for row in rows[1:]]
+    np.testing.assert_array_equal(np.concatenate(alone), evaluator.predict(rows))
+
+
+class Capped(Pipeline):
+    def predict_proba(self, X):
+        return super().predict_proba(np.clip(X, NUMBERS.min(axis=0), NUMBERS.max(axis=0)))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(MinMaxScaler(clip=True), LogisticRegression()),
+        make_pipeline(Binarizer(threshold=55), LogisticRegression()),
+        make_pipeline(SimpleImputer(missing_values=7), LogisticRegression()),
+        make_pipeline(FunctionTransformer(lambda x: np.minimum(x, 60)), LogisticRegression()),
+        make_pipeline(SplineTransformer(), LogisticRegression()),
+        make_pipeline(StandardScaler(), PolynomialFeatures(), LogisticRegression()),
+        make_pipeline(StandardScaler(), SGDClassifier(loss="modified_huber", random_state=0)),
+        Capped([("model", LogisticRegression())]),
+    ],
+)
+def test_models_that_only_look_linear_are_called_themselves(model):
+    info = explain_both_ways(model.fit(NUMBERS, SCORE > 0), NUMBERS[:1], NUMBERS, "gaussian")
+    assert info["evaluator"] == "model"
+
+
+def test_a_row_that_the_form_misses_takes_the_general_path():
+    model = Ridge().fit(NUMBERS, SCORE)
+    own = model.predict
+    model.predict = lambda table: own(table) + (table[:, 0] == 40)
+    info = explain_both_ways(model, np.array([[40.0, 50, 0], [1, 50, 0]]), NUMBERS, "marginal")
+    assert info["evaluator"] == "additive"
+    assert "general_path" in info
+
+
+def test_only_small_batches_go_without_the_models_pool():
+    forest = RandomForestRegressor(2, n_jobs=2).fit(NUMBERS, SCORE)
+    own, backends = forest.predict, []
+    forest.predict = lambda table: backends.append(get_active_backend()[0]) or own(table)
+    model = evaluator_of(forest, NUMBERS)[1].model
+    for n_rows in (100, 1000):
+        model.predict(np.resize(NUMBERS, (n_rows, 3)))
+    assert [type(each).__name__ == "SequentialBackend" for each in backends[-2:]] == [True, False]
