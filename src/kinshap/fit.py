@@ -13,6 +13,7 @@ from kinshap.models import Model
 from kinshap.options import settings_of
 from kinshap.predicting import predict_rows
 from kinshap.routes import Route, Setting, plan_route
+from kinshap.routes.additive_evaluator import AdditiveEvaluator
 from kinshap.routes.planning import plan_tree_path
 from kinshap.routes.split import SplitRoute
 from kinshap.routes.trees import TreeEvaluator
@@ -70,7 +71,7 @@ class Fit:
             if self.filling.sampler is None:
                 raise ValueError(f'{_DISAGREEMENT} Use dependence="marginal" or "auto".')
             route, obstacle = SplitRoute(route, self.filling.sampler, self.method), _DISAGREEMENT
-        info = {"evaluator": "model" if fit.trees is None else "trees"}
+        info = {"evaluator": fit.route.evaluator if fit.trees is None else "trees"}
         return predictions, route, info if obstacle is None else info | {"general_path": obstacle}
 
     def _wider(self, model: Model, workers: Workers) -> Fit:
@@ -102,7 +103,7 @@ def fit_dependence(
         sampler = dependence.fit(setting.background, FIT_SEED)
     else:
         dependence, sampler, info["selection"] = choose_dependence(
-            setting, trees or setting.model, workers
+            setting, trees or AdditiveEvaluator.load(setting) or setting.model, workers
         )
     info |= {
         "dependence": dependence.name,
