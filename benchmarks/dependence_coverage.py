@@ -11,30 +11,16 @@ import numpy as np
 from dependence_tables import boosted, load
 
 import kinshap
-from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
+from kinshap.dependence import DEPENDENCES, NotApplicable
 
 TABLES = ["magic_telescope", "hmeq"]
 ROWS, BACKGROUND_ROWS = 10, 3000
 
 
-class FittedOnce(Dependence):
-    """Keeps one fit, so that the seed changes the sampling and not the game."""
-
-    name = "fitted once"
-
-    def __init__(self, dependence):
-        self.dependence, self.sampler = dependence, None
-
-    def fit(self, background, seed):
-        self.sampler = self.sampler or self.dependence.fit(background, 0)
-        return self.sampler
-
-
 def coverage(model, rows, background, name, n_seeds):
     def run(**options):
-        return kinshap.explain(model, rows, background, dependence=dependence, **options)
+        return kinshap.explain(model, rows, background, dependence=name, **options)
 
-    dependence = FittedOnce(DEPENDENCES[name]())
     reference = run(tolerance=0.002, seed=n_seeds)
     covered = []
     for seed in range(n_seeds):
