@@ -279,10 +279,40 @@ def test_a_model_that_cannot_be_pickled_is_told_the_fix(linear):
         ({"y": np.linspace(0, 1, 400)}, "look like classes"),
         ({"y": np.arange(5)}, "400 rows"),
         ({"y": np.r_[np.nan, np.arange(399) % 2]}, "missing in 1"),
-        ({"y": pd.Series(np.arange(400) % 2)[::-1]}, "another order"),
         ({"dependence": "tree_path"}, "never reads the background"),
     ],
 )
 def test_bad_input_is_refused_before_the_model_is_called(linear, options, message):
     with pytest.raises(ValueError, match=message):
         kinshap.stability(lambda X: pytest.fail("called"), linear.X[:2], linear.X, **options)
+
+
+def test_a_rare_flag_keeps_its_spread_where_small_resamples_stand_in():
+    X = np.random.default_rng(0).normal(size=(8000, 2))
+    X[:, 1] = np.arange(8000) < 3
+    slopes = np.array([0.5, 20])
+    run = partial(marginal, lambda rows: rows @ slopes, X[5:7], X, sizes=[8000])
+    found = np.array([run(seed=seed).to_frame()["value_std"] for seed in range(6)])
+    ratios = found / (slopes * X.std(axis=0) / 8000**0.5)
+    # One study's 20 repeats leave about a fifth of uncertainty.
+    assert ratios.mean(axis=0) == pytest.approx(1, abs=0.2) and ratios.min() > 0.4
+
+
+@pytest.mark.parametrize(
+    ("given", "label"),
+    [(True, "balanced"), ("Balanced", "balanced"), (False, "none"), ("0.3", "0.3")],
+)
+def test_a_balance_has_the_same_result_in_any_spelling(linear, given, label):
+    run = partial(marginal, linear.model, linear.X[:2], linear.X, y=linear.X[:, 0] > 1, repeats=3)
+    study = run(balance=given, sizes=[0.1, 1])
+    assert study.to_frame().equals(run(balance=label, sizes=[40, 400]).to_frame())
+    assert set(study.select(study.summary(), balance=given)["balance"]) == {label}
+
+
+def test_the_index_of_y_counts_only_beside_a_table_that_has_one(linear):
+    y = pd.Series(linear.X[:, 0] > 1, index=np.arange(400)[::-1])
+    study = marginal(linear.model, linear.X[:2], linear.X, y=y, balance=True, sizes=9, repeats=2)
+    by_class = pd.Series(linear.X @ linear.slopes).groupby(y.to_numpy()).mean()
+    assert study.base_values()["base_value"].item() == pytest.approx(by_class.mean())
+    with pytest.raises(ValueError, match="another order"):
+        marginal(np.sum, pd.DataFrame(linear.X), None, y=y)

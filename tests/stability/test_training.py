@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_validate
+from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_validate
 from sklearn.svm import LinearSVC
 
 import kinshap
@@ -171,6 +171,10 @@ def test_a_missing_extra_is_named(patients, monkeypatch):
         ({"cv": 1}, "at least 2"),
         ({"cv": [(np.arange(300), np.arange(200, 400))] * 2}, "validates on training rows"),
         ({"balance": "adasyn"}, "Choose from"),
+        ({"balance": {0: 0.5, 1: 0.5}}, "is a dict"),
+        ({"balance": "SMOTE-NC", "fractions": 0.05}, "SMOTE needs 6"),
+        ({"cv": GroupKFold(3)}, "Pass its splits"),
+        ({"y": "died"}, "targets themselves"),
         ({"tolerance": -1}, "tolerance"),
         ({"dependence": "copola"}, "Choose one of"),
         ({"estimator": LinearRegression(), "balance": "smote"}, "regression has no classes"),

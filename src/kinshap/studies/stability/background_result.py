@@ -10,8 +10,8 @@ import pandas as pd
 
 from kinshap.arrays import Floats, Ints
 from kinshap.results.text import counted
-from kinshap.studies.stability.labels import is_number
-from kinshap.studies.stability.resampling import BALANCED, NATURAL, Resampler
+from kinshap.studies.stability.labels import NATURAL, is_number
+from kinshap.studies.stability.resampling import BALANCED, Resampler
 from kinshap.studies.stability.spread import Spread, standard_deviation
 from kinshap.studies.stability.study import Output, Study
 
@@ -26,6 +26,7 @@ class Stability(Study):
     """How a fixed model's explanation moves with the background's size and class balance."""
 
     keys, size_key, repeat_key = ("size", "balance"), "size", "repeat"
+    true_balance = BALANCED
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice, product
 from typing import Any, Literal
 
@@ -17,13 +17,13 @@ from kinshap.studies.stability.parallel import run_all
 from kinshap.studies.stability.replay import Replay, Runs
 from kinshap.studies.stability.resampling import Resampler
 from kinshap.studies.stability.spread import Repeat, Spread
+from kinshap.studies.stability.stand_in import count_stand_in_rows
 from kinshap.version import __version__
 from kinshap.workers import Workers, slices
 
 MAX_REPEATS = 100_000
 _CLOSED_FORM = {"repeats": 50, "max_rows": 10_000}
 _SAMPLED = {"repeats": 20, "max_rows": 100}
-_STAND_IN_ROWS = 100
 _TOLERANCE_AT_ONE_ROW = {"marginal": 0.1, "conditional": 0.3}
 """Spreads fall as 1/√size, so by default the tolerance does too, down to `explain`'s own."""
 _REPEATS_A_TASK = 4
@@ -62,7 +62,7 @@ def stability(
     y : array (background rows,)
         The class of each background row.
     balance : "none", "balanced", the rarest class's share, or several of these
-        By default "none", and with `y` also "balanced".
+        By default "none", and with `y` also "balanced". True is "balanced".
     precision : float
         The largest `value_std` that is good enough, as a share of the standard deviation of the
         model's output on the background.
@@ -97,10 +97,10 @@ def stability(
     settings = list(product(sizes, resampler.balances))
     parts = slices(repeats, _REPEATS_A_TASK)
     tasks = [(*setting, range(repeats)[part]) for setting in settings for part in parts]
-    task, prefer = _Resamples(replay, resampler, tolerance, {}), _preferred_workers(replay)
-    if replay.samples_a_mean and sizes[-1] > _STAND_IN_ROWS:
+    task, prefer = _Resamples(replay, resampler, tolerance), _preferred_workers(replay)
+    if replay.samples_a_mean and sizes[-1] > (most := count_stand_in_rows(replay, resampler)):
         centres = list(run_all(task.centre, resampler.balances, n_jobs, prefer))
-        task = replace(task, centres=dict(zip(resampler.balances, centres, strict=True)))
+        task = replace(task, most=most, centres=dict(zip(resampler.balances, centres, strict=True)))
     with Workers(rows=len(settings) * repeats * len(rows), progress=progress) as bar:
 
         def finished() -> Iterator[Repeat]:
@@ -113,7 +113,7 @@ def stability(
         next(results, None)  # lets joblib finish
     info = replay.info | {"n_rows_given": n_given, "repeats": repeats, "top_k": int(top_k)}
     info |= {"precision": precision, "tolerance": tolerance, "seed": seed, "version": __version__}
-    info["scaled_from"] = _STAND_IN_ROWS if task.centres else None
+    info["scaled_from"] = task.most
     return Stability(settings, spreads, info, rows, resampler, replay.outputs, replay.scale)
 
 
@@ -154,12 +154,14 @@ class _Resamples:
     replay: Replay
     resampler: Resampler
     tolerance: float | None
-    centres: dict[str, Runs]
+    most: int | None = None
+    """The rows of a resample that stands in."""
+    centres: dict[str, Runs] = field(default_factory=dict)
     """The population's values under each balance, if small resamples stand in."""
 
     def __call__(self, task: tuple[int, str, range]) -> list[Repeat]:
         size, balance, repeats = task
-        drawn = min(size, _STAND_IN_ROWS) if self.centres else size
+        drawn = min(size, self.most or size)
         tolerance, found = self.tolerance, []
         if tolerance is None:
             at_one_row = _TOLERANCE_AT_ONE_ROW[self.replay.info["question"]]

@@ -10,8 +10,7 @@ import pandas as pd
 
 from kinshap.arrays import Floats, Ints
 from kinshap.studies.stability.extra import import_extra
-from kinshap.studies.stability.labels import one_or_more
-from kinshap.studies.stability.resampling import NATURAL
+from kinshap.studies.stability.labels import NATURAL, one_or_more, spell_balance
 from kinshap.tables import Column
 
 SMOTE, UNDERSAMPLE = "smote", "undersample"
@@ -21,7 +20,7 @@ SMOTE_NEIGHBOURS = 5
 def read_balances(given: Any, classifies: bool) -> list[str]:
     if given is None:
         given = [NATURAL, SMOTE] if classifies else [NATURAL]
-    balances = [NATURAL if each is None else each for each in one_or_more("balance", given)]
+    balances = [spell_balance(each, SMOTE) for each in one_or_more("balance", given)]
     for balance in balances:
         if balance not in (NATURAL, SMOTE, UNDERSAMPLE):
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -116,6 +117,20 @@ class Replay:
     def keep_rows(self, rows: Ints) -> None:
         self._rows = np.asfortranarray(self._rows[rows])
         self._predictions = self._predictions[rows]
+
+    def effects(self, rows: slice) -> Iterator[Floats]:
+        """For each feature, (background rows, outputs) what its value there does to the output.
+
+        That is measured against the value of one explained row with a middling prediction.
+        """
+        model, players = self._route.setting.model, self.background.players
+        anchor = self._rows[np.argsort(self._predictions[:, 0], kind="stable")[self.n_rows // 2]]
+        for player in range(len(players)):
+            changed, columns = self.background.matrix[rows].copy("F"), players.columns(player)
+            changed[:, columns] = anchor[columns]
+            yield self.outputs[rows] - model.predict_table(
+                changed, "the background with one change"
+            )
 
     def whole(self, seed: int, tolerance: float) -> Runs:
         """The explanation against the whole background."""

@@ -14,10 +14,17 @@ import pandas as pd
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence import Background
-from kinshap.studies.stability.labels import is_number, one_or_more, read_classes, read_target
+from kinshap.studies.stability.labels import (
+    NATURAL,
+    is_number,
+    one_or_more,
+    read_classes,
+    read_target,
+    spell_balance,
+)
 from kinshap.tables.schema import listed
 
-NATURAL, BALANCED = "none", "balanced"
+BALANCED = "balanced"
 _DEFAULT_SIZES = 5
 _SMALLEST_DEFAULT = (5, 50)
 
@@ -41,7 +48,7 @@ class Resampler:
         """Each class's distinct rows, and their probabilities within it."""
         self.class_shares = np.ones(1)
         if y is not None:
-            target = read_target(y, encoded.frame, "the background")
+            target = read_target(y, table, len(encoded.matrix), "the background")
             codes, self.classes = read_classes(target[used])
             totals = np.bincount(codes, weights[used])
             self.class_shares = totals / totals.sum()
@@ -54,12 +61,12 @@ class Resampler:
         """The share of each class under each balance, or None to draw without regard to class."""
 
     def _read_balance(self, given: Any) -> tuple[str, Floats | None]:
-        if given is None or given == NATURAL:
+        if (given := spell_balance(given, BALANCED)) == NATURAL:
             return NATURAL, None
         if given != BALANCED and not (is_number(given) and 0 < given < 1):
             raise ValueError(
                 f'balance has {given!r}. Choose "{NATURAL}", "{BALANCED}", or the share of the '
-                "rarest class, between 0 and 1."
+                "rarest class, between 0 and 1. SMOTE and undersampling are for training_stability."
             )
         if not self.classes:
             raise ValueError(f"balance={given!r} needs y: the class of each background row.")
@@ -85,7 +92,10 @@ class Resampler:
             steps = np.geomspace(least, self.size, _DEFAULT_SIZES)[:-1]
             given = [*(min(int(float(f"{step:.2g}")), self.size) for step in steps), self.size]
             given = [max(2, size) for size in given]
-        return sorted(set(map(self._read_size, one_or_more("sizes", given))))
+        given = one_or_more("sizes", given)
+        if any(is_number(size) and 0 < size < 1 for size in given):
+            given = [1.0 if size == 1 else size for size in given]
+        return sorted(set(map(self._read_size, given)))
 
     def _read_size(self, given: Any) -> int:
         is_share = isinstance(given, float | np.floating) and 0 < given <= 1

@@ -79,6 +79,11 @@ class Splits:
                 "use more data."
             )
         every = np.arange(n_rows)
+        if type(cv).__name__.endswith(("GroupKFold", "GroupShuffleSplit", "GroupOut", "GroupsOut")):
+            raise ValueError(
+                f"cv is a {type(cv).__name__}, which needs each row's group. Pass its splits: "
+                "cv=list(splitter.split(X, y, groups))."
+            )
         pairs = cv.split(every[:, None], self.codes) if hasattr(cv, "split") else cv
         folds = [(every[training], every[validation]) for training, validation in pairs]
         if len(folds) < 2:

@@ -12,6 +12,7 @@ import pandas as pd
 from kinshap.arrays import Floats, Ints
 from kinshap.results.text import counted, printable, question
 from kinshap.studies.stability.extra import import_extra
+from kinshap.studies.stability.labels import spell_balance
 from kinshap.studies.stability.spread import Spread
 from kinshap.tables.schema import listed
 
@@ -30,6 +31,8 @@ class Study:
     """The columns that tell settings apart."""
     size_key: ClassVar[str]
     repeat_key: ClassVar[str]
+    true_balance: ClassVar[str]
+    """What `balance=True` stands for."""
 
     def __init__(
         self, settings: pd.DataFrame, spreads: Sequence[Spread], info: dict[str, Any], rows: Ints
@@ -120,6 +123,8 @@ class Study:
         return frame
 
     def _known(self, key: str, wanted: Any) -> str:
+        if key == "balance":
+            wanted = spell_balance(wanted, self.true_balance)
         label = f"{wanted:g}" if isinstance(wanted, float) else str(wanted)
         if label not in (tried := list(self._settings[key].unique())):
             raise ValueError(f"{key} is {wanted!r}, but the study has {listed(tried)}.")

@@ -76,7 +76,7 @@ def training_stability(
     classifies = _classify(estimators)
     balances = balancing.read_balances(balance, classifies)
     table = read_table(X, "X")
-    target = read_target(y, table.frame, "X")
+    target = read_target(y, X, len(table.matrix), "X")
     codes, classes = read_classes(target) if classifies else (np.zeros(len(target), int), [])
     splits = Splits(codes, classes, cv, int(max_rows), seed)
     splits.check_enough(fractions[0], 2, "a model")

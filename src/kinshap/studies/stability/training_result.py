@@ -10,6 +10,7 @@ import pandas as pd
 
 from kinshap.arrays import Ints
 from kinshap.results.text import counted
+from kinshap.studies.stability.balancing import SMOTE
 from kinshap.studies.stability.spread import Spread
 from kinshap.studies.stability.study import Output, Study
 from kinshap.tables.schema import listed
@@ -35,6 +36,7 @@ class TrainingStability(Study):
     """
 
     keys, size_key, repeat_key = ("estimator", "fraction", "balance"), "fraction", "split"
+    true_balance = SMOTE
 
     def __init__(
         self,
