@@ -96,6 +96,15 @@ def test_the_command_writes_a_table_and_a_report(command, patients):
     assert "The base value" in page and "kinshap stability" in page
 
 
+def test_the_target_gives_the_classes_of_a_boosters_own_file(command, patients):
+    from xgboost import XGBClassifier
+
+    X, y = patients
+    XGBClassifier(n_estimators=3, n_jobs=1).fit(X[["pressure", "visits"]], y).save_model("m.json")
+    record = json.loads(command("--model m.json --size 20 --repeats 2 --json").stdout)
+    assert [line["balance"] for line in record["summary"]] == ["none", "balanced"]
+
+
 def test_the_command_refits(command):
     result = command("--refit --fraction 0.5 --folds 2 --sample 3 --out a.parquet")
     assert result.exit_code == 0 and "Training stability over 2 splits" in result.stdout

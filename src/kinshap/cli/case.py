@@ -33,6 +33,8 @@ class Case:
     left_out: list[str]
     fit: dict[str, Any] | None
     """The held-out score of a model that was fitted here."""
+    target: np.ndarray | None
+    """Each background row's --target, if it was asked for."""
 
 
 def check_names(dependences: Sequence[str], methods: Sequence[str]) -> None:
@@ -45,7 +47,9 @@ def check_names(dependences: Sequence[str], methods: Sequence[str]) -> None:
             raise ValueError(f"{flag} {wrong[0]} is unknown. Choose from {', '.join(known)}.")
 
 
-def load_case(run: Run, sources: Sources, reading: Reading, computing: Computing) -> Case:
+def load_case(
+    run: Run, sources: Sources, reading: Reading, computing: Computing, *, with_target: bool = False
+) -> Case:
     """Read the tables, and load or fit the model. The run's notes say what was decided."""
     if sources.model is None and sources.target is None:
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
@@ -97,7 +101,15 @@ def load_case(run: Run, sources: Sources, reading: Reading, computing: Computing
     if sources.sample is not None and sources.sample < len(X):
         run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}.")
         X = X.iloc[sample_positions(len(X), sources.sample, computing.seed)]
-    return Case(model, X, population, options, left_out, fit)
+    target = None
+    if with_target and sources.target is not None:
+        target = _read_target(tables, sources.target).to_numpy()
+    return Case(model, X, population, options, left_out, fit, target)
+
+
+def _read_target(tables: Tables, given: str) -> pd.Series:
+    (name,) = tables.background.find([given], "which --target names")
+    return tables.read(tables.background, name, tables.need(name)).rename(name)
 
 
 def sample_positions(total: int, size: int, seed: int) -> np.ndarray:
@@ -151,8 +163,7 @@ def _fit(
 ) -> tuple[Any, dict[str, Any]]:
     from kinshap.cli.loading.fitting import fit_model, unfit_reason
 
-    (target,) = tables.background.find([sources.target or ""], "which --target names")
-    y = tables.read(tables.background, target, tables.need(target)).rename(target)
+    y = _read_target(tables, sources.target or "")
     unfit = {}
     # In the order of their names, so that the order in the file changes nothing.
     for name in sorted(free, key=folded):
@@ -173,7 +184,7 @@ def _fit(
         tables.dismissed += unfit
     if not tables.names:
         raise ValueError(
-            f"No column is left to predict {target!r} from. {' '.join(run.notes)}".strip()
+            f"No column is left to predict {y.name!r} from. {' '.join(run.notes)}".strip()
         )
     _note_categories(run, tables, tables.names)
     return fit_model(run, tables.frames()[1], y, weights, sources.task, computing)

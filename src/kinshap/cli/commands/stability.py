@@ -83,11 +83,10 @@ def stability(
     check_names([dependence], [method])
     if embedding:
         _check_extra("umap", "--embedding")
-    case = load_case(run, sources, reading, computing)
-    y = _read_target(run, sources, reading)
+    case = load_case(run, sources, reading, computing, with_target=True)
     options = case.options | {"dependence": dependence, "method": method, "tolerance": tolerance}
     options["max_rows"] = sources.sample
-    study = (_refit if design.refit else _resample)(run, case, y, design, options)
+    study = (_refit if design.refit else _resample)(run, case, design, options)
     frame = study.to_frame()
     # Tables are written first, so that stopping the pictures' work loses nothing.
     for path in sorted(out, key=lambda path: kind_of(path) not in ("csv", "parquet")):
@@ -129,43 +128,37 @@ def _check_extra(module: str, flag: str) -> None:
         raise ValueError(f'{flag} needs an extra: pip install "kinshap[stability]"')
 
 
-def _read_target(run: Run, sources: Sources, reading: Reading) -> Any:
-    from kinshap.cli.reading.files import read_sheet
-    from kinshap.cli.reading.tables import Tables
-
-    if sources.target is None:
-        return None
-    sheet = read_sheet(sources.background or sources.rows, reading)
-    tables = Tables(sheet, sheet, reading, run.warn)
-    (name,) = sheet.find([sources.target], "which --target names")
-    return tables.read(sheet, name, tables.need(name)).to_numpy()
-
-
-def _resample(run: Run, case: Any, y: Any, design: Design, options: dict[str, Any]) -> Any:
+def _resample(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
     import pandas as pd
 
     import kinshap
 
-    balance = [_as_share(text) for text in design.balance or ()] or None
-    if not balance and (y is None or not hasattr(case.model, "classes_") or pd.isna(y).any()):
-        y = None
+    y, balance = case.target, design.balance or None
+    if y is not None and not balance:
+        if not (hasattr(case.model, "classes_") or _gives_probabilities(case.model)):
+            y = None
+        elif pd.isna(y).any():
+            run.warn("Some rows have no target, so the class balance was not varied.")
+            y = None
     options |= {"sizes": design.size, "repeats": design.repeats, "precision": design.precision}
     given = _given(options | {"y": y, "balance": balance})
     return kinshap.stability(case.model, case.rows, case.background, **given)
 
 
-def _refit(run: Run, case: Any, y: Any, design: Design, options: dict[str, Any]) -> Any:
+def _refit(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
     import pandas as pd
 
     import kinshap
+    from kinshap.studies.stability.balancing import SMOTE, read_balances
 
     if not hasattr(case.model, "get_params"):
         raise ValueError(
             "--refit needs a scikit-learn model, and this file holds only fitted trees. Pass a "
             "skops or pickle file, or leave --model out to study kinshap's own model."
         )
-    if "smote" in (design.balance or ["smote"] * hasattr(case.model, "classes_")):
+    if SMOTE in read_balances(design.balance or None, hasattr(case.model, "classes_")):
         _check_extra("imblearn", "--balance smote, the default,")
+    y = case.target
     known = ~pd.isna(y)
     if not known.all():
         run.note("Rows without a target took no part in the study.")
@@ -179,8 +172,11 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _as_share(text: str) -> str | float:
-    return float(text) if text.replace(".", "", 1).isdecimal() else text
+def _gives_probabilities(model: Any) -> bool:
+    """A booster's own file has no classes."""
+    from kinshap.models import make_predictor
+
+    return make_predictor(model, "prediction").scale == "probability"
 
 
 def _labels(info: dict[str, Any]) -> dict[str, str]:
