@@ -39,6 +39,12 @@ def test_the_background_is_not_cut():
     assert result.info["background_size"] == 101
 
 
+def test_weights_in_a_series_match_an_array_by_position():
+    weights = pd.Series([1.0, 3.0], index=[1, 0])
+    result = kinshap.explain(total, [[0.0], [4.0]], weights=weights, dependence="marginal")
+    assert result.base_values[0] == 3
+
+
 def test_a_group_is_one_player_and_not_a_sum():
     result = kinshap.explain(
         lambda T: T.prod(axis=1),

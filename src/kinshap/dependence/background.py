@@ -12,6 +12,7 @@ import pandas as pd
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.draws import bits_of, scramble
 from kinshap.tables import Players, Schema, Table
+from kinshap.tables.containers import PandasFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Background:
 
     @classmethod
     def from_table(cls, table: Table, players: Players, weights: Any = None) -> Background:
-        counts = _check_weights(weights, table.frame)
+        counts = _check_weights(weights, table)
         matrix = table.matrix
         if not counts.all():
             matrix, counts = matrix[counts > 0], counts[counts > 0]
@@ -91,7 +92,8 @@ def _row_hashes(matrix: Floats) -> Ints:
     return hashes
 
 
-def _check_weights(weights: Any, frame: pd.DataFrame) -> Floats:
+def _check_weights(weights: Any, table: Table) -> Floats:
+    frame = table.frame
     if weights is None:
         return np.ones(len(frame))
     if isinstance(weights, str):
@@ -102,7 +104,8 @@ def _check_weights(weights: Any, frame: pd.DataFrame) -> Floats:
             f"weights has shape {counts.shape}, but the background has {len(frame)} rows. "
             "Pass one weight a background row."
         )
-    reordered = isinstance(weights, pd.Series) and not weights.index.equals(frame.index)
+    indexed = isinstance(weights, pd.Series) and isinstance(table.schema.container, PandasFrame)
+    reordered = indexed and not weights.index.equals(frame.index)
     if reordered and weights.index.isin(frame.index).all() and frame.index.is_unique:
         raise ValueError(
             "weights has the background's index in another order. Align it with "
