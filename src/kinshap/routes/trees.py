@@ -15,7 +15,7 @@ from kinshap.trees.tree_model import TreeModel, Unrepresentable, load_trees
 from kinshap.workers import Workers, slices
 
 _TASK_SECONDS = 0.05
-_BATCH_ROWS = (1024, 16384)
+_BATCH_ROWS = (1024, 32768)
 
 
 class TreeEvaluator:
