@@ -2,16 +2,17 @@
 
 Usage: python benchmarks/black_box.py TABULAR_FOLDER [TABLE ...]
 
-The peers average over a part of the background, so each is tried on a grid of parts and budgets,
-cheapest first, until its error against the whole background is within the target. kinshap then
-runs at the loosest tolerance at which its error is no more than the fastest peer's.
+The peers average over a part of the background, so each is run on a grid of parts and budgets,
+cheapest first, until a run takes too long. Errors are against the whole background. Each run is then
+set beside kinshap at the loosest tolerance at which its error is no larger, and a peer's cell is
+the run that comes closest to kinshap.
 """
 
 import logging
 import sys
 import warnings
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import lightshap
@@ -28,9 +29,8 @@ import kinshap
 
 TABLES = {"magic_telescope": 10, "satellite": 25, "spambase": 57}
 N_ROWS, N_BACKGROUND = 8, 2000
-TARGET_ERROR = 0.06
-GIVE_UP_SECONDS = 6
-GRID = sorted(product((250, 500, 1000, 2000), (1, 2, 4, 8, 16)), key=np.prod)
+GIVE_UP_SECONDS = 2.5
+GRID = sorted(product((100, 400, 2000), (1, 4, 16)), key=np.prod)
 """Background rows, and the budget in forward and backward walks through the features."""
 
 
@@ -84,18 +84,28 @@ def plain_walks(predict, row, background, rng, n_orders=2):
     return np.mean(steps, axis=0)
 
 
-def fastest_setting(peer, predict, rows, background, truth):
-    """Seconds and error at the cheapest setting within the target, or at the last one tried."""
+def peer_runs(peer, predict, rows, background, truth):
+    """Seconds and error of each setting."""
     peer(predict, rows[:1], background[:20], 4)
     for size, walks in GRID:
         try:
             values, seconds = timed(partial(peer, predict, rows, background[:size], walks))
         except (ValueError, np.linalg.LinAlgError):
             continue  # A budget that is too small for this peer.
-        error = relative_error(values, truth)
-        if error <= TARGET_ERROR or seconds > GIVE_UP_SECONDS:
-            break
-    return seconds, error
+        yield seconds, relative_error(values, truth)
+        if seconds > GIVE_UP_SECONDS:
+            return
+
+
+def own_runs(predict, rows, background, truth, least_error):
+    """Seconds and error, over three seeds, of ever tighter tolerances."""
+    explain = partial(kinshap.explain, predict, rows, background, dependence="marginal")
+    for tolerance in 0.2 * 0.75 ** np.arange(20):
+        runs = [timed(partial(explain, tolerance=tolerance, seed=seed)) for seed in range(3)]
+        error = np.mean([relative_error(result.values, truth) for result, _ in runs])
+        yield np.median([seconds for _, seconds in runs]), error
+        if error <= least_error:
+            return
 
 
 def measure(path, n_features):
@@ -110,27 +120,22 @@ def measure(path, n_features):
 
     rng = np.random.default_rng(0)
     truth = np.array([plain_walks(predict, row, background, rng) for row in rows])
-    peers = {peer: fastest_setting(peer, predict, rows, background, truth) for peer in PEERS}
-    peer_seconds, peer_error = min(peers.values(), key=lambda p: (p[1] > TARGET_ERROR, p[0]))
-    for tolerance in 0.05 * 0.8 ** np.arange(25):
-        run = partial(
-            kinshap.explain, predict, rows, background, dependence="marginal", tolerance=tolerance
-        )
-        runs = [timed(partial(run, seed=seed)) for seed in range(3)]
-        error = np.mean([relative_error(result.values, truth) for result, _ in runs])
-        if error <= peer_error:
-            break
-    seconds = np.median([seconds for _, seconds in runs])
-    cells = (
-        f"{seconds:.2f} s, {error:.3f}" for seconds, error in [*peers.values(), (seconds, error)]
-    )
-    print_row(f"{path.stem} ({n_features})", *cells, f"{peer_seconds / seconds:.1f}×")
+    peers = [list(peer_runs(peer, predict, rows, background, truth)) for peer in PEERS]
+    best_seconds, least_error = min(chain(*peers), key=lambda run: run[1])
+    ours = list(own_runs(predict, rows, background, truth, least_error))
+
+    def ratio(seconds, error):
+        return seconds / next((own for own, reached in ours if reached <= error), np.inf)
+
+    closest = [min((ratio(*run), run[1]) for run in runs) for runs in peers]
+    cells = [*closest, (ratio(best_seconds, least_error), least_error)]
+    print_row(f"{path.stem} ({n_features})", *(f"{r:.1f}× at {error:.2f}" for r, error in cells))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     titles = (peer.__name__.replace("_", " ") for peer in PEERS)
-    print_header("Table (features)", *titles, "kinshap", "Against the fastest")
+    print_header("Table (features)", *titles, "The most accurate run")
     for name in sys.argv[2:] or TABLES:
         measure(Path(sys.argv[1]) / f"{name}.parquet", TABLES[name])

@@ -22,14 +22,15 @@ def correlated(n_rows, n_features):
     return X, np.sin(X[:, 0]) * X[:, 1] + np.tanh(X[:, 2:8].sum(axis=1))
 
 
-def peak_memory(n_rows, dependence):
+def peak_memory(n_rows, dependence, tolerance):
     X, _ = correlated(n_rows, 50)
     slopes = np.linspace(-1, 1, 50)
 
     def model(table):
         return np.tanh(np.einsum("rc,c->r", table, slopes) / 8) + table[:, 0] * table[:, 1] / 8
 
-    result, seconds = timed(partial(kinshap.explain, model, X, dependence=dependence))
+    options = {"dependence": dependence, "tolerance": tolerance}
+    result, seconds = timed(partial(kinshap.explain, model, X, **options))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return f"{result.n_evaluations.sum():,}", f"{seconds:.0f}", f"{peak:.0f}"
 
@@ -51,9 +52,15 @@ def in_new_process(work, *arguments):
 
 
 def memory():
-    print_header("Dependence", "Rows of 50 features", "Evaluations", "Seconds", "Peak MB")
-    for dependence, n_rows in (("gaussian", 1000), ("gaussian", 10_000), ("marginal", 10_000)):
-        print_row(dependence, f"{n_rows:,}", *in_new_process(peak_memory, n_rows, dependence))
+    print_header(
+        "Rows of 50 features", "Dependence", "Tolerance", "Evaluations", "Seconds", "Peak MB"
+    )
+    for case in (
+        (1000, "gaussian", 0.005),
+        (10_000, "gaussian", 0.005),
+        (10_000, "marginal", 0.02),
+    ):
+        print_row(f"{case[0]:,}", *case[1:], *in_new_process(peak_memory, *case))
 
 
 def latency():

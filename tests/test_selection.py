@@ -94,6 +94,14 @@ def test_a_tie_on_data_that_are_not_normal_does_not_go_to_gaussian(seed):
     assert record["choice"] != "gaussian"
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tie_on_heavy_tails_does_not_go_to_the_copula(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2000, 4)) / np.sqrt(rng.chisquare(3, (2000, 1)))
+    explanation = kinshap.explain(lambda T: np.tanh(T).sum(axis=1), X[:1], X, tolerance=0.1)
+    assert explanation.info["dependence"] not in ("gaussian", "copula")
+
+
 def test_a_flexible_model_wins_where_dependence_is_curved():
     record = choice(total, curved(800))
     scores = {score["dependence"]: score for score in record["scores"]}

@@ -10,7 +10,7 @@ import numpy as np
 
 Value = TypeVar("Value")
 
-MEMO_BYTES = 160 * 2**20
+MEMO_BYTES = 128 * 2**20
 
 
 class Memo:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -26,6 +26,8 @@ _PLAN_SAMPLES = 8192
 _PLAN_BYTES = 8 * 2**20
 _BLOCK_ROWS = 128
 _BLOCK_CELLS = 2**22
+_WAITING_BLOCKS = 4
+"""The samples made ahead of a model on the calling thread, however many cores there are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,13 @@ class _Block:
     @property
     def starts(self) -> Ints:
         return self.piece.starts[self.coalitions.start : self.coalitions.stop + 1]
+
+
+class _Samples(NamedTuple):
+    block: _Block
+    matrix: Floats
+    source: Ints | slice
+    """Where in the matrix each of the block's (draws, rows) samples is."""
 
 
 class ModelGame(Game):
@@ -104,16 +113,16 @@ class ModelGame(Game):
     def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
         payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
 
-        def evaluate(block: _Block, samples: Floats) -> _Block:
-            self._average(block, self._predict(samples), payoffs)
+        def evaluate(samples: _Samples) -> _Block:
+            block, outputs = samples.block, self.model.predict(samples.matrix)[samples.source]
+            self._average(block, outputs.reshape(block.starts[-1] - block.starts[0], -1), payoffs)
             return block
 
         blocks = self._blocks(request, rows)
         if self.model.thread_safe:
-            done = self.workers.stream(lambda block: evaluate(block, self._sample(block)), blocks)
+            done = self.workers.stream(lambda block: evaluate(self._sample(block)), blocks)
         else:
-            sampled = self.workers.stream(lambda block: (block, self._sample(block)), blocks)
-            done = (evaluate(block, samples) for block, samples in sampled)
+            done = map(evaluate, self.workers.stream(self._sample, blocks, _WAITING_BLOCKS))
         for block in done:
             share = (len(block.starts) - 1) * (block.rows.stop - block.rows.start)
             self.workers.advance(progress * share / payoffs[..., 0].size)
@@ -153,25 +162,20 @@ class ModelGame(Game):
             return _Piece(part.start, starts, self.sampler.exact_plan(known))
         return _Piece(part.start, starts, self.sampler.plan(known, starts, request.streams[part]))
 
-    def _sample(self, block: _Block) -> Floats:
+    def _sample(self, block: _Block) -> _Samples:
         starts = block.starts
         shape = (self.rows.shape[1], starts[-1] - starts[0], block.rows.stop - block.rows.start)
         samples = np.empty(shape)
         block.piece.plan.fill(block.prepared, block.coalitions, samples)
-        return samples
-
-    def _predict(self, samples: Floats) -> Floats:
-        """(columns, draws, rows) to (draws, rows × outputs)."""
-        n_columns, n_draws, _ = samples.shape
-        flat = samples.reshape(n_columns, -1)
+        flat = samples.reshape(len(samples), -1)
         if self.exact_draws is not None and not self.model.thread_safe:
             # Revealing a value that the drawn row has anyway repeats the sample before it.
             new = _differs_from_previous(samples)
             if new.mean() < 0.9:
-                outputs = self.model.predict(flat.compress(new.ravel(), axis=1).T)
                 source = np.where(new, np.cumsum(new).reshape(new.shape) - 1, 0)
-                return outputs[np.maximum.accumulate(source, axis=0)].reshape(n_draws, -1)
-        return self.model.predict(flat.T).reshape(n_draws, -1)
+                distinct = flat.compress(new.ravel(), axis=1).T
+                return _Samples(block, distinct, np.maximum.accumulate(source, axis=0))
+        return _Samples(block, flat.T, slice(None))
 
     def _average(self, block: _Block, outputs: Floats, payoffs: Floats) -> None:
         starts, first = block.starts, block.piece.first + block.coalitions.start

@@ -73,8 +73,10 @@ class Workers:
         if self._bar is not None:
             self._bar.update(min(rows, self._bar.total - self._bar.n))
 
-    def stream(self, task: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Yield task(item) in order, holding only a few results at a time.
+    def stream(
+        self, task: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
+    ) -> Iterator[Result]:
+        """Yield task(item) in order, running `ahead` tasks early: two a thread by default.
 
         A task must not use these workers itself: it would wait for its own thread.
         """
@@ -86,7 +88,7 @@ class Workers:
         running: deque[Future[Result]] = deque()
         for item in chain(first, items):
             running.append(self._pool.submit(task, item))
-            if len(running) > 2 * self.n_threads:
+            if len(running) > (ahead or 2 * self.n_threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -18,7 +18,7 @@ from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Stopping
 from kinshap.methods.design import Design
 
 _DONE, _EXACT = -1, -2
-_DESIGN_CELLS = 2**22
+_DESIGN_CELLS = 2**21
 _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
 _NEAR_ENOUGH = 1.35

@@ -149,8 +149,8 @@ def _verdict(race: Race | None, ranking: list[Candidate]) -> str:
         return f"It scores best on held-out rows, clearly ahead of {name}."
     if gap.value > 0:
         return f"It scores best on held-out rows, although {name} is within the error."
-    if name == "gaussian":
-        return "It ties with gaussian on held-out rows, and the background is not normal."
+    if race.is_refuted(rival):
+        return f"It ties with {name} on held-out rows, and the background shows {name} to be wrong."
     faster = ", and is faster" if slowness(ranking[0]) < slowness(rival) else ""
     return f"It ties with {name} on held-out rows{faster}."
 

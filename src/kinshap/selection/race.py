@@ -47,10 +47,20 @@ class Race:
         if not self.running:
             return self.beaten[::-1]
         ranked = sorted(self.running, key=lambda candidate: self.scorer.mse_v(candidate).value)
-        # A Gaussian that is in a race is a wrong model of the data, so only a clear win counts.
-        trusted = [each for each in ranked if each.dependence.name != "gaussian"] or ranked
+        trusted = [each for each in ranked if not self.is_refuted(each)] or ranked
         winner = min((each for each in trusted if self._ties(each, trusted[0])), key=slowness)
         return [winner, *(each for each in ranked if each is not winner), *self.beaten[::-1]]
+
+    def is_refuted(self, candidate: Candidate) -> bool:
+        """Whether the data show it to be a wrong model of them, so that only a clear win counts.
+
+        A Gaussian is in a race because it failed its tests. A copula is a mixture of one
+        component, and held-out likelihood tells that from several far better than the score does.
+        """
+        fits = (fit for each in self.running + self.beaten for fit in each.samplers.values())
+        several = (fit.info.get("n_components", 1) > 1 for fit in fits)
+        name = candidate.dependence.name
+        return name == "gaussian" or (name == "copula" and any(several))
 
     def _ties(self, candidate: Candidate, best: Candidate) -> bool:
         gap = self.scorer.difference(candidate, best)
@@ -84,7 +94,7 @@ class Race:
     def beats(self, rival: Candidate, candidate: Candidate, clear: float = _CLEAR) -> bool:
         gap = self.scorer.difference(candidate, rival)
         margin = TIE * abs(self.scorer.mse_v(rival).value)
-        favoured = slowness(rival) < slowness(candidate) and rival.dependence.name != "gaussian"
+        favoured = slowness(rival) < slowness(candidate) and not self.is_refuted(rival)
         return gap.value + (margin if favoured else -margin) > clear * gap.std_error
 
 
