@@ -3,9 +3,9 @@
 Usage: python benchmarks/black_box.py TABULAR_FOLDER [TABLE ...]
 
 The peers average over a part of the background, so each is run on a grid of parts and budgets,
-cheapest first, until a run takes too long. Errors are against the whole background. Each run is then
-set beside kinshap at the loosest tolerance at which its error is no larger, and a peer's cell is
-the run that comes closest to kinshap.
+cheapest first, until a run takes too long. Errors are against the whole background. Each run is set
+beside kinshap at the loosest tolerance at which its error is no larger. A peer's cell has the time
+ratio and error of the run that comes closest to kinshap, among those with a useful error.
 """
 
 import logging
@@ -29,6 +29,7 @@ import kinshap
 
 TABLES = {"magic_telescope": 10, "satellite": 25, "spambase": 57}
 N_ROWS, N_BACKGROUND = 8, 2000
+USEFUL_ERROR = 0.25
 GIVE_UP_SECONDS = 2.5
 GRID = sorted(product((100, 400, 2000), (1, 4, 16)), key=np.prod)
 """Background rows, and the budget in forward and backward walks through the features."""
@@ -121,21 +122,24 @@ def measure(path, n_features):
     rng = np.random.default_rng(0)
     truth = np.array([plain_walks(predict, row, background, rng) for row in rows])
     peers = [list(peer_runs(peer, predict, rows, background, truth)) for peer in PEERS]
-    best_seconds, least_error = min(chain(*peers), key=lambda run: run[1])
+    least_error = min(error for _, error in chain(*peers))
     ours = list(own_runs(predict, rows, background, truth, least_error))
 
     def ratio(seconds, error):
         return seconds / next((own for own, reached in ours if reached <= error), np.inf)
 
-    closest = [min((ratio(*run), run[1]) for run in runs) for runs in peers]
-    cells = [*closest, (ratio(best_seconds, least_error), least_error)]
-    print_row(f"{path.stem} ({n_features})", *(f"{r:.1f}× at {error:.2f}" for r, error in cells))
+    def closest(runs, most_error):
+        found = [(ratio(*run), run[1]) for run in runs if run[1] <= most_error]
+        return "{:.1f}× at {:.2f}".format(*min(found)) if found else "–"
+
+    cells = [closest(runs, USEFUL_ERROR) for runs in peers]
+    print_row(f"{path.stem} ({n_features})", *cells, closest(chain(*peers), np.inf))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     titles = (peer.__name__.replace("_", " ") for peer in PEERS)
-    print_header("Table (features)", *titles, "The most accurate run")
+    print_header("Table (features)", *titles, "Any run, however crude")
     for name in sys.argv[2:] or TABLES:
         measure(Path(sys.argv[1]) / f"{name}.parquet", TABLES[name])

@@ -9,6 +9,8 @@ from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
 
 TIE = 0.005
 """A slower candidate has to be better by this share of the score."""
+_TIE_ERRORS = 1.5
+"""And by so many standard errors: with several rivals, one often leads by one through luck."""
 _FIRST_BLOCKS = (4, 16)
 _FIRST_SHARE = 16
 """A candidate's first round takes at most one part in so many of the budget."""
@@ -64,7 +66,7 @@ class Race:
 
     def _ties(self, candidate: Candidate, best: Candidate) -> bool:
         gap = self.scorer.difference(candidate, best)
-        return gap.value <= max(TIE * self.scorer.mse_v(best).value, gap.std_error / 2)
+        return gap.value <= max(TIE * self.scorer.mse_v(best).value, _TIE_ERRORS * gap.std_error)
 
     def _catch_up(self, candidate: Candidate) -> None:
         self.n_evaluations += self.scorer.evaluations(len(candidate.losses), self.n_blocks)
