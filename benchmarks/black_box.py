@@ -133,13 +133,14 @@ def measure(path, n_features):
         return "{:.1f}× at {:.2f}".format(*min(found)) if found else "–"
 
     cells = [closest(runs, USEFUL_ERROR) for runs in peers]
-    print_row(f"{path.stem} ({n_features})", *cells, closest(chain(*peers), np.inf))
+    cells += [closest(chain(*peers), most_error) for most_error in (least_error, np.inf)]
+    print_row(f"{path.stem} ({n_features})", *cells)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     titles = (peer.__name__.replace("_", " ") for peer in PEERS)
-    print_header("Table (features)", *titles, "Any run, however crude")
+    print_header("Table (features)", *titles, "The most accurate run", "Any run")
     for name in sys.argv[2:] or TABLES:
         measure(Path(sys.argv[1]) / f"{name}.parquet", TABLES[name])
