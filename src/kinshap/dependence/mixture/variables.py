@@ -26,6 +26,7 @@ Kind = Literal["scores", "levels", "pattern", "gap", "spike"]
 _FEW_NUMBERS = 16
 _MOST_LABELS = 1024
 _ROWS_PER_LEVEL = 8
+_LEAST_SERIAL = 30
 LEAST_MASS = 0.05
 _LEAST_SPIKE = 0.01
 _SPIKE_RATIO = 3
@@ -46,6 +47,8 @@ class Reading:
     """Whether a value that the background lacks is like its neighbours."""
     variable: int = -1
     spike: float = np.nan
+    serial: bool = False
+    """Whether it numbers the rows. A number past its end is then new, and not extreme."""
 
     @property
     def has_gaps(self) -> bool:
@@ -66,6 +69,8 @@ class Reading:
         keys = self.keys(rows)
         gaps = np.isnan(keys)
         unseen = False if self.ordered else self.values[self.positions(rows)] != keys
+        if self.serial:
+            unseen = unseen | (keys < self.values[0]) | (keys > self.values[-1])
         return np.where(gaps, not self.has_gaps, unseen)
 
 
@@ -152,6 +157,12 @@ def _keys(kind: Kind, values: Floats, spike: float) -> Floats:
     return values[:, 0]
 
 
+def _is_serial(values: Floats, n_rows: int) -> bool:
+    """Each row has a whole number of its own, and most numbers in their range are taken."""
+    whole = bool((values == np.floor(values)).all())
+    return whole and _LEAST_SERIAL <= len(values) == n_rows and values[-1] - values[0] < 2 * n_rows
+
+
 def _readings(background: Background, n_observations: float) -> Iterator[tuple[Reading, Ints]]:
     """Each reading, with the positions of the background's rows in its values."""
 
@@ -170,6 +181,7 @@ def _readings(background: Background, n_observations: float) -> Iterator[tuple[R
     most_labels = min(_MOST_LABELS, max(_FEW_NUMBERS, supported))
     for column in np.flatnonzero(single):
         reading, positions = read("scores", np.array([column]))
+        reading = replace(reading, serial=_is_serial(reading.values, len(positions)))
         labelled = background.schema.columns[column].labels is not None
         # Labels too many to count, such as dates, keep the scores of their sorted order.
         counted = len(reading.values) <= (most_labels if labelled else min(_FEW_NUMBERS, supported))
