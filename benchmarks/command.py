@@ -12,7 +12,6 @@ import argparse
 import io
 import subprocess
 import sys
-import time
 from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ import numpy as np
 import pandas as pd
 import typer
 import xgboost
+from measuring import timed
 
 import kinshap
 from kinshap.cli import app
@@ -31,15 +31,6 @@ CASES = {
     "marginal, exact trees": {"dependence": "marginal", "output": "raw"},
     "conditional, sampled": {"dependence": "copula", "tolerance": 0.05},
 }
-
-
-def least_time(work, repeats):
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds)
 
 
 def python(*words):
@@ -77,8 +68,8 @@ def main():
     arguments = parser.parse_args()
     repeats = arguments.repeats
 
-    ours = least_time(partial(python, "-m", "kinshap", "--help"), repeats + 1)
-    theirs = least_time(partial(python, "-c", "import shap"), repeats + 1)
+    ours = timed(partial(python, "-m", "kinshap", "--help"), repeats + 1)[1]
+    theirs = timed(partial(python, "-c", "import shap"), repeats + 1)[1]
     print(f"--help {ours:.2f} s, import shap {theirs:.2f} s: {ours / theirs:.2f} (target 0.25)")
 
     model, rows, background = make_case(arguments.rows)
@@ -88,18 +79,18 @@ def main():
         for case, options in CASES.items():
             call = partial(kinshap.explain, model, rows, background, progress=False, **options)
             truth = call()
-            library = least_time(call, repeats)
+            library = timed(call, repeats)[1]
             for kind in ("csv", "parquet"):
                 words = write_inputs(rows, background, kind, options)
                 run = partial(run_quietly, typer.main.get_command(app), words)
                 Path("out.parquet").unlink(missing_ok=True)
-                command = least_time(run, repeats + 1)
+                command = timed(run, repeats + 1)[1]
                 np.testing.assert_allclose(kinshap.load("out.parquet").values, truth.values)
                 print(
                     f"{case}, from {kind}: library {library:.3f} s, command {command:.3f} s: "
                     f"{command / library:.2f}"
                 )
-            fresh = least_time(partial(python, "-m", "kinshap", *words), repeats)
+            fresh = timed(partial(python, "-m", "kinshap", *words), repeats)[1]
             print(
                 f"{case}: a fresh process takes {fresh:.2f} s, {fresh - command:.2f} s of start-up"
             )

@@ -11,7 +11,7 @@ from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, Sampler
 from kinshap.dependence.correlation import NEAR_SINGULAR, moments, regularise, split_covariance
 from kinshap.dependence.latent import Decoder, LatentSampler, numeric_columns
-from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH, NormalScores
+from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH, NormalScores, slice_moments
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class CopulaSampler(LatentSampler):
         columns = numeric_columns(background, Copula.name)
         n = len(columns)
         self._margins = [NormalScores(background.matrix[:, k], background.weights) for k in columns]
-        self._scores = [margin.slice_means() for margin in self._margins]
+        self._scores = [slice_moments(margin.shares)[0] for margin in self._margins]
         scores = self.scores(background.matrix[:, columns])
         spreads, correlation = split_covariance(moments(scores, background.weights, np.inf)[1])
         # Ties shrink a column's scores, and the regressions are for scores of unit variance. But

@@ -25,17 +25,16 @@ class NormalScores:
         self.of_rows = self.scores[position]
         """The scores of the values that it was made from."""
 
-    def __call__(self, values: Floats) -> Floats:
-        """Scores of any values. One outside the range counts as the nearest end."""
-        return np.interp(values, self.values, self.scores)
-
-    def slice_means(self) -> Floats:
-        """The mean of the normal within each value's slice."""
-        edges = ndtri(np.concatenate([[0.0], self.cumulative.clip(max=1), [1.0]]))
-        means = -np.diff(np.exp(-(edges**2) / 2)) / np.sqrt(2 * np.pi) / self.shares
-        return np.where(self.shares > 1e-7, means, self.scores)
-
     def quantile_table(self) -> Floats:
         """The value at the middle of each step of scores, so only values that occur."""
         steps = (np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES * 2 - 1
         return self.values[self.cumulative.searchsorted(ndtr(steps * TABLE_REACH))]
+
+
+def slice_moments(shares: Floats) -> tuple[Floats, Floats]:
+    """The mean and variance of a standard normal within slices of these probabilities."""
+    padded = np.concatenate([np.zeros_like(shares[..., :1]), shares], axis=-1)
+    cuts = ndtri(np.cumsum(padded, axis=-1).clip(1e-15, 1 - 1e-15))
+    heights = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
+    means = (-np.diff(heights) / shares).clip(cuts[..., :-1], cuts[..., 1:])
+    return means, (1 - np.diff(cuts * heights) / shares - means**2).clip(0, 1)

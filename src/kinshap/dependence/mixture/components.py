@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import Workspace, invert, packed, unpacked
 from kinshap.dependence.mixture.layout import from_lanes, to_lanes
 from kinshap.dependence.mixture.moments import Rows, add_products, assign, count_slots
 from kinshap.dependence.mixture.variables import Variables
+from kinshap.dependence.scores import slice_moments
 from kinshap.lanes import LANES
 from kinshap.workers import slices
 
@@ -142,15 +142,6 @@ class Estimator:
         means = old.means + centres[:, :c] * old.spreads
         weights = sizes[:, 0] / sizes.sum()
         return Components(weights, means, spreads, probabilities, level_scores, correlations)
-
-
-def slice_moments(shares: Floats) -> tuple[Floats, Floats]:
-    """The mean and variance of a standard normal within slices of these probabilities."""
-    padded = np.concatenate([np.zeros_like(shares[..., :1]), shares], axis=-1)
-    cuts = ndtri(np.cumsum(padded, axis=-1).clip(1e-15, 1 - 1e-15))
-    heights = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
-    means = (-np.diff(heights) / shares).clip(cuts[..., :-1], cuts[..., 1:])
-    return means, (1 - np.diff(cuts * heights) / shares - means**2).clip(0, 1)
 
 
 def _scatter(
