@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from kinshap.version import __version__
 
 if TYPE_CHECKING:
-    from kinshap import dependence, methods
+    from kinshap import batch, dependence, methods
+    from kinshap.batch.saved import load, scan
     from kinshap.cooperative import shapley_values
     from kinshap.explainer import Explainer, explain
     from kinshap.explanation import Explanation
     from kinshap.reporting import ConvergenceWarning
-    from kinshap.storage import load
     from kinshap.studies.dependence_comparison import compare_dependence
     from kinshap.studies.dependence_fit import dependence_fit
     from kinshap.studies.feature_clusters import feature_clusters
@@ -25,6 +25,7 @@ __all__ = [
     "Explainer",
     "Explanation",
     "__version__",
+    "batch",
     "compare_dependence",
     "compare_methods",
     "dependence",
@@ -33,19 +34,21 @@ __all__ = [
     "feature_clusters",
     "load",
     "methods",
+    "scan",
     "shapley_values",
     "stability",
     "training_stability",
 ]
 
 # Names load on first use, so that the command starts at once.
-_SUBPACKAGES = ("dependence", "methods")
+_SUBPACKAGES = ("batch", "dependence", "methods")
 _MODULE_OF = {
     "ConvergenceWarning": "reporting",
     "Explainer": "explainer",
     "Explanation": "explanation",
     "explain": "explainer",
-    "load": "storage",
+    "load": "batch.saved",
+    "scan": "batch.saved",
     "compare_dependence": "studies.dependence_comparison",
     "compare_methods": "studies.method_comparison",
     "feature_clusters": "studies.feature_clusters",

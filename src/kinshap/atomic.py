@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+DRAFTS = ".*.part"
+"""The pattern of the files that a killed process leaves behind."""
+
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -19,7 +22,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Can't write {path}: its folder doesn't exist. Create it first.")
     if target.exists() and not target.is_file():
         raise OSError(f"Can't write {path}: it is a folder or a device. Name a file.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    draft = target.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -28,5 +31,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:
+        # A full disk names no file.
+        if error.errno is not None and error.filename is None:
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)

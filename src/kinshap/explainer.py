@@ -19,7 +19,7 @@ from kinshap.reporting import absorb_rounding, build_explanation
 from kinshap.routes import Setting
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
-from kinshap.workers import Workers, count_threads, slices
+from kinshap.workers import SHARE, Workers, count_threads, slices
 
 
 class Explainer:
@@ -113,6 +113,8 @@ class Explainer:
 
     def __call__(self, X: Any) -> Explanation:
         """Explain the rows of a table that has the background's columns."""
+        if type(X).__module__.startswith("dask.dataframe"):
+            raise TypeError("X is a Dask frame. Use kinshap.batch.explain_dask(explainer, X).")
         fitted, setting = self.fitted, self.fitted.setting
         table = setting.background.schema.encode(X, "X")
         shape = (len(table.matrix), len(setting.players), setting.outputs.shape[1])
@@ -130,6 +132,8 @@ class Explainer:
                 if fitted.method.adds_up:
                     absorb_rounding(solved, predictions[part] - route.base)
                 estimate.place(np.arange(part.start, part.stop), np.arange(shape[1]), solved)
+        if (share := SHARE.get()) is not None:
+            share.hit_cap, estimate.hit_cap = estimate.hit_cap, False
         method = estimate.method or fitted.method.name
         info = {**fitted.info, **evaluation, "method": "exact" if method == "auto" else method}
         return build_explanation(

@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from kinshap.results import frames, slicing, text
 from kinshap.results.members import ReadOnlyArray, check_names, frozen
 from kinshap.results.ranking import Direction, rank_features
-from kinshap.results.uncertainty import mean_absolute, sum_features
+from kinshap.results.totals import Totals
+from kinshap.results.uncertainty import sum_features
 
 if TYPE_CHECKING:
     from kinshap.plots import Plots
@@ -150,15 +151,7 @@ class Explanation:
 
         `std_error` includes the amount by which noise lifts an unimportant feature above 0.
         """
-        if not len(self):
-            raise ValueError("This explanation has no rows to average. Select at least one.")
-        sizes, errors = mean_absolute(self.values, self.std_errors, self.error_draws)
-        index = self._features.rename("feature")
-        if len(self.shape) == 3:
-            index = pd.MultiIndex.from_product([index, self._outputs.rename("output")])
-        frame = pd.DataFrame({"importance": sizes.ravel(), "std_error": errors.ravel()}, index)
-        frame.attrs = self.info
-        return frame
+        return Totals.of(self).importance()
 
     def reasons(self, k: int = 3, *, direction: Direction = "both") -> pd.DataFrame:
         """Each row's `k` strongest features, and whether each rank is certain at 95%.

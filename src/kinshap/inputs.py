@@ -10,10 +10,15 @@ import numpy as np
 
 from kinshap.dependence import Background
 from kinshap.models import Model, make_predictor
+from kinshap.models.model import MAX_OUTPUTS
 from kinshap.models.wrappers import dropped_columns
 from kinshap.tables import Players, read_table
+from kinshap.tables.containers import MAX_CELLS
 from kinshap.tables.players import column_name, name_members
 from kinshap.tables.schema import column_names, find_columns, listed
+
+MAX_BACKGROUND_ROWS = 10_000_000
+_PROBED_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,8 @@ def read_inputs(
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
 ) -> Inputs:
+    if (shape := getattr(background, "shape", ())) and isinstance(shape[0], int):
+        check_background_size(shape[0], 1)
     predictor = make_predictor(model, output)
     extras = [extra_features] if isinstance(extra_features, str) else extra_features
     extras = [] if extras is None else list(extras)
@@ -54,12 +61,31 @@ def read_inputs(
         read = [name for name in names if name not in extras]
     _check_model_columns(n_inputs, read, extras)
     positions = np.array(find_columns(read, names, "The background"))
+    if len(table.matrix) * MAX_OUTPUTS > MAX_CELLS:
+        few = Model(predictor, table.schema, positions).predict_table(
+            table.matrix[:_PROBED_ROWS], "the background"
+        )
+        check_background_size(len(table.matrix), few.shape[1], "outputs")
     return Inputs(
         Model(predictor, table.schema, positions),
         Background.from_table(table, Players.from_groups(names, groups), weights),
         len(table.matrix),
         extras,
         [name for name in available or () if name not in names],
+    )
+
+
+def check_background_size(n_rows: int, width: int, unit: str = "columns") -> None:
+    """Needs only a shape, so that a file can be refused before it is read."""
+    if n_rows > MAX_BACKGROUND_ROWS:
+        size, limit = f"{n_rows:,} rows", f"{MAX_BACKGROUND_ROWS:,}"
+    elif n_rows * width > MAX_CELLS:
+        size, limit = f"{n_rows:,} rows of {width:,} {unit}", f"{MAX_CELLS:,} cells"
+    else:
+        return
+    raise ValueError(
+        f"The background is too large: it reaches {size}, and the limit is {limit}. Pass a random "
+        "sample of it as the background."
     )
 
 

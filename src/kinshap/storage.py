@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from itertools import islice, product
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice, product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,14 @@ import pyarrow.parquet as pq
 from kinshap.atomic import atomic_write
 from kinshap.explanation import Explanation
 from kinshap.results import stored_columns as stored
-from kinshap.results.uncertainty import row_blocks
 from kinshap.version import __version__
+from kinshap.workers import slices
 
 FORMAT_VERSION = 1
+Header = dict[str, Any]
 
 _KEY = b"kinshap"
-_GROUP_CELLS = 1 << 22
+_GROUP_CELLS = 1 << 21
 _MIN_GROUP_ROWS = 4096
 _LARGEST_FOOTER = 2**31 - 1
 _PREFIXES = {
@@ -36,10 +38,20 @@ _PREFIXES = {
 }
 
 
+class UnreadableFile(ValueError):
+    """A foreign, damaged or newer file."""
+
+
 def save(explanation: Explanation, path: str | PathLike[str]) -> None:
     """Write one line for each explained row. Nothing is written unless all of it can be."""
+    header, tables = as_tables(explanation)
+    with atomic_write(path) as file:
+        write(file, header, tables)
+
+
+def as_tables(explanation: Explanation) -> tuple[Header, Iterator[pa.Table]]:
+    """What the file's footer says, and its row groups."""
     names, columns, notes = _data_columns(explanation)
-    data_names = list(names)
     arrays = [getattr(explanation, member) for member in _PREFIXES]
     names += _array_names(explanation)
     draws = explanation.error_draws
@@ -58,52 +70,113 @@ def save(explanation: Explanation, path: str | PathLike[str]) -> None:
     }
     names = _distinct(names)
 
-    def table(block: slice) -> Any:
+    def table(block: slice) -> pa.Table:
         parts = [column[block] for column in columns]
         for array in arrays:
             parts += map(pa.array, np.ascontiguousarray(_flat(array[block]).T))
         if draws is not None:
-            flat = _flat(draws[block])
-            starts = np.arange(len(flat) + 1) * flat.shape[1]
-            parts.append(pa.LargeListArray.from_arrays(starts, flat.ravel()))
+            parts.append(draws_column(draws[block]))
         return pa.table(parts, names=names)
 
-    schema = table(slice(0, 0)).schema.with_metadata({_KEY: json.dumps(header)})
+    return header, map(table, slices(len(explanation), group_rows(len(names))) or [slice(0, 0)])
+
+
+def draws_column(draws: Any) -> pa.Array:
+    flat = _flat(draws)
+    return pa.LargeListArray.from_arrays(np.arange(len(flat) + 1) * flat.shape[1], flat.ravel())
+
+
+def group_rows(n_columns: int) -> int:
+    return max(_MIN_GROUP_ROWS, _GROUP_CELLS // n_columns)
+
+
+def write(file: Any, header: Header, tables: Iterator[pa.Table]) -> None:
+    """One row group for each table, of which there is at least one."""
+    table = next(tables)
+    schema = table.schema.with_metadata({_KEY: json.dumps(header)})
     # Dictionaries only slow down floats that never repeat.
-    options = {"use_dictionary": data_names, "write_page_checksum": True}
-    width = min(len(names), _GROUP_CELLS // _MIN_GROUP_ROWS)
-    with atomic_write(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
-        for block in row_blocks(len(explanation), width, _GROUP_CELLS):
-            writer.write_table(table(block))
+    repeating = [f.name for f in schema if not pa.types.is_floating(f.type)]
+    with pq.ParquetWriter(file, schema, use_dictionary=repeating, write_page_checksum=True) as out:
+        while table is not None:
+            out.write_table(table)
+            table = next(tables, None)
+
+
+@contextmanager
+def reading(path: str | PathLike[str]) -> Iterator[None]:
+    """Whatever goes wrong in the block is blamed on the file."""
+    try:
+        yield
+    except (MemoryError, UnreadableFile):
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        raise UnreadableFile(
+            f"{path} is not a whole kinshap file: it is of another kind, cut short or "
+            f"changed ({error}). Copy it again, or save the explanation anew."
+        ) from error
+
+
+@contextmanager
+def opened(path: str | PathLike[str]) -> Iterator[tuple[Header, Iterator[pa.Table]]]:
+    """A saved file's header, and its row groups as they are asked for."""
+    with Path(path).expanduser().open("rb") as source, reading(path):
+        file = pq.ParquetFile(
+            source, page_checksum_verification=True, thrift_string_size_limit=_LARGEST_FOOTER
+        )
+        header = json.loads((file.metadata.metadata or {}).get(_KEY, b"{}"))
+        if "format_version" not in header:
+            raise UnreadableFile(
+                f"{path} is a Parquet file, but not a saved explanation. Pass a file that "
+                "Explanation.save wrote and that no other program has rewritten."
+            )
+        check_version(path, header["format_version"], FORMAT_VERSION)
+        if file.metadata.num_rows != header["shape"][0]:
+            raise ValueError(f"{file.metadata.num_rows} rows in place of {header['shape'][0]}")
+        groups = range(file.num_row_groups)
+        yield header, map(file.read_row_group, groups) if groups else iter([file.read()])
+
+
+def check_version(path: str | PathLike[str], version: int, newest: int) -> None:
+    if version != newest:
+        raise UnreadableFile(
+            f"{path} has format version {version}, from a newer kinshap, and this one reads up to "
+            f"version {newest}. Upgrade kinshap."
+        )
 
 
 def load(path: str | PathLike[str]) -> Explanation:
     """Read a file that `Explanation.save` wrote, in this release or an earlier one."""
-    with Path(path).expanduser().open("rb") as source:
-        try:
-            file = pq.ParquetFile(
-                source, page_checksum_verification=True, thrift_string_size_limit=_LARGEST_FOOTER
-            )
-            header = json.loads((file.metadata.metadata or {}).get(_KEY, b"{}"))
-            version = header.get("format_version")
-            if version == FORMAT_VERSION:
-                return _read(file, header)
-        except MemoryError:
-            raise
-        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
-            raise ValueError(
-                f"{path} is not a whole kinshap file: it is of another kind, cut short or "
-                f"changed ({error}). Copy it again, or save the explanation anew."
-            ) from error
-    if version is None:
-        raise ValueError(
-            f"{path} is a Parquet file, but not a saved explanation. Pass a file that "
-            "Explanation.save wrote and that no other program has rewritten."
-        )
-    raise ValueError(
-        f"{path} has format version {version}, from a newer kinshap, and this one reads up to "
-        f"version {FORMAT_VERSION}. Upgrade kinshap."
-    )
+    with opened(path) as (header, tables):
+        return from_tables(header, tables)
+
+
+def from_tables(header: Header, tables: Iterable[pa.Table]) -> Explanation:
+    """The inverse of `as_tables`. Columns go by position."""
+    shape, levels = tuple(header["shape"]), len(header["index"]["levels"])
+    first_array = levels + len(header["columns"])
+    arrays = _empty_arrays(shape, header["n_draws"])
+    start, leading = 0, []
+    for table in tables:
+        leading.append(table.select(range(first_array)))
+        _fill(arrays, slice(start, start + len(table)), table.columns[first_array:])
+        start += len(table)
+    for array in arrays.values():
+        array.flags.writeable = False
+    columns = pa.concat_tables(leading).columns
+    pairs = zip(columns[levels:], header["columns"], strict=True)
+    series = {k: stored.read_column(*pair) for k, pair in enumerate(pairs)}
+    data = pd.DataFrame(series, index=pd.RangeIndex(shape[0]), copy=False)
+    data.index = stored.read_index(columns[:levels], header["index"])
+    data.columns = stored.read_headers(header["headers"])
+    plain = ("feature_names", "output_names", "feature_columns", "n_omitted", "info")
+    return Explanation(data=data, **arrays, **{member: header[member] for member in plain})
+
+
+def array_columns(explanation: Explanation) -> pd.DataFrame:
+    """The file's columns from the values to `n_evaluations`, under the explanation's index."""
+    arrays = (_flat(getattr(explanation, member)).T for member in _PREFIXES)
+    names = _distinct(list(_array_names(explanation)))
+    return pd.DataFrame(dict(zip(names, chain(*arrays), strict=True)), explanation.index)
 
 
 def _data_columns(explanation: Explanation) -> tuple[list[str], list[Any], dict[str, Any]]:
@@ -148,43 +221,21 @@ def _flat(array: Any) -> Any:
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
-def _read(file: Any, header: dict[str, Any]) -> Explanation:
-    shape, names = tuple(header["shape"]), file.schema_arrow.names
-    if file.metadata.num_rows != shape[0]:
-        raise ValueError(f"{file.metadata.num_rows} rows in place of {shape[0]}")
-    levels = len(header["index"]["levels"])
-    first_array = levels + len(header["columns"])
-    columns = file.read(names[:first_array]).columns
-    pairs = zip(columns[levels:], header["columns"], strict=True)
-    series = {k: stored.read_column(*pair) for k, pair in enumerate(pairs)}
-    data = pd.DataFrame(series, index=pd.RangeIndex(shape[0]), copy=False)
-    data.index = stored.read_index(columns[:levels], header["index"])
-    data.columns = stored.read_headers(header["headers"])
-    arrays = _read_arrays(file, names[first_array:], shape, header["n_draws"])
-    plain = ("feature_names", "output_names", "feature_columns", "n_omitted", "info")
-    return Explanation(data=data, **arrays, **{member: header[member] for member in plain})
-
-
-def _read_arrays(
-    file: Any, names: list[str], shape: tuple[int, ...], n_draws: int | None
-) -> dict[str, Any]:
+def _empty_arrays(shape: tuple[int, ...], n_draws: int | None) -> dict[str, Any]:
     shapes = (shape, shape, shape[::2], shape[::2], shape[:1], shape[:1])
     dtypes = (float, float, float, float, bool, np.int64)
     arrays = dict(zip(_PREFIXES, map(np.empty, shapes, dtypes), strict=True))
-    targets = [_flat(array) for array in arrays.values()]
     if n_draws is not None:
         arrays["error_draws"] = np.empty((*shape, n_draws), dtype=np.float32)
-    start = 0
-    for group in range(file.num_row_groups):
-        table = file.read_row_group(group, names)
-        block, columns = slice(start, start + len(table)), iter(table.columns)
-        for target in targets:
-            parts = [column.to_numpy() for column in islice(columns, target.shape[1])]
-            target[block] = np.array(parts).reshape(target.shape[1], len(table)).T
-        if n_draws is not None:
-            draws = table["error_draws"].combine_chunks().flatten().to_numpy()
-            arrays["error_draws"][block] = draws.reshape(len(table), *shape[1:], n_draws)
-        start = block.stop
-    for array in arrays.values():
-        array.flags.writeable = False
     return arrays
+
+
+def _fill(arrays: dict[str, Any], block: slice, columns: list[Any]) -> None:
+    remaining = iter(columns)
+    for member, array in arrays.items():
+        target = _flat(array[block])
+        if member == "error_draws":
+            target[:] = next(remaining).combine_chunks().flatten().to_numpy().reshape(target.shape)
+        else:
+            parts = [column.to_numpy() for column in islice(remaining, target.shape[1])]
+            target[:] = np.array(parts).reshape(target.shape[::-1]).T

@@ -3,22 +3,66 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import joblib
-from tqdm.auto import tqdm
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@dataclass
+class Share:
+    """What a call is given when it is one part of a larger run, which has the bar and warns."""
+
+    n_threads: int | None = None
+    advance: Callable[[float], None] | None = None
+    hit_cap: bool = False
+
+
+SHARE: ContextVar[Share | None] = ContextVar("share", default=None)
+
+
+class _OneThread:
+    """Keeps BLAS and OpenMP to the calling thread, in any number of overlapping tasks."""
+
+    def __init__(self) -> None:
+        self._lock, self._tasks, self._blas = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self, pools: ThreadpoolController) -> Iterator[None]:
+        # BLAS has one limit for all threads, which a finished task must not lift for the others.
+        with self._lock:
+            if not self._tasks:
+                self._blas.enter_context(pools.select(user_api="blas").limit(limits=1))
+            self._tasks += 1
+        try:
+            with pools.select(user_api="openmp").limit(limits=1):
+                yield
+        finally:
+            with self._lock:
+                self._tasks -= 1
+                if not self._tasks:
+                    self._blas.close()
+
+
+one_thread = _OneThread()
+
+
 def count_threads(n_jobs: int | None) -> int:
     """All usable cores for None; joblib's meaning otherwise (-1 is all, -2 all but one)."""
-    cores = joblib.cpu_count()
+    from joblib import cpu_count
+
+    cores = cpu_count()
     if n_jobs is None:
         return cores
     if n_jobs == 0 or n_jobs != int(n_jobs):
@@ -47,11 +91,14 @@ class Workers:
         progress: bool | None = False,
         label: str = "Explaining",
     ) -> None:
-        self.n_threads = n_threads
-        self._pool = ThreadPoolExecutor(n_threads, thread_name_prefix="kinshap")
+        self._share = share = SHARE.get()
+        self.n_threads = (share and share.n_threads) or n_threads
+        self._pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="kinshap")
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._bar = None
-        if progress or (progress is None and watched):
+        if share is None and (progress or (progress is None and watched)):
+            from tqdm.auto import tqdm
+
             self._bar = tqdm(
                 total=rows,
                 desc=label,
@@ -72,6 +119,8 @@ class Workers:
         """Count rows, or parts of rows, as done."""
         if self._bar is not None:
             self._bar.update(min(rows, self._bar.total - self._bar.n))
+        elif self._share is not None and self._share.advance is not None:
+            self._share.advance(rows)
 
     def stream(
         self, task: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None

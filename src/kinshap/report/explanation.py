@@ -6,10 +6,12 @@ from collections.abc import Hashable, Iterable
 from os import PathLike
 
 from kinshap.atomic import atomic_write
+from kinshap.batch.saved import SavedExplanation
 from kinshap.explanation import Explanation
+from kinshap.report.excerpt import all_or_sample, make_excerpt
 from kinshap.report.page import render_page
 from kinshap.report.sections import accuracy, dependence, features, overview, repeat, waterfalls
-from kinshap.report.sections.marginal import marginal_section, matching_rows
+from kinshap.report.sections.marginal import check_marginal, marginal_section, matching_rows
 from kinshap.report.sections.rows import RowTable
 from kinshap.report.subject import Subject
 
@@ -18,10 +20,10 @@ _BYTES_A_ROW, _LEAST_BYTES = 49, 4_900_000
 
 
 def write_report(
-    explanation: Explanation,
+    explanation: Explanation | SavedExplanation,
     path: str | PathLike[str],
     *,
-    marginal: Explanation | None = None,
+    marginal: Explanation | SavedExplanation | None = None,
     rows: Iterable[Hashable] | None = None,
     command: str | None = None,
     title: str | None = None,
@@ -31,7 +33,9 @@ def write_report(
 
     Parameters
     ----------
-    marginal : Explanation
+    explanation : Explanation, or what `kinshap.scan` returns
+        The second is read a part at a time, however many rows it has.
+    marginal : the same
         The same rows, or a sample of them with their index labels, under marginal dependence.
     rows : index labels
         The rows that get waterfalls; by default the highest, median and lowest prediction.
@@ -42,9 +46,20 @@ def write_report(
     notes : sentences
         Shown at the top of the page; by default `info["notes"]`.
     """
-    subject = Subject(explanation)
-    chosen = waterfalls.choose_rows(subject, rows)
-    pair = None if marginal is None else (matching_rows(explanation, marginal), marginal)
+    labels = None
+    if rows is not None:
+        labels = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, str) else [rows]
+    if isinstance(marginal, SavedExplanation):
+        marginal = all_or_sample(marginal)
+    if marginal is not None:
+        check_marginal(marginal)
+    excerpt = make_excerpt(explanation, labels or [], marginal)
+    subject = Subject(excerpt)
+    if labels is None:
+        chosen = subject.explanation, waterfalls.telling_rows(subject)
+    else:
+        chosen = excerpt.named, waterfalls.named_rows(excerpt.named.index, labels)
+    pair = None if marginal is None else (matching_rows(excerpt.named, marginal), marginal)
     notes = notes or subject.info.get("notes") or ()
     with atomic_write(path) as file:
         lead = overview.lead(subject, [notes] if isinstance(notes, str) else list(notes))
@@ -56,11 +71,11 @@ def write_report(
             dependence.choice_section(subject),
             marginal_section(subject, pair),
             accuracy.accuracy_section(subject),
-            waterfalls.waterfalls_section(subject, chosen),
+            waterfalls.waterfalls_section(subject, *chosen),
         ]
         last = repeat.repeat_section(subject, command or subject.info.get("command"))
         title = title or "Explanation of a model’s predictions"
-        room = max(_LEAST_BYTES, _BYTES_A_ROW * len(explanation))
+        room = max(_LEAST_BYTES, _BYTES_A_ROW * len(excerpt.first))
         room -= len(render_page(title, lead, [*before, last], "rows.js"))
-        table = RowTable(subject).section(room)
+        table = RowTable(subject, excerpt.first).section(room)
         file.write(render_page(title, lead, [*before, table, last], "rows.js"))

@@ -9,6 +9,7 @@ import numpy as np
 from kinshap.arrays import Floats, Ints
 from kinshap.explanation import Explanation
 from kinshap.plots.words import feature_marks
+from kinshap.report.excerpt import Excerpt
 from kinshap.report.page import Section, fill
 from kinshap.results.text import question, unattributed
 
@@ -22,18 +23,13 @@ def by_output(array: Floats, explanation: Explanation) -> Floats:
 
 
 class Subject:
-    def __init__(self, explanation: Explanation) -> None:
-        if not isinstance(explanation, Explanation):
-            raise TypeError(
-                f"A report needs an Explanation, not a {type(explanation).__name__}. Pass what "
-                "kinshap.explain or kinshap.load returns."
-            )
-        if not all(explanation.shape):
-            raise ValueError("This explanation is empty. Select at least one row and one feature.")
-        if explanation.shape[2:] == (1,):
-            explanation = explanation[:, :, 0]
+    """Counts and importance are those of all rows. Arrays hold the rows of `explanation`."""
+
+    def __init__(self, excerpt: Excerpt) -> None:
+        explanation, totals = excerpt.sample, excerpt.totals
         self.explanation, self.info = explanation, explanation.info
-        self.n_rows, self.n_features = explanation.shape[:2]
+        self.n_rows, self.n_features = totals.n_rows, explanation.shape[1]
+        self.n_sampled = len(explanation) if len(explanation) < self.n_rows else None
         self.features, self.outputs = explanation.feature_names, explanation.output_names
         marks = feature_marks(explanation)
         self.labels = [name + mark for name, mark in zip(self.features, marks, strict=True)]
@@ -46,7 +42,7 @@ class Subject:
         self.base_values = by_output(explanation.base_values, explanation)
 
         shape = (2, self.n_features, len(self.outputs))
-        self.sizes, self.size_errors = explanation.importance().to_numpy().T.reshape(shape)
+        self.sizes, self.size_errors = totals.importance().to_numpy().T.reshape(shape)
         self.ranking: Ints = np.argsort(-self.sizes.sum(axis=1), kind="stable")
         groups, has_data = explanation.feature_columns, explanation.data.shape[1] > 0
         self.with_data: list[int] = [
@@ -57,7 +53,7 @@ class Subject:
         self.row_errors: Floats = self.errors.max(axis=(1, 2))
         self.biased = bool(np.isnan(self.row_errors).any())
         self.exact = not self.row_errors.any()
-        self.n_unconverged = 0 if self.biased else int((~explanation.converged).sum())
+        self.n_unconverged = 0 if self.biased else self.n_rows - totals.n_converged
         self.gap = unattributed(explanation)
 
     @property

@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
-from kinshap.results.uncertainty import Z95, error_of_sum, row_blocks, sum_draws
+from kinshap.results.uncertainty import BLOCK_CELLS, Z95, error_of_sum, sum_draws
+from kinshap.workers import slices
 
 Direction = Literal["both", "raises", "lowers"]
 
@@ -22,7 +23,7 @@ def rank_features(
     rows, features = values.shape
     order = np.empty((rows, k), dtype=np.intp)
     listed, certain = np.ones((2, rows, k), dtype=bool)
-    for block in row_blocks(rows, features):
+    for block in slices(rows, BLOCK_CELLS // features):
         value, error = values[block], errors[block]
         signs: Floats = np.full(value.shape, -1.0 if direction == "lowers" else 1.0)
         if direction == "both":

@@ -7,7 +7,9 @@ non-string headers.
 from __future__ import annotations
 
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from kinshap.results.stored_objects import from_text, to_text
 Note = dict[str, Any]
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+_GAPLESS_TEXT = {"kind": "text", "dtype": "object", "gap": "null"}
 
 
 def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
@@ -50,8 +53,26 @@ def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
     if set(map(type, objects[~gaps])) <= {str} and len(markers) <= 1:
         note = {"kind": "text", "dtype": str(dtype), "gap": to_text([*markers.values(), None][0])}
         return pa.array(objects, mask=gaps, type=pa.large_string()), note
-    array = pa.array(map(to_text, objects), type=pa.large_string(), size=len(objects))
-    return array, {"kind": "json", "dtype": str(dtype)}
+    return _as_json(objects), {"kind": "json", "dtype": str(dtype)}
+
+
+def _as_json(objects: Any) -> Any:
+    return pa.array(map(to_text, objects), type=pa.large_string(), size=len(objects))
+
+
+def common_note(notes: Sequence[Note]) -> Note:
+    """The note for a column whose parts have these. Only objects go by what a part holds."""
+    if all(note["kind"] == "text" for note in notes):
+        notes = [note for note in notes if note != _GAPLESS_TEXT] or notes
+    is_one_form = all(note == notes[0] for note in notes)
+    return notes[0] if is_one_form else {"kind": "json", "dtype": "object"}
+
+
+def convert_column(array: Any, note: Note, common: Note) -> Any:
+    """A part's array in the form of `common_note`."""
+    if common["kind"] != "json" or note["kind"] == "json":
+        return array
+    return _as_json(read_column(array, note).to_numpy(dtype=object))
 
 
 def read_column(array: Any, note: Note) -> pd.Series:
@@ -123,6 +144,21 @@ def read_index(arrays: list[Any], note: Note) -> pd.Index:
     if "freq" in note:
         index.freq = note["freq"]
     return index.set_names(names)
+
+
+def common_index_note(notes: Sequence[Note]) -> Note:
+    """The note for an index whose parts have these, in order."""
+    levels = zip(*(note["levels"] for note in notes), strict=True)
+    common = {key: notes[0][key] for key in ("names", "multi") if key in notes[0]}
+    common["levels"] = list(map(common_note, levels))
+    if all("range" in note for note in notes):
+        first, *rest = (pd.RangeIndex(*note["range"]) for note in notes)
+        if all(
+            after.start == before[-1] + first.step == before[-1] + after.step
+            for before, after in pairwise([first, *rest])
+        ):
+            common["range"] = [first.start, notes[-1]["range"][1], first.step]
+    return common
 
 
 def write_headers(headers: pd.Index) -> Note:

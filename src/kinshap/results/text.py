@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from kinshap.arrays import Floats
     from kinshap.explanation import Explanation
 
 _ROUNDING = 1e-5
@@ -35,10 +36,15 @@ def printable(name: Any, most: int) -> str:
 
 def unattributed(explanation: Explanation) -> float:
     """The widest gap between a row's values and its prediction, or 0 if that is only rounding."""
+    return float(row_gaps(explanation).max(initial=0))
+
+
+def row_gaps(explanation: Explanation) -> Floats:
+    """`unattributed` for each row and output."""
     values, base = explanation.values, explanation.base_values
     gaps = np.abs(explanation.predictions - base - values.sum(axis=1))
     sizes = np.maximum(np.abs(base), np.abs(values).max(axis=1, initial=0))
-    return float(gaps.max(initial=0, where=gaps > _ROUNDING * sizes))
+    return np.where(gaps > _ROUNDING * sizes, gaps, 0.0)
 
 
 def summary(explanation: Explanation) -> str:

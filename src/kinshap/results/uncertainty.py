@@ -5,20 +5,16 @@ A value's error has the size of its standard error and the direction of its erro
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from kinshap.arrays import Floats
+from kinshap.workers import slices
 
 Z95 = 1.959963984540054
-_BLOCK_CELLS = 1 << 16
-
-
-def row_blocks(rows: int, width: int, cells: int = _BLOCK_CELLS) -> Iterator[slice]:
-    """Slices of rows that hold about `cells` cells each, to bound temporary arrays."""
-    step = max(1, cells // max(width, 1))
-    return (slice(start, start + step) for start in range(0, rows, step))
+BLOCK_CELLS = 1 << 16
+"""Rows are worked through in blocks of this many cells, to bound temporary arrays."""
 
 
 def sum_draws(signed_errors: Floats, draws: Floats | None, axis: int) -> Floats:
@@ -53,30 +49,52 @@ def sum_features(errors: Floats, draws: Floats | None) -> tuple[Floats, Floats |
     if draws is None:
         return worst_case, None
     summed = np.empty(worst_case.shape + draws.shape[-1:])
-    for block in row_blocks(len(errors), int(np.prod(errors.shape[1:]))):
+    for block in slices(len(errors), BLOCK_CELLS // max(1, errors[:1].size)):
         summed[block] = sum_draws(errors[block], draws[block], axis=1)
     return error_of_sum(summed, worst_case), np.nan_to_num(summed).astype(np.float32)
 
 
-def mean_absolute(values: Floats, errors: Floats, draws: Floats | None) -> tuple[Floats, Floats]:
-    """The mean of |value| over rows, and its root-mean-square error.
+@dataclass(frozen=True, eq=False)
+class AbsoluteSums:
+    """Sums over rows, which give the mean of |value| and its error. Those of parts add up.
 
     A value far from 0 passes its error on with its sign, and such errors can cancel between rows.
     Near 0, noise can only raise |value|, and that never averages out. Each row's variance is split
     between the two by its expected sign s, as s² and 1 − s². For pure noise the second part comes
     to π/4 of a standard error, against a true bias of √(2/π), and one row keeps its own error.
     """
+
+    n_rows: int
+    size: Floats
+    worst_case: Floats
+    bias: Floats
+    draws: Floats
+
+    @classmethod
+    def of(cls, values: Floats, errors: Floats, draws: Floats | None) -> AbsoluteSums:
+        size, worst_case, bias = np.zeros((3, *values.shape[1:]))
+        summed = np.zeros((*size.shape, 1 if draws is None else draws.shape[-1]))
+        for block in slices(len(values), BLOCK_CELLS // size.size):
+            value, error = values[block], errors[block]
+            size += np.abs(value).sum(axis=0)
+            if not error.any():
+                continue
+            sign = _expected_sign(value, error)
+            summed += sum_draws(sign * error, None if draws is None else draws[block], axis=0)
+            worst_case += (np.abs(sign) * error).sum(axis=0)
+            bias += (np.sqrt(1 - sign**2) * error).sum(axis=0)
+        return cls(len(values), size, worst_case, bias, summed)
+
+    def __add__(self, other: AbsoluteSums) -> AbsoluteSums:
+        return AbsoluteSums(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+
+    def means(self) -> tuple[Floats, Floats]:
+        """The mean of |value|, and its root-mean-square error."""
+        spread = error_of_sum(self.draws, self.worst_case) if self.worst_case.any() else 0.0
+        return self.size / self.n_rows, np.hypot(spread, self.bias) / self.n_rows
+
+
+def _expected_sign(values: Floats, errors: Floats) -> Floats:
     from scipy.special import erf
 
-    size, worst_case, bias = np.zeros((3, *values.shape[1:]))
-    summed = np.zeros((*size.shape, 1 if draws is None else draws.shape[-1]))
-    for block in row_blocks(len(values), size.size):
-        value, error = values[block], errors[block]
-        size += np.abs(value).sum(axis=0)
-        if not error.any():
-            continue
-        sign = erf(np.divide(value, np.sqrt(2) * error, out=np.zeros_like(value), where=error > 0))
-        summed += sum_draws(sign * error, None if draws is None else draws[block], axis=0)
-        worst_case += (np.abs(sign) * error).sum(axis=0)
-        bias += (np.sqrt(1 - sign**2) * error).sum(axis=0)
-    return size / len(values), np.hypot(error_of_sum(summed, worst_case), bias) / len(values)
+    return erf(np.divide(values, np.sqrt(2) * errors, out=np.zeros_like(values), where=errors > 0))

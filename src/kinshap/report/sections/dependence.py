@@ -19,7 +19,7 @@ def clusters_section(subject: Subject) -> Section:
     features = subject.with_data[:_MOST_FEATURES]
     if subject.n_rows < _FEWEST_ROWS or len(features) < 2:
         return subject.section("clusters", title, figure=None, fewest_rows=_FEWEST_ROWS)
-    rows = np.sort(np.random.default_rng(0).permutation(subject.n_rows)[:_MOST_ROWS])
+    rows = np.sort(np.random.default_rng(0).permutation(len(subject.explanation))[:_MOST_ROWS])
     sample = subject.explanation[rows, features]
     clusters = feature_clusters(sample.data.rename(columns=str), groups=sample.feature_columns)
     names = clusters.feature_names

@@ -9,6 +9,7 @@ import pandas as pd
 
 from kinshap.arrays import Bools, Ints
 from kinshap.explanation import Explanation
+from kinshap.report.excerpt import row_keys
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.sections.features import lines_drawn
@@ -20,12 +21,15 @@ _MAX_FIGURES = 2
 _ROUNDING, _TIED = 1e-4, 1e-9
 
 
-def matching_rows(explanation: Explanation, marginal: Explanation) -> Explanation:
-    """The rows of `explanation` that `marginal` explains, in its order."""
+def check_marginal(marginal: Explanation) -> None:
     if not isinstance(marginal, Explanation) or marginal.info["question"] != "marginal":
         raise ValueError('marginal must be an Explanation made with dependence="marginal".')
     if not len(marginal):
         raise ValueError("marginal has no rows. Explain at least one, or leave it out.")
+
+
+def matching_rows(explanation: Explanation, marginal: Explanation) -> Explanation:
+    """The rows of `explanation` that `marginal` explains, in its order."""
     sides = [(each.info["scale"], each.output_names) for each in (explanation, marginal)]
     if sides[0] != sides[1]:
         raise ValueError(
@@ -45,12 +49,8 @@ def matching_rows(explanation: Explanation, marginal: Explanation) -> Explanatio
 def _positions(explanation: Explanation, marginal: Explanation) -> Ints:
     keys, wanted = explanation.index, marginal.index
     if not keys.is_unique:
-        # Rows that share a label differ by their data, or else they have the same values.
         columns = explanation.data.columns.intersection(marginal.data.columns)
-        keys, wanted = (
-            pd.Index(pd.util.hash_pandas_object(each.data[columns].astype(str)))
-            for each in (explanation, marginal)
-        )
+        keys, wanted = (row_keys(each.data[columns]) for each in (explanation, marginal))
     firsts = np.flatnonzero(~keys.duplicated())
     found = keys[firsts].get_indexer(wanted)
     if (found < 0).any():

@@ -15,7 +15,8 @@ from kinshap.report.page import Section
 from kinshap.report.subject import Subject, by_output
 from kinshap.results.ranking import rank_features
 from kinshap.results.text import printable
-from kinshap.results.uncertainty import row_blocks
+from kinshap.results.uncertainty import BLOCK_CELLS
+from kinshap.workers import slices
 
 _REASONS, _PAGE_LINES = 3, 25
 _LONGEST_LABEL = 200
@@ -36,7 +37,7 @@ def _rank_lines(explanation: Explanation, outputs: Ints, k: int) -> tuple[Ints, 
         draws = draws.reshape(*values.shape, -1)
     rows, parts = np.repeat(np.arange(len(outputs)), outputs.shape[1]), []
     columns = outputs.ravel()
-    for block in row_blocks(len(rows), values.shape[1]):
+    for block in slices(len(rows), BLOCK_CELLS // values.shape[1]):
         cells = np.s_[rows[block], :, columns[block]]
         value = values[cells]
         order, _, certain = rank_features(
@@ -50,13 +51,14 @@ def _rank_lines(explanation: Explanation, outputs: Ints, k: int) -> tuple[Ints, 
 class RowTable:
     """Numbers are whole multiples of the last digit shown, so the script rounds nothing again."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject, explanation = subject, subject.explanation
+    def __init__(self, subject: Subject, explanation: Explanation) -> None:
+        """`explanation` has the subject's rows, or the first of them."""
+        self.subject, predictions = subject, by_output(explanation.predictions, explanation)
         self.labels = [row_label(label) for label in explanation.index.tolist()]
-        outputs = subject.listed_outputs(subject.predictions)
+        outputs = subject.listed_outputs(predictions)
         self.per_row, self.n_reasons = outputs.shape[1], min(_REASONS, subject.n_features)
         order, values, certain = _rank_lines(explanation, outputs, self.n_reasons)
-        predictions = np.take_along_axis(subject.predictions, outputs, axis=1).ravel()
+        predictions = np.take_along_axis(predictions, outputs, axis=1).ravel()
         power = _last_digit(values[:, 0], predictions)
         self.decimals, self.suffix = (-power, "") if -8 <= power <= 0 else (2, f"e{power + 2}")
         self.columns: dict[str, np.ndarray] = {
@@ -72,7 +74,7 @@ class RowTable:
 
     def section(self, room: int) -> Section:
         """The section with as many rows as fit into `room` bytes, and at least one page."""
-        n_rows = self.subject.n_rows
+        n_rows = len(self.labels)
         while True:
             section = self._section(n_rows)
             size = len(section.body.encode(errors="replace"))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
+from kinshap.explanation import Explanation
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.sections.rows import row_label
@@ -16,14 +18,8 @@ from kinshap.tables.schema import listed
 MAX_WATERFALLS = 50
 
 
-def choose_rows(subject: Subject, labels: Iterable[Hashable] | None) -> dict[int, str]:
-    """The positions of the rows that get waterfalls, each with the reason for it, if any."""
-    if labels is None:
-        return _telling_rows(subject)
-    index = subject.explanation.index
-    wanted = (
-        list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
-    )
+def named_rows(index: pd.Index, wanted: Sequence[Hashable]) -> dict[int, str]:
+    """The positions of the rows with these labels, which need no reason to be drawn."""
     found = [index.to_flat_index().get_indexer_for([label]) for label in wanted]
     if missing := [label for label, places in zip(wanted, found, strict=True) if places[0] < 0]:
         raise ValueError(
@@ -39,7 +35,8 @@ def choose_rows(subject: Subject, labels: Iterable[Hashable] | None) -> dict[int
     return chosen
 
 
-def _telling_rows(subject: Subject) -> dict[int, str]:
+def telling_rows(subject: Subject) -> dict[int, str]:
+    """The positions of the rows that get waterfalls by default, each with the reason for it."""
     if subject.n_rows == 1:
         return {0: ""}
     if subject.rival_outputs:
@@ -48,18 +45,19 @@ def _telling_rows(subject: Subject) -> dict[int, str]:
         (output,) = subject.strongest_outputs(1)
         scores, what = subject.predictions[:, output], "prediction"
     order = np.argsort(scores, kind="stable")
-    places = {len(order) - 1: "highest", (len(order) - 1) // 2: "median", 0: "lowest"}
+    median = "sample’s median" if subject.n_sampled else "median"
+    places = {len(order) - 1: "highest", (len(order) - 1) // 2: median, 0: "lowest"}
     return {int(order[place]): f"the {name} {what}" for place, name in places.items()}
 
 
-def waterfalls_section(subject: Subject, chosen: dict[int, str]) -> Section:
-    index = subject.explanation.index
+def waterfalls_section(subject: Subject, rows: Explanation, chosen: dict[int, str]) -> Section:
+    index = rows.index
     shown: list[dict[str, str]] = []
     for position, reason in chosen.items():
-        leading = int(subject.predictions[position].argmax())
+        leading = int(rows.predictions[position].argmax())
         output = leading if subject.rival_outputs else subject.strongest_outputs(1)[0]
         label = row_label(index[position : position + 1].tolist()[0])
-        draw = partial(subject.explanation.plot.waterfall, position, output=output)
+        draw = partial(rows.plot.waterfall, position, output=output)
         figure = embed(draw, f"Waterfall {len(shown) + 1}: the row {label}")
         shown.append({"label": label, "reason": reason, "figure": figure})
     return subject.section("waterfalls", "Single rows, step by step", shown=shown)

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
-from kinshap.workers import count_threads
+from kinshap.workers import count_threads, one_thread
 
 
 class _OnOneThread:
@@ -23,7 +23,7 @@ class _OnOneThread:
         return _OnOneThread, (self.task,)
 
     def __call__(self, item: Any) -> Any:
-        with self.pools.limit(limits=1):
+        with one_thread(self.pools):
             return self.task(item)
 
 
@@ -36,9 +36,10 @@ def run_all(
     """Yield task(item) in order. `joblib.parallel_config` can choose another back end.
 
     With no preference, the work is too short to be worth starting workers that weren't asked for.
+    Those of a Dask client are running already.
     """
     backend, configured = get_active_backend(prefer=prefer)
-    default = configured or (-1 if prefer else 1)
+    default = configured or (-1 if prefer or hasattr(backend, "client") else 1)
     parallel = Parallel(
         default if n_jobs is None else count_threads(n_jobs),
         prefer=prefer,
@@ -48,8 +49,7 @@ def run_all(
     )
     limited = _OnOneThread(task)
     try:
-        # BLAS has one limit for all threads, which a finished task must not lift for the others.
-        with limited.pools.limit(limits=1):
+        with one_thread(limited.pools):
             yield from parallel(delayed(limited)(item) for item in items)
     except PicklingError as error:
         raise TypeError(

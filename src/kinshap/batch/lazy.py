@@ -1,0 +1,99 @@
+"""An explainer applied lazily to a Dask frame."""
+
+from __future__ import annotations
+
+import uuid
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+import numpy as np
+import pandas as pd
+
+from kinshap.batch.parts import cut, usual_part_rows
+from kinshap.explanation import Explanation
+from kinshap.storage import array_columns
+from kinshap.tables.schema import find_columns
+
+if TYPE_CHECKING:
+    from kinshap.batch.parcel import Parcel
+    from kinshap.explainer import Explainer
+
+_WARNED: WeakSet[Parcel] = WeakSet()
+
+
+def explain_dask(explainer: Explainer, frame: Any) -> Any:
+    """A Dask frame of the explanations of `frame`'s rows, with its index and its partitions.
+
+    Nothing is computed yet. The columns are those of a saved explanation, from `value:<feature>`
+    to `n_evaluations`, and `explainer` goes to each worker once.
+    """
+    from kinshap.explainer import Explainer
+
+    if not (isinstance(explainer, Explainer) and hasattr(frame, "map_partitions")):
+        raise TypeError(
+            f"explain_dask takes an Explainer and a Dask frame, not a {type(explainer).__name__} "
+            f"and a {type(frame).__name__}."
+        )
+    import dask
+
+    from kinshap.batch.parcel import Parcel
+
+    schema = explainer.fitted.setting.background.schema
+    if schema.named:
+        positions = find_columns(schema.names, list(map(str, frame.columns)), "The Dask frame")
+        frame = frame[list(frame.columns[positions])]
+    empty = _no_rows(explainer, frame._meta.index)
+    size = usual_part_rows(explainer, 0, len(schema.names), 0)
+    # As one key of the graph, it is not copied into each task.
+    parcel = dask.delayed(Parcel.of(explainer), name=f"explainer-{uuid.uuid4().hex}")
+    return frame.map_partitions(
+        _explain_partition, parcel, size, empty.dtypes.to_dict(), meta=empty
+    )
+
+
+def _no_rows(explainer: Explainer, index: pd.Index) -> pd.DataFrame:
+    setting = explainer.fitted.setting
+    outputs = setting.model.output_names
+    values = np.empty((0, len(setting.players), len(outputs))[: 2 + (len(outputs) > 1)])
+    levels = values.sum(axis=1)
+    explanation = Explanation(
+        values=values,
+        std_errors=values,
+        base_values=levels,
+        predictions=levels,
+        converged=[],
+        n_evaluations=[],
+        feature_names=setting.players.names,
+        output_names=outputs,
+        data=pd.DataFrame(),
+        info={},
+    )
+    return array_columns(explanation).set_axis(index)
+
+
+def _explain_partition(
+    rows: pd.DataFrame, parcel: Parcel, size: int, dtypes: dict[str, Any]
+) -> pd.DataFrame:
+    frames = []
+    for part in cut([rows], size):
+        explanation, hit_cap = parcel.explain(part)
+        frames.append(array_columns(explanation))
+        if hit_cap and parcel not in _WARNED:
+            _WARNED.add(parcel)
+            _warn_unconverged()
+    if not frames:
+        return pd.DataFrame(index=rows.index, columns=list(dtypes)).astype(dtypes)
+    return pd.concat(frames)
+
+
+def _warn_unconverged() -> None:
+    """The text has no count, so the client shows it once however many workers send it."""
+    from distributed import warn
+
+    from kinshap.reporting import ConvergenceWarning
+
+    warn(
+        "Some rows reached max_evaluations before the tolerance. Their errors are larger, and "
+        "`converged` marks them. Raise either option to finish.",
+        ConvergenceWarning,
+    )

@@ -1,0 +1,75 @@
+"""An explainer on its way to Dask workers, where each task has one thread."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from kinshap.batch.parts import Explain, Part, explain_part
+from kinshap.calling import without_pool
+from kinshap.explainer import Explainer
+from kinshap.explanation import Explanation
+from kinshap.models import Model
+from kinshap.models.wrappers import comes_from, final_estimator
+from kinshap.version import __version__
+from kinshap.workers import Share, one_thread
+
+
+class Parcel:
+    """Pickled once, and opened once by each process that uses it. The scheduler sees only bytes."""
+
+    def __init__(self, data: bytes, version: str) -> None:
+        self._data, self._version = data, version
+        self._lock = threading.Lock()
+        self._opened: tuple[Explain, ThreadpoolController] | None = None
+
+    @classmethod
+    def of(cls, explain: Explain) -> Parcel:
+        import cloudpickle
+
+        try:
+            return cls(cloudpickle.dumps(explain), __version__)
+        except (pickle.PicklingError, TypeError) as error:
+            raise TypeError(
+                f"The model can't be pickled ({error}), so it can't be sent to Dask workers."
+            ) from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self._data, self._version)
+
+    def explain(self, part: Part) -> tuple[Explanation, bool]:
+        """The part's explanation, and whether a row of it ran out of evaluations."""
+        with self._lock:
+            explain, pools = self._opened = self._opened or self._open()
+        share = Share(n_threads=1)
+        with one_thread(pools), without_pool():
+            return explain_part(explain, part, share), share.hit_cap
+
+    def _open(self) -> tuple[Explain, ThreadpoolController]:
+        if self._version != __version__:
+            raise ValueError(
+                f"The worker has kinshap {__version__}, and the client has {self._version}."
+            )
+        explain = pickle.loads(self._data)
+        if isinstance(explain, Explainer):
+            _keep_to_one_thread(explain.fitted.setting.model)
+        # Only now are the model's libraries loaded, and their pools there to be found.
+        return explain, ThreadpoolController()
+
+
+def _keep_to_one_thread(model: Model) -> None:
+    """Boosters count their own threads, whatever OpenMP's limit. `model` is the worker's copy."""
+    predictor = model.predictor
+    final = final_estimator(predictor.model)
+    if comes_from(final, "xgboost") or comes_from(final, "lightgbm"):
+        if hasattr(final, "set_params"):
+            final.set_params(n_jobs=1)
+        elif hasattr(final, "set_param"):
+            final.set_param("nthread", 1)
+    elif comes_from(predictor.model, "catboost"):
+        model.predictor = replace(predictor, function=partial(predictor.function, thread_count=1))

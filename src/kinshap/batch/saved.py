@@ -1,0 +1,182 @@
+"""A saved explanation, in one file or in a folder of parts, read a part at a time."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from functools import cached_property, reduce
+from operator import add
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from kinshap import storage
+from kinshap.atomic import atomic_write
+from kinshap.batch.folder import MANIFEST, Folder, work_folder
+from kinshap.explanation import Explanation
+from kinshap.results import stored_columns as stored
+from kinshap.results.text import counted, question
+from kinshap.results.totals import Totals, common_info
+from kinshap.storage import Header
+from kinshap.tables.containers import MAX_CELLS
+
+
+def load(path: str | PathLike[str]) -> Explanation:
+    """Read what `Explanation.save` or `kinshap explain --out` wrote: a file or a folder of parts.
+
+    An unfinished run raises `ValueError`, with the parts that it lacks.
+    """
+    return scan(path).load()
+
+
+def scan(path: str | PathLike[str]) -> SavedExplanation:
+    """Open what `load` opens, but leave the rows on disk."""
+    return SavedExplanation(path)
+
+
+class SavedExplanation:
+    """An explanation on disk. Only `load` holds all of its rows."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not self.path.exists() and (work_folder(self.path) / MANIFEST).exists():
+            self.path = work_folder(self.path)
+        if self.path.is_dir():
+            folder = Folder.open(self.path)
+            folder.check_whole()
+            self._files = list(map(folder.part_path, range(folder.manifest.n_parts)))
+            self._header = _common_header(folder)
+        else:
+            self._files = [self.path]
+            with storage.opened(self.path) as (self._header, _):
+                pass
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._header["shape"])
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return deepcopy(self._header["info"])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        size = f"{counted(len(self), 'row')} × {counted(self.shape[1], 'feature')}"
+        return f"SavedExplanation({str(self.path)!r}, {size}, {question(self.info)})"
+
+    def parts(self) -> Iterator[Explanation]:
+        """All rows in order, some thousands at a time."""
+        start = 0
+        for table in self._tables():
+            yield self._read([table], len(table), start)
+            start += len(table)
+
+    @cached_property
+    def totals(self) -> Totals:
+        return reduce(add, map(Totals.of, self.parts()))
+
+    def importance(self) -> pd.DataFrame:
+        """As `Explanation.importance`."""
+        return self.totals.importance()
+
+    def take(self, positions: ArrayLike) -> Explanation:
+        """The rows at these positions, in this order."""
+        wanted, order = np.unique(np.asarray(positions, dtype=np.int64), return_inverse=True)
+        if len(wanted) and not 0 <= wanted[0] <= wanted[-1] < len(self):
+            raise IndexError(f"Positions have to be from 0 to {len(self) - 1:,}.")
+        start, kept = 0, []
+        for table in self._tables():
+            first, last = wanted.searchsorted([start, start + len(table)])
+            kept.append(table.take(wanted[first:last] - start))
+            start += len(table)
+            if last == len(wanted):
+                break
+        return self._read(kept, len(wanted), None)[order]
+
+    def load(self) -> Explanation:
+        if math.prod(self.shape) > MAX_CELLS:
+            raise ValueError(
+                f"{self.path} has {math.prod(self.shape):,} values, and one result holds up to "
+                f"{MAX_CELLS:,}. Read it in parts with kinshap.scan."
+            )
+        with storage.reading(self.path):
+            return storage.from_tables(self._header, self._tables())
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write it as one Parquet file."""
+        with atomic_write(path) as file:
+            storage.write(file, self._header, _regrouped(self._tables()))
+
+    def _tables(self) -> Iterator[pa.Table]:
+        for path in self._files:
+            with storage.opened(path) as (own, tables):
+                if _identity(own) != _identity(self._header):
+                    raise storage.UnreadableFile(f"{path} has been replaced. Open it again.")
+                for table in tables:
+                    yield _in_common_form(table, own, self._header)
+
+    def _read(self, tables: list[pa.Table], n_rows: int, start: int | None) -> Explanation:
+        """Some of the rows. `start` is the position of the first, if they follow each other."""
+        index = {k: v for k, v in self._header["index"].items() if k not in ("range", "freq")}
+        if start is not None and "range" in self._header["index"]:
+            own = range(*self._header["index"]["range"])[start : start + n_rows]
+            index["range"] = [own.start, own.stop, own.step]
+        header = self._header | {"shape": [n_rows, *self.shape[1:]], "index": index}
+        with storage.reading(self.path):
+            return storage.from_tables(header, tables)
+
+
+def _identity(header: Header) -> Any:
+    """The run of a part, and else the whole header as text, since NaN differs from itself."""
+    return header["part"][0] if "part" in header else header.get("run") or json.dumps(header)
+
+
+def _common_header(folder: Folder) -> Header:
+    """The header that one file of all parts has. Only the distinct notes of the parts are kept."""
+    indexes, forms = [], {}
+    for number in range(folder.manifest.n_parts):
+        with storage.opened(folder.part_path(number)) as (header, _):
+            folder.check_part(number, header)
+        indexes.append(header["index"])
+        forms[json.dumps([header[key] for key in ("columns", "n_draws", "info")])] = header
+    headers = list(forms.values())
+    notes = zip(*(header["columns"] for header in headers), strict=True)
+    return {key: value for key, value in headers[0].items() if key != "part"} | {
+        "run": folder.manifest.run,
+        "shape": [folder.manifest.n_rows, *headers[0]["shape"][1:]],
+        "index": stored.common_index_note(indexes),
+        "columns": list(map(stored.common_note, notes)),
+        "n_draws": max(header["n_draws"] or 0 for header in headers) or None,
+        "info": common_info([header["info"] for header in headers]) | folder.manifest.info,
+    }
+
+
+def _in_common_form(table: pa.Table, own: Header, common: Header) -> pa.Table:
+    columns, names = table.columns, table.column_names
+    notes = ([*header["index"]["levels"], *header["columns"]] for header in (own, common))
+    for k, pair in enumerate(zip(*notes, strict=True)):
+        columns[k] = stored.convert_column(columns[k], *pair)
+    if own["n_draws"] != common["n_draws"]:
+        exact = np.zeros((len(table), *common["shape"][1:], common["n_draws"]), np.float32)
+        columns, names = [*columns, storage.draws_column(exact)], [*names, "error_draws"]
+    return pa.table(columns, names=names)
+
+
+def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small parts are joined, since the footer and the writer's memory grow with each group."""
+    waiting: list[pa.Table] = []
+    for table in tables:
+        if waiting and sum(map(len, waiting)) + len(table) > storage.group_rows(table.num_columns):
+            yield pa.concat_tables(waiting)
+            waiting = []
+        waiting.append(table)
+    yield pa.concat_tables(waiting)
