@@ -50,7 +50,7 @@ def measure(model, X):
     # Like the rows of a sampler, these mix the values of many rows.
     rng = np.random.default_rng(0)
     rows = np.asfortranarray(rng.permuted(X[rng.integers(len(X), size=N_ROWS)], axis=0))
-    assert trees.agrees(rows, predict(rows))
+    assert trees.agrees(trees.predict(rows), predict(rows))
     # The peer gets the layout that suits it best, ready made.
     layout = np.asfortranarray if isinstance(model, CatBoostRegressor) else np.ascontiguousarray
     theirs = timed(partial(own, layout(rows, dtype=np.float32)), repeats=5)[1] / N_ROWS

@@ -11,6 +11,7 @@ from sklearn import ensemble, tree
 from sklearn.pipeline import Pipeline
 
 from kinshap.tables import read_table
+from kinshap.trees.bins import distinct_edges
 from kinshap.trees.tree_model import load_trees
 
 ROWS = 300
@@ -68,7 +69,7 @@ class Case:
         rows = np.empty((n_rows, len(self.table.schema.columns)), order="F")
         for k, column in enumerate(self.table.schema.columns):
             rows[:, k] = rng.choice(self.table.matrix[:, k], n_rows)
-            edges = np.zeros(0) if trees.ensemble is None else trees.bins.edges_of(k)
+            edges = np.zeros(0) if trees.ensemble is None else distinct_edges(trees.ensemble)[k]
             edges = np.append(edges[np.abs(edges) < 1e30], np.nanmedian(rows[:, k]))
             if column.labels is None:
                 near = [edges, np.nextafter(edges, np.inf), edges.astype(np.float32), edges - 1]

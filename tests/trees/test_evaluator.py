@@ -8,9 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tree_zoo import fitted
 
-from kinshap.trees.bins import Bins
+from kinshap.lanes import kernel
+from kinshap.trees.bins import Bins, bin_run
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator import Evaluator
+from kinshap.trees.reading import read_scores
 
 FEATURES = 3
 
@@ -72,12 +74,19 @@ def around(pool):
     return np.concatenate([pool, *sides, [np.nan] * (1 + len(pool) // 5)])
 
 
+@kernel
+def assign(columns, feature, guide, out):
+    bin_run(columns, feature, np.int64(0), len(out), guide, out)
+
+
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=40))
 def test_bins_equal_a_binary_search(pool):
     bins = Bins.of(grow(np.random.default_rng(0), [60], np.array(pool), set_share=0.2))
     values = np.append(around(np.array(pool)), [-np.inf, 0, np.inf])
-    for k, found in enumerate(bins.assign(np.tile(values[:, None], FEATURES))):
+    for k in range(FEATURES):
+        found = np.empty(len(values), np.uint32)
+        assign(np.tile(values, (FEATURES, 1)), k, bins.guide, found)
         expected = np.searchsorted(bins.edges_of(k), values)
         np.testing.assert_array_equal(found, np.where(np.isnan(values), bins.gap_bin[k], expected))
 
@@ -100,8 +109,9 @@ def test_scores_follow_the_rule(sizes, options, n_edges, set_share):
     pool = np.append(rng.standard_cauchy(n_edges), [np.inf, -np.inf])
     trees = grow(rng, sizes, pool, set_share=set_share, **options)
     matrix = rng.choice(around(pool), (2100, FEATURES))
-    scores = Evaluator(trees, Bins.of(trees))(matrix)
-    np.testing.assert_allclose(scores.T, follow_the_rule(trees, matrix), rtol=0, atol=1e-12)
+    expected = follow_the_rule(trees, matrix)
+    for scores in (Evaluator(trees, Bins.of(trees))(matrix), read_scores(trees, matrix)):
+        np.testing.assert_allclose(scores.T, expected, rtol=0, atol=1e-12)
 
 
 def test_another_number_of_columns_is_refused():

@@ -1,6 +1,6 @@
-"""Vector instructions that Numba's loop vectoriser doesn't find by itself.
+"""How kernels are compiled and kept, and vector instructions that Numba doesn't find by itself.
 
-They are LLVM's portable vector operations, so they compile for every processor.
+Those are LLVM's portable vector operations, so they compile for every processor.
 
 Indexes are unchecked, even under NUMBA_BOUNDSCHECK, and negative ones don't count from the end. An
 index is a tuple that names the first element, or one integer that counts whole vectors from the
@@ -8,6 +8,7 @@ start of a contiguous array. The array must hold all that the instruction touche
 """
 
 from kinshap.lanes.bits import SCAN, WORD, above, copy_marked, count_bits, disjoint, lowest_bit
+from kinshap.lanes.caching import njit
 from kinshap.lanes.compiling import LANES, kernel, part_of_kernel, routine
 from kinshap.lanes.floats import (
     add_one_scaled,
@@ -28,5 +29,6 @@ from kinshap.lanes.floats import (
 __all__ = [
     "LANES", "SCAN", "WORD", "above", "add_one_scaled", "add_scaled", "choose", "copy_marked",
     "count_bits", "disjoint", "gather_pairs", "kernel", "larger", "load", "log", "lowest_bit",
-    "part_of_kernel", "routine", "smaller", "splat", "splat32", "sqrt", "store", "store_transposed",
+    "njit", "part_of_kernel", "routine", "smaller", "splat", "splat32", "sqrt", "store",
+    "store_transposed",
 ]  # fmt: skip

@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+from kinshap.lanes.caching import njit
 
 LANES = 8
 """The floats in a vector."""
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 ADDRESS, ANY_VECTOR = object(), object()
 
-kernel: Any = partial(njit, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+kernel: Any = partial(njit, nogil=True, error_model="numpy", _nrt=False)
 """Without reference counts, views cost nothing and threads don't contend for shared arrays. But
 the caller has to allocate every array."""
 routine: Any = partial(kernel, no_cpython_wrapper=True)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from kinshap.arrays import Floats
 from kinshap.methods import Estimate
-from kinshap.models import Model
 from kinshap.models.wrappers import unwrap
 from kinshap.routes.base import Route, Setting
 from kinshap.trees.marginal import MarginalTreeValues
 from kinshap.trees.path import PathTreeValues
 from kinshap.trees.tree_model import TreeModel, Unrepresentable, load_trees
+from kinshap.trees.verification import Case
 from kinshap.workers import Workers, slices
 
 _TASK_SECONDS = 0.05
@@ -21,10 +24,12 @@ _BATCH_ROWS = (1024, 32768)
 class TreeEvaluator:
     """A checked copy of the model's trees, as a function of the whole encoded table."""
 
-    def __init__(self, trees: TreeModel, model: Model) -> None:
-        self.trees, self.model = trees, model
+    def __init__(self, trees: TreeModel, setting: Setting) -> None:
+        self.trees, self.model = trees, setting.model
         self.thread_safe = trees.thread_safe
         self.batch_rows = int(np.clip(_TASK_SECONDS / trees.seconds_per_row, *_BATCH_ROWS))
+        self._background: Case = setting.background.matrix, setting.outputs
+        self._is_fast_right: bool | None = None
 
     @classmethod
     def load(cls, setting: Setting, workers: Workers) -> TreeEvaluator | None:
@@ -39,21 +44,35 @@ class TreeEvaluator:
         )
         if trees is None:
             return None
-        evaluator = cls(trees, model)
-
-        def agrees(part: slice) -> bool:
-            return evaluator.agrees(matrix[part], setting.outputs[part])
-
+        evaluator, evaluate = cls(trees, setting), trees.cheapest_for(len(matrix))
         each = workers.stream if evaluator.thread_safe else map
-        if not all(each(agrees, slices(len(matrix), 4096))):
+        if not evaluator._gives_background(evaluate, each):
             raise Unrepresentable("The loaded trees differ from the model on the background.")
+        if evaluate == trees.predict:
+            evaluator._is_fast_right = True
         return evaluator
 
     def predict(self, matrix: Floats) -> Floats:
-        return self.trees.predict(self.model.select_inputs(matrix))
+        trees = self.trees
+        if self._is_fast_right is None:
+            # The trees were checked without the fast evaluator, so it takes the same check now.
+            self._is_fast_right = self._gives_background(trees.predict) and all(
+                trees.agrees(trees.predict(rows), expected) for rows, expected in trees.probes
+            )
+        evaluate = trees.predict if self._is_fast_right else trees.read
+        return evaluate(self.model.select_inputs(matrix))
 
     def agrees(self, matrix: Floats, predictions: Floats) -> bool:
-        return self.trees.agrees(self.model.select_inputs(matrix), predictions)
+        return self.trees.agrees(self.predict(matrix), predictions)
+
+    def _gives_background(self, evaluate: Callable[[Floats], Floats], each: Any = map) -> bool:
+        matrix, outputs = self._background
+
+        def agrees(part: slice) -> bool:
+            ours = evaluate(self.model.select_inputs(matrix[part]))
+            return self.trees.agrees(ours, outputs[part])
+
+        return all(each(agrees, slices(len(matrix), 4096)))
 
 
 class ExactTreeRoute(Route):
@@ -80,7 +99,8 @@ class ExactTreeRoute(Route):
         return self.setting.base
 
     def reproduces(self, rows: Floats, predictions: Floats) -> bool:
-        return self.trees.agrees(rows, predictions)
+        trees, inputs = self.trees.trees, self.setting.model.select_inputs(rows)
+        return trees.agrees(trees.cheapest_for(len(rows))(inputs), predictions)
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
         inputs = np.asfortranarray(self.setting.model.select_inputs(rows))

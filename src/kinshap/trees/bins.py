@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Floats, Ints
+from kinshap.lanes import part_of_kernel, routine
 from kinshap.trees.ensemble import Ensemble
 
 _CELLS_PER_EDGE = 8
 _MOST_CELLS = 1 << 20
-_CHUNK = 1024
 
 
 class Guide(NamedTuple):
@@ -45,12 +44,7 @@ class Bins:
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Bins:
-        plain = np.flatnonzero((ensemble.left >= 0) & (ensemble.rule < 0))
-        owners, set_edges = edges_of_sets(ensemble)
-        nodes = np.concatenate([plain, owners])
-        edges = np.concatenate([ensemble.threshold[plain], set_edges], dtype=float)
-        # In a narrow type, a stable sort takes linear time.
-        feature = ensemble.feature[nodes].astype(np.min_scalar_type(ensemble.n_features))
+        nodes, feature, edges = _all_edges(ensemble)
         order = np.argsort(edges)
         order = order[np.argsort(feature[order], kind="stable")]
         feature, edges, is_new = feature[order], edges[order], np.ones(len(order), dtype=bool)
@@ -58,7 +52,7 @@ class Bins:
         starts = np.searchsorted(feature[is_new], np.arange(ensemble.n_features + 1))
         rank = np.full(len(ensemble.left), -1)
         rank[nodes[order]] = np.cumsum(is_new) - 1 - starts[feature]
-        rank[owners], edges = -1, edges[is_new]
+        rank[ensemble.rule >= 0], edges = -1, edges[is_new]
         return cls(starts, edges, rank, _build_guide(starts, edges))
 
     @property
@@ -69,17 +63,30 @@ class Bins:
     def edges_of(self, feature: int) -> Floats:
         return self.edges[self.starts[feature] : self.starts[feature + 1]]
 
-    def assign(self, matrix: Floats) -> Ints:
-        """(rows, features) values to (features, rows) bins of the narrowest unsigned type."""
-        columns = as_columns(matrix)
-        bins = np.empty(columns.shape, np.min_scalar_type(self.gap_bin.max()))
-        _assign(columns, self.guide, np.empty(_CHUNK, np.uint32), bins)
-        return bins
 
-
-def as_columns(matrix: Floats) -> Floats:
+def as_columns(matrix: Floats, n_features: int) -> Floats:
     """(features, rows) in the one layout that kernels are compiled for."""
+    if matrix.shape[1] != n_features:
+        raise ValueError(f"Got {matrix.shape[1]} columns for {n_features} features.")
     return np.require(matrix.T, np.float64, ["C", "W", "A"])
+
+
+def distinct_edges(ensemble: Ensemble) -> list[Floats]:
+    """Each feature's thresholds and set edges, sorted."""
+    _, feature, edges = _all_edges(ensemble)
+    ends = np.cumsum(np.bincount(feature, minlength=ensemble.n_features))
+    grouped = edges[np.argsort(feature, kind="stable")]
+    return [np.unique(own) for own in np.split(grouped, ends[:-1])]
+
+
+def _all_edges(ensemble: Ensemble) -> tuple[Ints, Ints, Floats]:
+    """The node, the feature and the value of every threshold and every set edge."""
+    plain = np.flatnonzero((ensemble.left >= 0) & (ensemble.rule < 0))
+    owners, set_edges = edges_of_sets(ensemble)
+    nodes = np.concatenate([plain, owners])
+    # In a narrow type, a stable sort takes linear time.
+    feature = ensemble.feature[nodes].astype(np.min_scalar_type(ensemble.n_features))
+    return nodes, feature, np.concatenate([ensemble.threshold[plain], set_edges])
 
 
 def edges_of_sets(ensemble: Ensemble) -> tuple[Ints, Floats]:
@@ -117,14 +124,14 @@ def _build_guide(starts: Ints, edges: Floats) -> Guide:
     )
 
 
-@njit(inline="always", error_model="numpy")
+@part_of_kernel
 def _cell(value: Any, centre: Any, spread: Any, half: Any) -> Any:
     # Every operation keeps order after rounding, so a larger value never gets a lower cell.
     away, spread, half = np.float32(value - centre), np.float32(spread), np.float32(half)
     return half + np.copysign(half - half * (spread / (np.abs(away) + spread)), away)
 
 
-@njit(inline="always", error_model="numpy")
+@routine
 def bin_run(columns: Floats, feature: int, start: int, size: int, guide: Guide, out: Ints) -> None:
     """The bins of `size` values of one feature from row `start` on, into the uint32 `out`."""
     curves, starts, first_bin, fences = guide
@@ -147,13 +154,3 @@ def bin_run(columns: Floats, feature: int, start: int, size: int, guide: Guide, 
                 else:
                     high = middle
         out[row] = low
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _assign(columns: Floats, guide: Guide, run: Ints, bins: Ints) -> None:
-    for feature in range(columns.shape[0]):
-        for start in range(0, columns.shape[1], _CHUNK):
-            size = min(_CHUNK, columns.shape[1] - start)
-            bin_run(columns, feature, start, size, guide, run)
-            for row in range(size):
-                bins[feature, np.uint64(start + row)] = run[row]

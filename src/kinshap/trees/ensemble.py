@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from kinshap.arrays import Bools, Floats, Ints
+
+_FIELDS_OF_TYPE = {
+    np.int64: ("roots", "left", "right", "feature", "rule", "set_starts", "first_output"),
+    np.float64: ("threshold", "set_edges", "values", "cover", "offset"),
+    np.bool_: ("gap_left",),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,3 +50,9 @@ class Ensemble:
     """(nodes,) The training weight that reached each node."""
     offset: Floats
     """(outputs,)"""
+
+    def __post_init__(self) -> None:
+        # Kernels are compiled for one type and one layout.
+        for dtype, names in _FIELDS_OF_TYPE.items():
+            for name in names:
+                object.__setattr__(self, name, np.require(getattr(self, name), dtype, "CWA"))

@@ -19,6 +19,9 @@ _MOST_CUT_LEAVES = 3 * _LEAVES_PER_PIECE
 """Up to this size, blending a tree's pieces was measured to beat walking it."""
 _MOST_SET_TABLES = 2048
 """Blending spreads every distinct set over a block of rows, and those blocks must fit a cache."""
+_STEPS_WORTH_A_NODE = 20
+_STEPS_WORTH_COMPILING = 10_000_000
+"""These take about a fiftieth of a second."""
 
 
 class Evaluator:
@@ -40,9 +43,7 @@ class Evaluator:
 
     def __call__(self, matrix: Floats) -> Floats:
         """(rows, features) values to (outputs, rows) scores."""
-        columns = as_columns(matrix)
-        if len(columns) != len(self._guide.curves):
-            raise ValueError(f"Got {len(columns)} columns for {len(self._guide.curves)} features.")
+        columns = as_columns(matrix, len(self._guide.curves))
         scores = np.repeat(self._offset[:, None], len(matrix), axis=1)
         if self._blend is not None:
             add_blended(columns, self._guide, self._blend, scores)
@@ -58,6 +59,12 @@ def seconds_per_row(ensemble: Ensemble) -> float:
     used = np.count_nonzero(np.bincount(ensemble.feature[ensemble.left >= 0]))
     adding = 0.3 * len(leaves) * ensemble.values.shape[1]
     return 1e-9 * float(2 + 2.2 * used + routing.sum() + adding)
+
+
+def is_worth_planning(ensemble: Ensemble, n_rows: int) -> bool:
+    """Whether so many rows are too many to read off the nodes, from the ensemble's shape alone."""
+    steps = n_rows * np.log2(_count_leaves(ensemble) + 1).sum()
+    return bool(steps > _STEPS_WORTH_A_NODE * len(ensemble.left) + _STEPS_WORTH_COMPILING)
 
 
 def _count_leaves(ensemble: Ensemble) -> Ints:

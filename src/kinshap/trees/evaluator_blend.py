@@ -10,9 +10,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Bools, Floats, Ints
+from kinshap.lanes import kernel, part_of_kernel, routine
 from kinshap.trees.bins import Bins, Guide, bin_run
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator_sets import SetTables
@@ -152,12 +152,16 @@ def _cut(tops: Ints, children: Ints, is_leaf: Bools, kind: Ints) -> Ints:
     return np.concatenate(heaps)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def add_blended(columns: Floats, guide: Guide, plan: BlendPlan, scores: Floats) -> None:
     """Add the plan's trees to the (outputs, rows) scores."""
     run = np.empty(_BLOCK, np.uint32)
     lanes = np.empty(plan.n_lanes * _STRIDE, np.int8)
-    states = np.empty(_TEAM * _STRIDE, np.int8)
+    _blend(columns, guide, plan, (run, lanes, np.empty(_TEAM * _STRIDE, np.int8)), scores)
+
+
+@kernel(cache=True)
+def _blend(columns: Floats, guide: Guide, plan: BlendPlan, room: Any, scores: Floats) -> None:
+    run, lanes, states = room
     recipes, teams = plan.recipes, plan.teams
     for start in range(0, columns.shape[1], _BLOCK):
         size = min(_BLOCK, columns.shape[1] - start)
@@ -175,7 +179,7 @@ def add_blended(columns: Floats, guide: Guide, plan: BlendPlan, scores: Floats) 
             _add_leaves(teams, team, plan.leaves, states, start, size, scores)
 
 
-@njit(nogil=True)
+@routine
 def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, lanes: Ints) -> None:
     kind, first, gap_bin = recipes[k, 1], np.int32(recipes[k, 2]), np.uint32(recipes[k, 3])
     at = np.uint64(recipes[k, 4] * _STRIDE)
@@ -194,7 +198,7 @@ def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, l
             lanes[at + row + np.uint64(bit * _STRIDE)] = (bits >> bit) & 1
 
 
-@njit(nogil=True)
+@routine
 def _take_steps(
     steps: Ints, constants: Ints, first: int, last: int, lanes: Ints, size: int, states: Ints
 ) -> None:
@@ -233,12 +237,12 @@ def _take_steps(
                 )
 
 
-@njit
+@part_of_kernel
 def _pick(condition: Any, yes: Any, no: Any) -> Any:
     return yes if condition else no
 
 
-@njit(nogil=True)
+@routine
 def _add_leaves(
     teams: Ints, team: int, leaves: Floats, states: Ints, start: int, size: int, scores: Floats
 ) -> None:

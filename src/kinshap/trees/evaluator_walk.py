@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Bools, Floats, Ints
+from kinshap.lanes import kernel, routine
 from kinshap.trees.bins import Bins, Guide, bin_run
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator_sets import SetTables
@@ -61,18 +61,22 @@ def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) ->
         recipes.astype(np.uint16 if recipes.max(initial=0) < 2**16 else np.uint32),
         sets.goes_right,
         nodes.ravel(),
-        np.require(ensemble.values, np.float64, ["C", "W"]),
-        ensemble.first_output[chosen].astype(np.int64),
+        ensemble.values,
+        ensemble.first_output[chosen],
     )
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def add_walked(columns: Floats, guide: Guide, plan: WalkPlan, scores: Floats) -> None:
     """Add the plan's trees to the (outputs, rows) scores."""
+    lanes = np.empty(max(1, len(plan.recipes)) * _STRIDE, plan.recipes.dtype)
+    room = np.empty(_BLOCK, np.uint32), lanes, np.empty((3, _STRIDE), np.uint32)
+    _walk_trees(columns, guide, plan, room, scores)
+
+
+@kernel(cache=True)
+def _walk_trees(columns: Floats, guide: Guide, plan: WalkPlan, room: Any, scores: Floats) -> None:
     recipes, goes_right, nodes, values, first_output = plan
-    run = np.empty(_BLOCK, np.uint32)
-    lanes = np.empty(max(1, len(recipes)) * _STRIDE, recipes.dtype)
-    scratch = np.empty((3, _STRIDE), np.uint32)
+    run, lanes, scratch = room
     for start in range(0, columns.shape[1], _BLOCK):
         size = min(_BLOCK, columns.shape[1] - start)
         for lane in range(len(recipes)):
@@ -90,7 +94,7 @@ def add_walked(columns: Floats, guide: Guide, plan: WalkPlan, scores: Floats) ->
                     totals[np.uint64(start + row)] += values[leaf, k]
 
 
-@njit(nogil=True)
+@routine
 def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scratch: Ints) -> None:
     """Leave each row's leaf in scratch[0]."""
     reached, rows, current = scratch[0], scratch[1], scratch[2]

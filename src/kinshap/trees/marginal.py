@@ -53,7 +53,7 @@ class MarginalTreeValues:
     ) -> None:
         self._n_trees = len(ensemble.roots)
         self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
-        self._n_levels, self._n_slots = walk.most("level") + 1, walk.most("n_slots")
+        self._n_levels, self._n_slots = walk.n_levels, int(walk.n_slots.max(initial=0))
         self._set_background(background, weights)
 
     def against(self, background: Floats, weights: Floats) -> MarginalTreeValues:
@@ -73,19 +73,20 @@ class MarginalTreeValues:
             self.__dict__.pop(derived, None)
         self._background = background
         self._weights = np.require(weights, np.float64, ["C", "W", "A"])
-        n_rows, has_term = len(weights), walk.steps["has_term"]
-        entries = np.minimum(1 << np.minimum(walk.steps["n_slots"], 30), n_rows) * has_term
+        n_rows, has_term = len(weights), walk.has_term
+        entries = np.minimum(1 << np.minimum(walk.n_slots, 30), n_rows) * has_term
         least = max(1 / _MOST_STEPS, n_rows / _COUNTED_A_RUN)
         self._bounds = walk.cut(np.clip(entries / _ENTRIES_A_RUN, least, 1 / _FEWEST_STEPS))
         self._capacity = np.add.reduceat(entries, self._bounds[:-1], dtype=np.int64)
         # Counts that are neither small nor much smaller than the background aren't worth keeping.
         total = self._capacity.sum()
-        self._keeps = total <= max(2 * _KEPT_ENTRIES, has_term.sum() * n_rows // 16)
+        self._keeps = total <= max(2 * _KEPT_ENTRIES, np.count_nonzero(has_term) * n_rows // 16)
         self._kept: dict[int, Counts] = {}
         self._n_kept = 0
         self._tables: dict[int, Tables] = {}
         # Pruning visits about the square root of a tree's steps, at a higher cost for each.
-        self._pruned_rows = max(1, int(0.08 * np.sqrt(len(entries) / max(1, self._n_trees))))
+        self._pruned_rows = int(0.08 * np.sqrt(len(entries) / max(1, self._n_trees)))
+        self._visited: set[int] = set()
 
     @cached_property
     def seconds_per_row(self) -> float:
@@ -94,7 +95,8 @@ class MarginalTreeValues:
         Counting the background is shared among those rows, or among more where counts are kept.
         """
         steps, n_rows = self._walk.steps, len(self._weights)
-        n_terms = np.bincount(steps["n_slots"][steps["has_term"]])
+        n_terms = np.bincount(self._walk.n_slots * self._walk.has_term, minlength=1)
+        n_terms[0] = 0
         n_slots = np.arange(len(n_terms))
         patterns = 2.0 ** np.minimum(n_slots, 40)
         counting = n_rows * (0.3 * len(steps) + n_terms @ np.where(n_slots <= 10, 0.75, 2.5))
@@ -105,7 +107,7 @@ class MarginalTreeValues:
         return 1e-9 * float(shared + n_terms @ (pairs + look_ups))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**self.__dict__, "_kept": {}, "_n_kept": 0, "_tables": {}}
+        state = {**self.__dict__, "_kept": {}, "_n_kept": 0, "_tables": {}, "_visited": set()}
         state.pop("_background_block", None)
         return state
 
@@ -136,11 +138,14 @@ class MarginalTreeValues:
             values = self._values(run, self._kept[run], block, tables)
             self._tables[run] = tables._replace(filled=True)
             return values
-        if self._keeps and self._n_kept < _KEPT_ENTRIES:
+        # Counting everything for a few rows of deep trees pays only if more rows follow.
+        may_be_all = block.n_rows < self._pruned_rows and run not in self._visited
+        self._visited.add(run)
+        if self._keeps and self._n_kept < _KEPT_ENTRIES and not may_be_all:
             self._kept[run] = counts = self._count(run).compact()
             self._n_kept += counts.patterns.size
             return self._values(run, counts, block)
-        if block.n_rows > self._pruned_rows:
+        if block.n_rows > max(1, self._pruned_rows):
             return self._values(run, self._count(run), block)
         rows = [Block.of(block.columns.T[row : row + 1]) for row in range(block.n_rows)]
         return np.dstack([self._values(run, self._count(run, row), row)[..., 0] for row in rows])

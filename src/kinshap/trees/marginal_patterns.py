@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.lanes import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel
+from kinshap.lanes import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel, routine
 from kinshap.trees.steps import Block, condition, missed_rows, padded
 
 _MOST_DIRECT = 1 << 18
@@ -78,10 +78,11 @@ def count_patterns(
     )
     alive = np.empty((1 if only_for is None else n_levels, background.n_rows), np.uint32)
     alive[0] = np.arange(background.n_rows)
-    guide_masks = np.zeros((n_levels, n_words, 1), np.uint32)
-    pruning = alive, np.full(n_levels, background.n_rows), guide_masks
+    listing = alive, np.full(n_levels, background.n_rows)
+    # For None, Numba compiles the kernel without its pruning.
+    guide = None if only_for is None else (only_for, np.zeros((n_levels, n_words, 1), np.uint32))
     tallies = np.zeros((1 << _MOST_TALLIED_SLOTS, _TALLIES))
-    _count(run, background, weights, only_for or background, pruning, room, tallies, counts)
+    _count(run, background, weights, guide, listing, room, tallies, counts)
     return counts
 
 
@@ -106,7 +107,7 @@ def descend(step: Any, edges: Floats, block: Block, masks: Ints) -> None:
     for word in range(masks.shape[1]):
         mark = np.int64(word == slot // WORD) << slot % WORD
         if block.n_rows == 1:
-            own = mark * _misses(test, edges, block.columns, 0)
+            own = mark * _misses(test, edges, block.columns, np.uint32(0))
             masks[level, word, 0] = masks[parent_level, word, 0] | own
             continue
         for rows in range(masks.shape[2] // WORD):
@@ -114,7 +115,7 @@ def descend(step: Any, edges: Floats, block: Block, masks: Ints) -> None:
             copy_marked(masks, (level, word, row), masks, (parent_level, word, row), fails, mark)
 
 
-@kernel(no_cpython_wrapper=True)
+@routine
 def find_distinct(
     room: Room, level: int, n_rows: int, n_slots: int, patterns: Ints, first: int
 ) -> int:
@@ -162,10 +163,10 @@ def find_distinct(
 
 @part_of_kernel
 def _descend_pruned(
-    step: Any, edges: Floats, background: Block, guide: Block, pruning: Any, masks: Ints
+    step: Any, edges: Floats, background: Block, guide: Any, listing: Any, masks: Ints
 ) -> None:
-    alive, n_alive, guide_masks = pruning
-    descend(step, edges, guide, guide_masks)
+    (alive, n_alive), (guide_row, guide_masks) = listing, guide
+    descend(step, edges, guide_row, guide_masks)
     level, parent, test = step.level, step.parent_level, condition(step)
     own, bit = np.uint32(step.slot // WORD), step.slot % WORD
     barred, kept = guide_masks[level, own, 0], np.uint64(0)
@@ -196,24 +197,24 @@ def _count(
     run: Any,
     background: Block,
     row_weights: Floats,
-    guide: Block,
-    pruning: Any,
+    guide: Any,
+    listing: Any,
     room: Room,
     tallies: Floats,
     counts: Counts,
 ) -> None:
     steps, _, edges, start, stop = run
     starts, patterns, n_missed, weights = counts
-    masks, (alive, n_alive, _) = room.masks, pruning
+    masks, (alive, n_alive) = room.masks, listing
     pruned = len(alive) > 1
-    at, end = start - steps[start].position, 0
+    at, end = start - steps[start].position, np.int64(0)
     while at < stop:
         step = steps[at]
         if at + step.size <= start:
             at += step.size
             continue
-        if pruned:
-            _descend_pruned(step, edges, background, guide, pruning, masks)
+        if guide is not None:
+            _descend_pruned(step, edges, background, guide, listing, masks)
         else:
             descend(step, edges, background, masks)
         level, n_slots = step.level, np.int64(step.n_slots)

@@ -47,9 +47,9 @@ class PathTreeValues:
     def __init__(self, ensemble: Ensemble, player_of_feature: Ints, n_players: int) -> None:
         self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
         self.base_values: Floats = walk.mean
-        self._bounds = walk.cut(np.full(len(walk.steps), 1 / _STEPS_A_RUN))
-        self._n_slots = np.maximum.reduceat(walk.steps["n_slots"], self._bounds[:-1])
-        self._depth = np.maximum.reduceat(walk.steps["depth"], self._bounds[:-1])
+        self._bounds = np.append(np.arange(0, len(walk.steps), _STEPS_A_RUN), len(walk.steps))
+        self._n_slots = np.maximum.reduceat(walk.n_slots, self._bounds[:-1])
+        self._depth = np.maximum.reduceat(walk.depth, self._bounds[:-1])
 
     def values(self, rows: Floats, workers: Workers) -> Floats:
         """(rows, players, outputs)"""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap.arrays import Bools, Floats, Ints
 from kinshap.lanes import WORD, above, kernel, part_of_kernel
 from kinshap.trees.bins import as_columns
 from kinshap.trees.ensemble import Ensemble
@@ -60,7 +60,7 @@ class Block(NamedTuple):
     def of(cls, matrix: Floats) -> Block:
         n_rows, n_features = matrix.shape
         if n_rows >= WORD:
-            columns = as_columns(matrix)
+            columns = as_columns(matrix, n_features)
         else:
             columns = np.zeros((n_features, WORD))
             columns[:, :n_rows] = matrix.T
@@ -80,6 +80,11 @@ class Walk:
     """The steps of all trees, depth first."""
 
     steps: Any
+    n_slots: Ints
+    """(steps,) Like the next two, a field of `steps` that is quicker to scan on its own."""
+    depth: Ints
+    has_term: Bools
+    n_levels: int
     terms: Floats
     """(steps, width)"""
     edges: Floats
@@ -91,40 +96,35 @@ class Walk:
     @classmethod
     def of(cls, ensemble: Ensemble, player_of_feature: Ints, n_players: int) -> Walk:
         """A child's share is its part of the two children's cover, or half if both have none."""
-        e, n_nodes = ensemble, len(ensemble.left)
-        splits = np.flatnonzero(e.left >= 0)
-        players = np.asarray(player_of_feature)[e.feature[splits]]
-        if np.any((players < 0) | (players >= n_players)):
+        e, player_of_feature = ensemble, np.require(player_of_feature, np.int64, "CWA")
+        unplayed = (player_of_feature < 0) | (player_of_feature >= n_players)
+        if unplayed.any() and unplayed[e.feature[e.left >= 0]].any():
             raise ValueError("Every feature that the trees split on needs a player.")
-        roots, first_output, left, right, feature, rule, set_starts, player_of_feature = (
-            np.require(part, np.int64, ["C", "W", "A"])
-            for part in (
-                *(e.roots, e.first_output, e.left, e.right),
-                *(e.feature, e.rule, e.set_starts, player_of_feature),
-            )
-        )
-        values, mean = np.array(e.values, np.float64, order="C"), np.array(e.offset, np.float64)
-        cover, size = np.array(e.cover, np.float64), np.zeros(n_nodes, np.int64)
-        _take_differences(left, right, cover, values, size)
-        steps, terms = np.zeros(size[roots].sum(), _STEP), np.empty_like(values)
-        deepest = int(size.max(initial=0)) + 2
+        values, mean, cover = e.values.copy(), e.offset.copy(), e.cover.copy()
+        size = np.zeros(len(e.left), np.int32)
+        _take_differences(e.left, e.right, cover, values, size)
+        n_steps, largest = size[e.roots].sum(), int(size[e.roots].max(initial=0))
+        steps, terms = np.zeros(n_steps, _STEP), np.empty((n_steps, values.shape[1]))
+        shapes, has_term = np.empty((2, n_steps), np.int32), np.empty(n_steps, bool)
+        deepest = largest + 2
         stacks = np.zeros((deepest, 3), np.int64), np.zeros(deepest, np.int64), np.ones(deepest)
-        n_steps = _list_steps(
-            (roots, first_output, left, right, feature, rule, set_starts, size),
-            (np.array(e.gap_left, bool), cover, values, player_of_feature),
+        _list_steps(
+            (e.roots, e.first_output, e.left, e.right, e.feature, e.rule, e.set_starts, size),
+            (e.gap_left, cover, values, player_of_feature),
             (*stacks, np.zeros(n_players, np.int64)),
-            (steps, terms, mean),
+            (steps, shapes, has_term, terms, mean),
         )
-        edges = np.concatenate([e.threshold, e.set_edges], dtype=np.float64)
-        return cls(steps[:n_steps], terms[:n_steps], edges, mean, e.n_features, n_players)
-
-    def most(self, field: str) -> int:
-        return int(self.steps[field].max(initial=0))
+        edges = np.concatenate([e.threshold, e.set_edges]) if len(e.set_edges) else e.threshold
+        # Below the first, a step takes a new level only if it has under half of its parent's size.
+        n_levels = largest.bit_length() + 1
+        fields = shapes[0], shapes[1], has_term, n_levels
+        return cls(steps, *fields, terms, edges, mean, e.n_features, n_players)
 
     def cut(self, cost: Floats) -> Ints:
         """The bounds of runs of steps that each cost about 1. Runs fix the order of summation."""
-        whole = np.floor(np.cumsum(cost) - cost)
-        return np.append(np.flatnonzero(np.diff(whole, prepend=-1)), len(cost))
+        spent = np.cumsum(cost)
+        firsts = spent.searchsorted(np.arange(1, spent[-1] if len(cost) else 0)) + 1
+        return np.unique(np.concatenate([[0], firsts, [len(cost)]]))
 
     def add_runs(
         self,
@@ -207,11 +207,11 @@ def _take_differences(left: Ints, right: Ints, cover: Floats, values: Floats, si
 
 
 @kernel(cache=True)
-def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> int:
+def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> None:
     roots, first_output, left, right, feature, rule, set_starts, size = structure
     gap_left, share, values, player_of_feature = numbers
     waiting, path, reach, last_depth = scratch
-    steps, terms, mean = results
+    steps, shapes, has_term, terms, mean = results
     n_steps = 0
     for tree in range(len(roots)):
         node, depth, level, n_waiting, first = roots[tree], 0, 0, 0, n_steps
@@ -260,5 +260,6 @@ def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> int
                 terms[n_steps, output] = values[node, output]
                 step.has_term |= values[node, output] != 0
                 mean[first_output[tree] + output] += reach[depth] * values[node, output]
+            shapes[0, n_steps], shapes[1, n_steps] = step.n_slots, depth
+            has_term[n_steps] = step.has_term
             n_steps += 1
-    return n_steps

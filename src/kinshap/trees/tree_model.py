@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,16 @@ import numpy as np
 from kinshap.arrays import Floats
 from kinshap.calling import probing
 from kinshap.tables import Schema
-from kinshap.trees.bins import Bins
+from kinshap.trees.bins import Bins, distinct_edges
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.evaluator import Evaluator, seconds_per_row
+from kinshap.trees.evaluator import Evaluator, is_worth_planning, seconds_per_row
 from kinshap.trees.links import IDENTITY
 from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
 from kinshap.trees.pipeline import Transform, split_pipeline
 from kinshap.trees.pipeline_folding import fold_transform
-from kinshap.trees.verification import verify
+from kinshap.trees.reading import read_scores
+from kinshap.trees.verification import Case, probe
 
 __all__ = ["TreeModel", "Unrepresentable", "load_trees"]
 
@@ -43,24 +44,21 @@ class TreeModel:
         """One core's cost of a prediction, estimated from the model's shape."""
         if transform is not None:
             self.seconds_per_row += transform.seconds_per_row
+        self.probes: list[Case] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("bins", "_scores")}
-
-    @cached_property
-    def bins(self) -> Bins:
-        """The bins of `ensemble`."""
-        return Bins.of(self._loaded.ensemble)
+        return {key: value for key, value in vars(self).items() if key != "_scores"}
 
     @cached_property
     def _scores(self) -> Evaluator:
-        return Evaluator(self._loaded.ensemble, self.bins)
+        return Evaluator(self._loaded.ensemble, Bins.of(self._loaded.ensemble))
 
     @cached_property
     def _rounding(self) -> tuple[Floats, float]:
         """The library's rounding error in each raw score, and the largest that a score can be."""
         ensemble = self._loaded.ensemble
-        largest = np.maximum.reduceat(np.abs(ensemble.values), ensemble.roots)
+        highest = np.maximum.reduceat(ensemble.values, ensemble.roots)
+        largest = np.maximum(highest, -np.minimum.reduceat(ensemble.values, ensemble.roots))
         outputs = ensemble.first_output[:, None] + np.arange(largest.shape[1])
         reach = np.abs(ensemble.offset)
         np.add.at(reach, outputs, largest)
@@ -70,15 +68,27 @@ class TreeModel:
 
     def predict(self, matrix: Floats) -> Floats:
         """(rows, columns) encoded values to (rows, outputs), on the calling thread."""
+        return self._outputs(self._scores, matrix)
+
+    def read(self, matrix: Floats) -> Floats:
+        """`predict` without the fast evaluator: slower for each row, but with nothing to set up."""
+        return self._outputs(partial(read_scores, self._loaded.ensemble), matrix)
+
+    def cheapest_for(self, n_rows: int) -> Callable[[Floats], Floats]:
+        """`predict` or `read`. Only exact values can do without the fast evaluator."""
+        planned = not self.additive or "_scores" in vars(self)
+        worth_it = planned or is_worth_planning(self._loaded.ensemble, n_rows)
+        return self.predict if worth_it else self.read
+
+    def _outputs(self, scores_of: Callable[[Floats], Floats], matrix: Floats) -> Floats:
         if self._transform is None:
-            return self._loaded.link(self._scores(matrix))
-        scores = [self._scores(block) for block in self._transform.blocks(matrix)]
+            return self._loaded.link(scores_of(matrix))
+        scores = [scores_of(block) for block in self._transform.blocks(matrix)]
         return self._loaded.link(np.concatenate(scores, axis=1))
 
-    def agrees(self, matrix: Floats, expected: Floats) -> bool:
+    def agrees(self, ours: Floats, expected: Floats) -> bool:
         """Whether the model's own predictions differ from ours by its rounding at most."""
         ensemble, link, precision = self._loaded.ensemble, self._loaded.link, self._loaded.precision
-        ours = self.predict(matrix)
         if ours.shape != expected.shape:
             return False
         allowed, reach = self._rounding
@@ -109,8 +119,7 @@ def load_trees(
             loaded = _for_positive_class(loaded, final)
             _refuse_stored_zeros(loaded, background if transform is None else transform.sample)
             trees = _join(loaded, transform, background)
-            bins = None if trees.ensemble is None else trees.bins
-            verify(trees.agrees, predict, schema, background, bins)
+            _verify(trees, predict, schema, background)
     except Unrepresentable:
         raise
     except Exception as error:
@@ -119,6 +128,17 @@ def load_trees(
             f"({type(error).__name__}: {str(error).partition(chr(10))[0][:200]})."
         ) from error
     return trees
+
+
+def _verify(
+    trees: TreeModel, predict: Callable[[Floats], Floats], schema: Schema, background: Floats
+) -> None:
+    ensemble = trees.ensemble
+    edges = [np.zeros(0)] * len(schema.columns) if ensemble is None else distinct_edges(ensemble)
+    trees.probes = probe(predict, schema, background, edges)
+    evaluate = trees.cheapest_for(len(background))
+    if not all(trees.agrees(evaluate(rows), expected) for rows, expected in trees.probes):
+        raise Unrepresentable("The trees as kinshap reads them don't give the model's predictions.")
 
 
 def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:

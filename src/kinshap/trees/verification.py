@@ -1,16 +1,19 @@
-"""Checking loaded trees against the model's own predictions, on rows that try every rule."""
+"""Rows that try every rule of a model's splits, and the model's own predictions for them."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap.arrays import Bools, Floats, Ints
 from kinshap.tables import Column, Schema
-from kinshap.trees.bins import Bins
-from kinshap.trees.loaders import Unrepresentable
+from kinshap.tables.columns import _takes_gaps
+
+Case = tuple[Floats, Floats]
+"""Rows, and the model's own predictions."""
 
 _ROWS = 128
 _MOST_LABELS = 2048
@@ -19,14 +22,10 @@ _LARGEST_PROBE = 1e30
 """Edges beyond this only set gaps apart, and some libraries refuse values so large."""
 
 
-def verify(
-    agrees: Callable[[Floats, Floats], bool],
-    predict: Callable[[Floats], Floats],
-    schema: Schema,
-    background: Floats,
-    bins: Bins | None,
-) -> None:
-    """Raise Unrepresentable unless `agrees` with `predict` on the probes that the model answers.
+def probe(
+    predict: Callable[[Floats], Floats], schema: Schema, background: Floats, edges: list[Floats]
+) -> list[Case]:
+    """Rows at and beside each column's edges and with gaps, as far as the model answers them.
 
     The background only seeds the probes. Whoever has its predictions checks it, and all of it.
     """
@@ -34,25 +33,27 @@ def verify(
     plain = background[rng.choice(len(background), min(len(background), _ROWS), replace=False)]
     counts = [len(column.labels) for column in schema.columns if column.labels is not None]
     base = np.resize(plain, (max(_ROWS, min(max(counts, default=0), _MOST_LABELS)), plain.shape[1]))
-    edgy, gappy = np.array(base), np.array(base)
+    edgy = np.array(base)
+    alike = defaultdict(list)
     for k, column in enumerate(schema.columns):
-        values = _telling_values(column, np.zeros(0) if bins is None else bins.edges_of(k), rng)
-        if len(values):
-            edgy[:, k] = np.resize(values, len(base))
-        if takes_gaps(column):
-            gappy[rng.random(len(base)) < 0.25, k] = np.nan
+        if column.labels is None:
+            alike[column.kind, column.number_dtype].append(k)
+        elif len(column.labels):
+            edgy[:, k] = np.resize(rng.permutation(len(column.labels)), len(base))
+    for positions in alike.values():
+        column = schema.columns[positions[0]]
+        tried, values = _telling_values(column, [edges[k] for k in positions], len(base))
+        edgy[:, np.array(positions)[tried]] = rng.permuted(values, axis=0)
+    gaps = (rng.random(base.shape) < 0.25) & list(map(takes_gaps, schema.columns))
+    gappy = np.where(gaps, np.nan, base)
     every_row = np.concatenate([edgy, gappy])
     if (expected := answer(predict, every_row)) is not None:
-        cases = [(every_row, expected)]
-    else:
-        cases = []
-        for changed in (edgy, gappy):
-            cases += _accepted(predict, base, changed, np.arange(base.shape[1]), _MOST_HALVINGS)
-    if not cases:
-        # A model that answers no probe may answer nothing, and then its error is the reason.
-        cases = [(plain, predict(np.asfortranarray(plain)))]
-    if not all(agrees(rows, expected) for rows, expected in cases):
-        raise Unrepresentable("The trees as kinshap reads them don't give the model's predictions.")
+        return [(every_row, expected)]
+    cases: list[Case] = []
+    for changed in (edgy, gappy):
+        cases += _accepted(predict, base, changed, np.arange(base.shape[1]), _MOST_HALVINGS)
+    # A model that answers no probe may answer nothing, and then its error is the reason.
+    return cases or [(plain, predict(np.asfortranarray(plain)))]
 
 
 def answer(function: Callable[[Floats], Any], rows: Floats) -> Any:
@@ -64,7 +65,7 @@ def answer(function: Callable[[Floats], Any], rows: Floats) -> Any:
 
 
 def takes_gaps(column: Column) -> bool:
-    return getattr(column.dtype, "kind", "O") not in "biu" or not isinstance(column.dtype, np.dtype)
+    return _takes_gaps(column.dtype)
 
 
 def snap(values: Floats, column: Column) -> Floats:
@@ -85,25 +86,27 @@ def neighbour(values: Floats, column: Column, direction: int) -> Floats:
     return snap(moved.astype(float), column)
 
 
-def _telling_values(column: Column, edges: Floats, rng: np.random.Generator) -> Floats:
-    """Every label, or numbers at and beside the edges, in random order."""
-    if column.labels is not None:
-        return rng.permutation(len(column.labels)).astype(float)
-    edges = edges[np.abs(edges) < min(_LARGEST_PROBE, column.bounds[1])]
-    if not len(edges):
-        return edges
-    edges = rng.permutation(edges)[: _ROWS // 4]
-    near = snap(edges, column)
-    values = [near, neighbour(near, column, 1), neighbour(near, column, -1), np.zeros(1)]
+def _telling_values(column: Column, edges: list[Floats], n_rows: int) -> tuple[Bools, Floats]:
+    """For columns of one type: which have edges, and (rows, those) numbers at and beside them."""
+    joined = np.concatenate(edges)
+    tame = np.abs(joined) < min(_LARGEST_PROBE, column.bounds[1])
+    owner = np.repeat(np.arange(len(edges)), list(map(len, edges)))[tame]
+    counts = np.bincount(owner, minlength=len(edges))
+    tried, n_picks = counts > 0, (n_rows - 1) // (5 if column.kind == "real" else 3)
+    picks = np.cumsum(counts) - counts + np.arange(n_picks)[:, None] * counts // n_picks
+    picked = joined[tame][picks[:, tried]]
+    near = snap(picked, column)
+    values = [near, neighbour(near, column, 1), neighbour(near, column, -1)]
     if column.kind == "real":
         # Samplers don't round to the column's type.
-        values += [edges, np.nextafter(edges, np.inf)]
-    return rng.permutation(np.concatenate(values)) + 0.0
+        values += [picked, np.nextafter(picked, np.inf)]
+    zeros = np.zeros((n_rows - len(values) * n_picks, picked.shape[1]))
+    return tried, np.concatenate([*values, zeros]) + 0.0
 
 
 def _accepted(
     predict: Callable[[Floats], Floats], base: Floats, changed: Floats, columns: Ints, halvings: int
-) -> Iterator[tuple[Floats, Floats]]:
+) -> Iterator[Case]:
     """Rows with as many of the changed columns as the model takes, and its predictions."""
     rows = np.array(base)
     rows[:, columns] = changed[:, columns]

@@ -44,29 +44,46 @@ def assemble(
     first_output: Any,
     offset: Any,
 ) -> Ensemble:
-    """Trees of `sizes` nodes, laid end to end. Children count from their own tree's root."""
-    roots = np.cumsum(sizes, dtype=np.int64) - sizes
-    shift, is_leaf = np.repeat(roots, sizes), left < 0
-    return Ensemble(
+    """Trees of `sizes` nodes, laid end to end. Children count from their own tree's root.
+
+    The arrays over nodes are changed in place.
+    """
+    is_split = left >= 0
+    ensemble = Ensemble(
         n_features=n_features,
-        roots=roots,
-        left=np.where(is_leaf, -1, left + shift),
-        right=np.where(is_leaf, -1, right + shift),
-        feature=np.where(is_leaf, 0, feature).astype(np.int64),
-        threshold=np.where(is_leaf, 0, threshold).astype(float),
-        gap_left=np.asarray(gap_left, dtype=bool),
+        roots=np.cumsum(sizes, dtype=np.int64) - sizes,
+        left=left,
+        right=right,
+        feature=feature,
+        threshold=threshold,
+        gap_left=gap_left,
         rule=np.full(len(left), -1),
         set_starts=np.zeros(1, np.int64),
         set_edges=np.zeros(0),
-        values=np.where(is_leaf[:, None], values.reshape(len(left), -1), 0).astype(float),
-        first_output=np.broadcast_to(first_output, len(roots)).astype(np.int64),
-        cover=np.asarray(cover, dtype=float),
-        offset=np.array(offset, dtype=float).ravel(),
+        values=values.reshape(len(left), -1),
+        first_output=np.broadcast_to(first_output, len(sizes)),
+        cover=cover,
+        offset=np.ravel(offset).astype(float),
     )
+    # Products of integers clear what doesn't apply, NaN too, and much faster than np.where does.
+    shift = np.repeat(ensemble.roots + 1, sizes)
+    for children in (ensemble.left, ensemble.right):
+        children += shift
+        children *= is_split
+        children -= 1
+    for integers, kept in (
+        (ensemble.feature, is_split),
+        (ensemble.threshold.view(np.int64), is_split),
+        (ensemble.values.view(np.int64), ~is_split[:, None]),
+    ):
+        integers *= kept
+    return ensemble
 
 
 def keep_reachable(ensemble: Ensemble, kept_trees: Bools) -> Ensemble:
     """The kept trees without their pruned nodes, and with parents before children."""
+    if kept_trees.all() and _holds_only_trees(ensemble):
+        return ensemble
     levels = Levels(ensemble, ensemble.roots[kept_trees]).nodes
     nodes = np.concatenate(levels)
     nodes = nodes[np.argsort(np.searchsorted(ensemble.roots, nodes, "right"), kind="stable")]
@@ -89,18 +106,12 @@ def check_columns(needed: int, given: int) -> None:
 
 def check_form(ensemble: Ensemble) -> None:
     """Kernels don't check bounds, so a misread format must stop here."""
-    n_nodes = len(ensemble.left)
-    parents = np.flatnonzero(ensemble.left >= 0)
-    sizes = np.diff(ensemble.roots, append=n_nodes)
-    ends = np.repeat(ensemble.roots + sizes, sizes)[parents]
-    children = np.stack([ensemble.left[parents], ensemble.right[parents]])
     last_output = ensemble.first_output + ensemble.values.shape[1]
     sound = (
         len(ensemble.roots) > 0
-        and len(ensemble.cover) == len(ensemble.gap_left) == n_nodes
-        and np.all((children > parents) & (children < ends))
-        and np.all(np.bincount(np.append(children, ensemble.roots), minlength=n_nodes) == 1)
-        and np.all((ensemble.feature >= 0) & (ensemble.feature < ensemble.n_features))
+        and len(ensemble.cover) == len(ensemble.gap_left) == len(ensemble.left)
+        and _holds_only_trees(ensemble)
+        and 0 <= ensemble.feature.min() <= ensemble.feature.max() < ensemble.n_features
         and np.all((ensemble.first_output >= 0) & (last_output <= len(ensemble.offset)))
         and np.isfinite(ensemble.values).all()
         and np.isfinite(ensemble.offset).all()
@@ -108,6 +119,22 @@ def check_form(ensemble: Ensemble) -> None:
     )
     if not sound:
         raise Unrepresentable("The model's trees are stored in a form that kinshap doesn't know.")
+
+
+def _holds_only_trees(ensemble: Ensemble) -> bool:
+    """Whether each node but the roots has one parent, which comes before it in its own tree."""
+    roots, n_nodes = ensemble.roots, len(ensemble.left)
+    parents = np.flatnonzero(ensemble.left >= 0)
+    if 2 * len(parents) + len(roots) != n_nodes:
+        return False
+    ends, named = np.append(roots[1:], n_nodes), np.zeros(n_nodes, dtype=bool)
+    named[roots] = True
+    for side in (ensemble.left, ensemble.right):
+        children = side[parents]
+        if (children <= parents).any() or (np.maximum.reduceat(side, roots) >= ends).any():
+            return False
+        named[children] = True
+    return bool(named.all())
 
 
 def positions_of(labels: Any, known: Any) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,6 +18,8 @@ from kinshap.trees.loaders import folding
 from kinshap.trees.loaders.assembly import Loaded, Unrepresentable, assemble, check_columns
 
 _MOST_LEAVES = 4_000_000
+_LEAF_VALUES = re.compile(rb'"leaf_values":\s*\[[^]]*]')
+"""Most of the time to parse symmetric trees would go to these, which the model has as an array."""
 _REGRESSOR_LINKS = {"Exponent": Link("exp"), "RMSEWithUncertainty": Link("mean_and_variance")}
 
 
@@ -29,9 +32,11 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
     with TemporaryDirectory() as folder:
         path = Path(folder) / "model.json"
         model.save_model(str(path), format="json")
-        document = json.loads(path.read_bytes())
+        document = json.loads(_LEAF_VALUES.sub(b'"leaf_values":0', path.read_bytes()))
     symmetric = "oblivious_trees" in document
-    splits, split_of, layout = _read_symmetric(document) if symmetric else _read_free(document)
+    splits, split_of, layout = (
+        _read_symmetric(document, model) if symmetric else _read_free(document)
+    )
     # The last entry stands for the leaves, whose split is -1.
     tests = [*_read_splits(splits, document["features_info"]), (0, 0.0, False, False)]
     feature, border, gap_left, categorical = (
@@ -83,7 +88,7 @@ def _read_splits(splits: list[Any], features: Any) -> list[tuple[int, float, boo
     return tests
 
 
-def _read_symmetric(document: Any) -> tuple[list[Any], Ints, dict[str, Any]]:
+def _read_symmetric(document: Any, model: Any) -> tuple[list[Any], Ints, dict[str, Any]]:
     """Complete trees in heap order. The root is the last split, a leaf number's highest bit."""
     trees = document["oblivious_trees"]
     splits = [split for tree in trees for split in tree["splits"] or ()]
@@ -95,7 +100,6 @@ def _read_symmetric(document: Any) -> tuple[list[Any], Ints, dict[str, Any]]:
     span = 2 ** (depths[tree] - level)
     first_leaf = (np.cumsum(2**depths) - 2**depths)[tree] + (node + 1 - 2**level) * span
     weights = np.concatenate([tree["leaf_weights"] for tree in trees], dtype=float)
-    values = np.concatenate([tree["leaf_values"] for tree in trees], dtype=float)
     cover = weights[first_leaf]
     for height in range(1, depths.max() + 1):
         parents = np.flatnonzero(span == 2**height)
@@ -105,7 +109,7 @@ def _read_symmetric(document: Any) -> tuple[list[Any], Ints, dict[str, Any]]:
         "sizes": sizes,
         "left": np.where(span > 1, 2 * node + 1, -1),
         "right": 2 * node + 2,
-        "values": values.reshape(len(weights), -1)[first_leaf],
+        "values": model.get_leaf_values().reshape(len(weights), -1)[first_leaf],
         "cover": cover,
     }
     return splits, np.where(span > 1, np.cumsum(depths)[tree] - 1 - level, -1), layout

@@ -84,8 +84,10 @@ def routes_of(ensemble: Ensemble, nodes: Ints) -> Routes:
 
 def routes_by_feature(ensemble: Ensemble, features: Iterable[int]) -> dict[int, Routes]:
     """The splits on each of these features that has any."""
+    if not (features := list(features)):
+        return {}
     wanted = np.zeros(ensemble.n_features, dtype=bool)
-    wanted[list(features)] = True
+    wanted[features] = True
     nodes = np.flatnonzero((ensemble.left >= 0) & wanted[ensemble.feature])
     nodes = nodes[np.argsort(ensemble.feature[nodes], kind="stable")]
     used, starts = np.unique(ensemble.feature[nodes], return_index=True)
@@ -129,7 +131,9 @@ def code_sets(
 def through_rising(ensemble: Ensemble, highest: Callable[[Floats], Floats]) -> Ensemble:
     """For a map that keeps order on all features: highest(t) is the largest x with y <= t."""
     splits, threshold = np.flatnonzero(ensemble.left >= 0), ensemble.threshold.copy()
-    threshold[splits] = highest(threshold[splits])
+    # Small parts stay in the cache through all the passes of `highest`.
+    for part in np.array_split(splits, len(splits) // 8192 + 1):
+        threshold[part] = highest(threshold[part])
     return replace(ensemble, threshold=threshold, set_edges=highest(ensemble.set_edges))
 
 
@@ -176,10 +180,17 @@ def through_column_types(ensemble: Ensemble, schema: Schema) -> Ensemble:
 
 
 def _highest_before_cast(edges: Floats, dtype: np.dtype[Any]) -> Floats:
-    infinity, beyond = dtype.type(np.inf), 2.0 ** np.finfo(dtype).maxexp
-    with np.errstate(over="ignore"):
-        low = edges.astype(dtype)
-        low = np.where(low > edges, np.nextafter(low, -infinity), low)
-        high = np.nextafter(low, infinity).astype(float)
-        middle = (np.maximum(low.astype(float), -beyond) + np.minimum(high, beyond)) / 2
-        return np.where(middle.astype(dtype) <= low, middle, below(middle))
+    beyond = 2.0 ** np.finfo(dtype).maxexp
+    with np.errstate(over="ignore", invalid="ignore"):
+        low = (edges + 0.0).astype(dtype)
+        low = _step(low, -(low > edges).view(np.int8))
+        high = _step(low, low < np.inf)
+        middle = np.maximum(low, -beyond, dtype=float) + np.minimum(high, beyond, dtype=float)
+        middle /= 2
+        return _step(middle, -(middle.astype(dtype) > low).view(np.int8))
+
+
+def _step(floats: Floats, steps: Any) -> Floats:
+    """Several times as fast as np.nextafter. The steps are -1, 0 or 1, and none may pass zero."""
+    bits = floats.view(f"i{floats.itemsize}")
+    return (bits + steps * (bits >> 8 * floats.itemsize - 1 | 1)).view(floats.dtype)

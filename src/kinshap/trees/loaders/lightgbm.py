@@ -64,7 +64,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
         return re.findall(f"\n{key}=(.*)", text)
 
     def numbers(key: str, dtype: Any = np.int64) -> Any:
-        return np.array(" ".join(lines(key)).split(), dtype=dtype)
+        return np.fromstring(" ".join(filter(None, lines(key))), dtype, sep=" ")
 
     n_splits = numbers("num_leaves") - 1
     sizes = 2 * n_splits + 1
@@ -82,7 +82,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
     decision = by_node(numbers("decision_type"), 0)
     threshold = by_node(numbers("threshold", float), 0)
     categorical, gaps = decision & 1 == 1, decision >> 2
-    leaf_counts = " ".join(line or "1" for line in lines("leaf_count")).split()
+    leaf_counts = " ".join(line or "1" for line in lines("leaf_count"))
     ensemble = assemble(
         n_features,
         sizes,
@@ -92,7 +92,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
         threshold=threshold,
         gap_left=np.where(gaps == _NO_GAPS, threshold >= 0, decision & 2 == 2),
         values=by_node(0, numbers("leaf_value", float)) / (len(sizes) / outputs if averaged else 1),
-        cover=by_node(numbers("internal_count"), np.array(leaf_counts, dtype=np.int64)),
+        cover=by_node(numbers("internal_count"), np.fromstring(leaf_counts, np.int64, sep=" ")),
         first_output=np.arange(len(sizes)) % outputs,
         offset=np.zeros(outputs),
     )

@@ -29,6 +29,14 @@ _LINKS = {
     "HalfLogitLink": Link("logistic", 2.0),
     "MultinomialLogit": Link("softmax"),
 }
+_NODE_FIELDS = {
+    "left": ("left_child", np.int64),
+    "right": ("right_child", np.int64),
+    "feature": ("feature", np.int64),
+    "threshold": ("threshold", float),
+    "gap_left": ("missing_go_to_left", bool),
+    "cover": ("weighted_n_node_samples", float),
+}
 
 
 def load_tree(model: Any, schema: Schema, raw: bool) -> Loaded:
@@ -120,22 +128,20 @@ def _join(
     if np.any(getattr(models[0], "is_categorical_", None)):
         raise Unrepresentable("The categorical splits of scikit-learn's plain trees aren't read.")
     trees = [model.tree_ for model in models]
-
-    def joined(name: str) -> Any:
-        return np.concatenate([getattr(tree, name) for tree in trees])
-
+    sizes = [tree.node_count for tree in trees]
+    fields = {name: np.empty(sum(sizes), dtype) for name, (_, dtype) in _NODE_FIELDS.items()}
+    # A tree at a time, so that its records are fetched from memory once.
+    for tree, end in zip(trees, np.cumsum(sizes).tolist(), strict=True):
+        nodes = tree.__getstate__()["nodes"]
+        for name, (own_name, _) in _NODE_FIELDS.items():
+            fields[name][end - len(nodes) : end] = nodes[own_name]
     ensemble = assemble(
         len(schema.columns),
-        [tree.node_count for tree in trees],
-        left=joined("children_left"),
-        right=joined("children_right"),
-        feature=joined("feature"),
-        threshold=joined("threshold"),
-        gap_left=joined("missing_go_to_left"),
+        sizes,
         values=values,
-        cover=joined("weighted_n_node_samples"),
         first_output=first_output,
         offset=offset,
+        **fields,
     )
     return folding.through_decoding(folding.through_cast(ensemble, np.float32), schema, {})
 

@@ -3,7 +3,6 @@ to read as XGBoost's JSON, and holds each float32 exactly."""
 
 from __future__ import annotations
 
-import re
 import struct
 from typing import Any
 
@@ -45,13 +44,13 @@ def read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
 
 def gather_arrays(data: bytes, key: str) -> tuple[Any, Ints]:
     """All typed arrays under one key, end to end, and their lengths. Nothing else is parsed."""
-    start = re.escape(bytes([len(key)]) + key.encode() + b"[$")
-    found = list(re.finditer(start + rb"(.)#L(.{8})", data, re.DOTALL))
-    (marker,) = {match[1] for match in found}
+    # Each piece begins with the type's marker, "#L" and the count.
+    pieces = data.split(bytes([len(key)]) + key.encode() + b"[$")[1:]
+    (marker,) = {piece[:3].removesuffix(b"#L") for piece in pieces}
     dtype = np.dtype(_NUMBERS[marker])
-    counts = np.frombuffer(b"".join(match[2] for match in found), ">q").astype(np.int64)
-    sizes = zip(map(re.Match.end, found), (counts * dtype.itemsize).tolist(), strict=True)
-    joined = b"".join(data[at : at + size] for at, size in sizes)
+    counts = np.frombuffer(b"".join([piece[3:11] for piece in pieces]), ">q").astype(np.int64)
+    ends = (11 + counts * dtype.itemsize).tolist()
+    joined = b"".join([piece[11:end] for piece, end in zip(pieces, ends, strict=True)])
     return np.frombuffer(joined, dtype).astype(dtype.newbyteorder("=")), counts
 
 
