@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kinshap.cli.options import Reading
-from kinshap.cli.reading.files import read_sheet
+from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.numbers import read_numbers
 from kinshap.cli.reading.sheet import Sheet
 from kinshap.cli.reading.tables import Tables
@@ -25,18 +25,29 @@ TRUTH = pd.DataFrame(
 )
 
 
+@pytest.fixture(autouse=True, params=["whole", "a row at a time"])
+def blocks(request, monkeypatch):
+    """Nothing may depend on how much of a file is at hand."""
+    if request.param != "whole":
+        monkeypatch.setattr("kinshap.cli.reading.sheet._BLOCK_ROWS", (1, 1))
+        monkeypatch.setattr("kinshap.cli.reading.text._CHUNK_BYTES", 5)
+
+
 def read(rows, background=None, names=None, **options):
     """Two files' contents as the typed frames (rows, background)."""
     reading, sheets = Reading(**options), []
     for name, content in (("rows.csv", rows), ("background.csv", background)):
         if content is not None:
             Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-            sheets.append(read_sheet(Path(name), reading))
-    tables = Tables(sheets[0], sheets[-1], reading, print)
+            sheets.append(Source(Path(name), reading))
+    if background is None and len(sheets[0].first.frame) == 1:
+        sheets.append(Source(Path("rows.csv"), reading))
+    tables = Tables(sheets[0], sheets[-1].hold(), reading, print)
     for name in names or sheets[-1].names:
         (own,) = sheets[-1].find([name], "which is tested")
         tables.add(name, own, tables.need(own))
-    return tables.frames()
+    rows, background = tables.settle()
+    return rows.whole(), background
 
 
 def saved(write):
@@ -91,7 +102,7 @@ def test_a_workbook_of_several_sheets_needs_a_choice(cli):
 
 def test_a_sheet_that_is_read_in_place_of_the_wanted_one_is_named(cli):
     TRUTH.to_excel("loans.xlsx", sheet_name="2023")
-    (note,) = read_sheet(Path("loans.xlsx"), Reading(sheet="2024")).notes
+    (note,) = Source(Path("loans.xlsx"), Reading(sheet="2024")).first.notes
     assert "no sheet '2024', so '2023' was read" in note
 
 
@@ -191,7 +202,7 @@ def test_numbers_that_parquet_holds_as_text_are_numbers(cli):
     np.testing.assert_array_equal(rows["charges"], [29.85, np.nan, 1889.5])
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.integers(-(10**8), 10**8), min_size=1, max_size=4),
     st.integers(0, 4),

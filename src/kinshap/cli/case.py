@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,21 +14,26 @@ import pandas as pd
 from kinshap.cli.loading.model_files import load_model
 from kinshap.cli.loading.needs import model_needs, settle_hashed_labels
 from kinshap.cli.options import Computing, Reading, Sources
-from kinshap.cli.reading.files import read_sheet
+from kinshap.cli.reading.files import Source
+from kinshap.cli.reading.rows import Rows
 from kinshap.cli.reading.sheet import folded, match_name
 from kinshap.cli.reading.tables import Tables
 from kinshap.cli.run import Run
 from kinshap.dependence import DEPENDENCES
+from kinshap.inputs import check_background_size
 from kinshap.methods import METHODS
 from kinshap.models import make_predictor
 from kinshap.models.wrappers import comes_from, dropped_columns
 from kinshap.tables.schema import listed
 
+MOST_ROWS_AS_BACKGROUND = 1_000_000
+_MOST_SHUFFLED = 10_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
     model: Any
-    rows: pd.DataFrame
+    stream: Rows
     background: pd.DataFrame
     options: dict[str, Any]
     """The library's output, groups, extra_features, weights, seed, n_jobs and progress."""
@@ -35,6 +42,12 @@ class Case:
     """The held-out score of a model that was fitted here."""
     target: np.ndarray | None
     """Each background row's --target, if it was asked for."""
+    tables: Tables
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The rows to explain, in memory."""
+        return self.stream.whole()
 
 
 def check_names(dependences: Sequence[str], methods: Sequence[str]) -> None:
@@ -48,20 +61,32 @@ def check_names(dependences: Sequence[str], methods: Sequence[str]) -> None:
 
 
 def load_case(
-    run: Run, sources: Sources, reading: Reading, computing: Computing, *, with_target: bool = False
+    run: Run,
+    sources: Sources,
+    reading: Reading,
+    computing: Computing,
+    *,
+    with_target: bool = False,
+    in_parts: bool = False,
 ) -> Case:
-    """Read the tables, and load or fit the model. The run's notes say what was decided."""
+    """Read the tables, and load or fit the model. The run's notes say what was decided.
+
+    With `in_parts`, a great many rows are not held in memory as their own background unasked.
+    """
     if sources.model is None and sources.target is None:
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
     with run.stage("Reading"):
-        rows = read_sheet(sources.rows, reading)
-        background = rows
+        rows = background = Source(sources.rows, reading)
         if sources.background is not None and sources.background != sources.rows:
-            background = read_sheet(sources.background, reading, is_background=True)
+            background = Source(sources.background, reading, is_background=True)
+        unasked = in_parts and sources.background is None
+        background.hold(
+            partial(_check_own_background, rows.path) if unasked else check_background_size
+        )
         tables = Tables(rows, background, reading, run.warn)
-        labels = tables.row_labels(sources.id)
+        rows.find([sources.id] if sources.id else [], "which --id names")
         weights = tables.weights(sources.weights)
-    for sentence in (*rows.notes, *background.notes):
+    for sentence in (*rows.first.notes, *background.first.notes):
         run.note(sentence)
     extras = background.find(sources.extra_feature or (), "which --extra-feature names")
     barred = tables.spelled(sources.ignore, "--ignore")
@@ -69,7 +94,7 @@ def load_case(
     if both := [name for name in extras if name in barred]:
         raise ValueError(f"{both[0]!r} is the --target or is ignored, so it is no --extra-feature.")
     roles = [match_name(name, background.names) for name in (sources.id, sources.weights) if name]
-    taken = {*barred, *extras, *roles, *background.index_columns}
+    taken = {*barred, *extras, *roles, *background.first.index_columns}
     free = [name for name in background.names if name not in taken]
     fit = None
     if sources.model is None:
@@ -84,6 +109,8 @@ def load_case(
                 f"The model reads {name!r}, so it is no --extra-feature. Drop the flag."
             )
         tables.add(name, name, tables.need(name))
+    with run.stage("Checking the rows"):
+        X, population = tables.settle(sources.id)
     left_out = tables.unread(sources.id, sources.weights, sources.target)
     if left_out:
         run.note(f"Left out, because the model doesn't read them: {listed(left_out, 20)}.")
@@ -96,15 +123,23 @@ def load_case(
         "n_jobs": computing.n_jobs,
         "progress": computing.progress,
     }
-    X, population = tables.frames()
-    X = X.set_axis(labels)
     if sources.sample is not None and sources.sample < len(X):
         run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}.")
-        X = X.iloc[sample_positions(len(X), sources.sample, computing.seed)]
+        X = X.take(sample_positions(len(X), sources.sample, computing.seed))
     target = None
     if with_target and sources.target is not None:
         target = _read_target(tables, sources.target).to_numpy()
-    return Case(model, X, population, options, left_out, fit, target)
+    return Case(model, X, population, options, left_out, fit, target, tables)
+
+
+def _check_own_background(path: Path, n_rows: int, width: int) -> None:
+    if n_rows > MOST_ROWS_AS_BACKGROUND:
+        raise ValueError(
+            f"{path} has over {MOST_ROWS_AS_BACKGROUND:,} rows, and without --background all of "
+            "them would be held in memory as the background. Pass --background with the training "
+            f"data or a random sample, or --background {path} if you mean all rows."
+        )
+    check_background_size(n_rows, width)
 
 
 def _read_target(tables: Tables, given: str) -> pd.Series:
@@ -113,7 +148,11 @@ def _read_target(tables: Tables, given: str) -> pd.Series:
 
 
 def sample_positions(total: int, size: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).permutation(total)[:size])
+    rng = np.random.default_rng(seed)
+    # A shuffle takes memory for every row.
+    if total > _MOST_SHUFFLED:
+        return np.sort(rng.choice(total, min(size, total), replace=False))
+    return np.sort(rng.permutation(total)[:size])
 
 
 def _read_model_columns(
@@ -187,7 +226,7 @@ def _fit(
             f"No column is left to predict {y.name!r} from. {' '.join(run.notes)}".strip()
         )
     _note_categories(run, tables, tables.names)
-    return fit_model(run, tables.frames()[1], y, weights, sources.task, computing)
+    return fit_model(run, tables.population(), y, weights, sources.task, computing)
 
 
 def _note_categories(run: Run, tables: Tables, guessed: list[str]) -> None:

@@ -14,6 +14,9 @@ Rows = Annotated[
     Option(metavar="LABEL", help="A row to draw in the report, by --id or number. Repeatable."),
 ]
 Title = Annotated[str | None, Option(help="The report's title.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the computing.")
+]
 
 
 class Task(StrEnum):
@@ -34,7 +37,12 @@ def _column(text: str) -> Any:
 class Sources:
     """The files, and the parts that their columns play."""
 
-    rows: Annotated[Path, Argument(metavar="ROWS", help="A CSV, TSV, Parquet or Excel table.")]
+    rows: Annotated[
+        Path,
+        Argument(
+            metavar="ROWS", help="A CSV, TSV, Parquet or Excel table, or a folder or glob of them."
+        ),
+    ]
     model: Annotated[
         Path | None, Option(metavar="FILE", help="An XGBoost, LightGBM, CatBoost or skops file.")
     ] = None
@@ -82,6 +90,17 @@ class Computing:
     n_jobs: Annotated[int | None, Option(metavar="N", help="Threads. All cores by default.")] = None
     progress: Annotated[
         bool | None, Option(help="A bar on standard error. By default, only in a terminal.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Spreading:
+    """How the rows are shared out. It changes no value."""
+
+    scheduler: Scheduler = None
+    part_rows: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="The rows of a part. By default, seconds' worth."),
     ] = None
 
 

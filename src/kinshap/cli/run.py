@@ -34,6 +34,8 @@ class Run:
         """The command line that repeats the run."""
         self.notes: list[str] = []
         """Sentences on what was done to the inputs, warnings included."""
+        self.if_stopped: str | None = None
+        """What the user should know if the run ends early."""
         self._as_json = as_json
         self._warnings: list[str] = []
         self._filters = warnings.catch_warnings()
@@ -54,7 +56,8 @@ class Run:
         if isinstance(error, KeyboardInterrupt):
             self._fail("Interrupted. No file was left half-written.", INTERRUPTED)
         if isinstance(error, Exception) and (message := _mistake(error)) is not None:
-            self._fail(message, BAD_INPUT)
+            where = [n for n in getattr(error, "__notes__", []) if n.startswith("This was in")]
+            self._fail(" ".join([message, *where]), BAD_INPUT)
         if isinstance(error, Exception) and not isinstance(error, BrokenPipeError):
             error.add_note("This is a fault in kinshap. Please report it with the lines above.")
 
@@ -95,6 +98,7 @@ class Run:
             self.warn(_with_flags(" ".join(str(message).split())))
 
     def _fail(self, message: str, status: int) -> None:
+        message += f" {self.if_stopped}" if self.if_stopped else ""
         if self._as_json:
             print(json.dumps({"error": message}))
         print(f"Error: {_plain(message)}", file=sys.stderr)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kinshap.cli.run import Run
-from kinshap.explanation import Explanation
 from kinshap.plots.words import column
 from kinshap.results.text import counted, printable, question
+from kinshap.results.totals import Totals
 
 _LINES = 10
 _ASKS = {
@@ -20,34 +20,33 @@ _ASKS = {
 }
 
 
-def summarise(run: Run, explanation: Explanation, **about: Any) -> None:
+def summarise(run: Run, totals: Totals, **about: Any) -> None:
     """End the run with the explanation's summary. `about` is more for scripts."""
-    ranked = explanation.importance().sort_values("importance", ascending=False, kind="stable")
-    run.finish(_record(explanation, ranked) | about, *_blocks(explanation, ranked))
+    ranked = totals.importance().sort_values("importance", ascending=False, kind="stable")
+    run.finish(_record(totals, ranked) | about, *_blocks(totals, ranked))
 
 
-def _record(explanation: Explanation, ranked: pd.DataFrame) -> dict[str, Any]:
+def _record(totals: Totals, ranked: pd.DataFrame) -> dict[str, Any]:
     """The summary for scripts."""
-    info = {
-        key: value for key, value in explanation.info.items() if key not in ("command", "notes")
-    }
+    info = {key: value for key, value in totals.info.items() if key not in ("command", "notes")}
     return {
-        "rows": len(explanation),
-        "converged_rows": int(explanation.converged.sum()),
-        "features": explanation.feature_names,
-        "outputs": explanation.output_names,
+        "rows": totals.n_rows,
+        "converged_rows": totals.n_converged,
+        "features": totals.feature_names,
+        "outputs": totals.output_names,
         "importance": ranked.reset_index().to_dict("records"),
         "info": info,
     }
 
 
-def _blocks(explanation: Explanation, ranked: pd.DataFrame) -> list[Any]:
+def _blocks(totals: Totals, ranked: pd.DataFrame) -> list[Any]:
     """The summary for people."""
-    info = explanation.info
+    info = totals.info
     asks = f": {_ASKS[info['question']]}" if info["question"] in _ASKS else "."
     heading = (
-        f"Explained {counted(len(explanation), 'row')} × {counted(explanation.shape[1], 'feature')}"
-        f" on the {info['scale']} scale. The values are {question(info)}{asks}"
+        f"Explained {counted(totals.n_rows, 'row')} × "
+        f"{counted(len(totals.feature_names), 'feature')} on the {info['scale']} scale. "
+        f"The values are {question(info)}{asks}"
     )
     top = ranked.head(_LINES)
     labels = [[printable(name, 40) for name in names] for names in top.index.to_frame().to_numpy()]
@@ -62,21 +61,26 @@ def with_errors(importance: pd.DataFrame) -> list[str]:
     return column(importance["importance"].to_numpy(), errors)
 
 
-def find_rows(index: pd.Index, wanted: Sequence[str] | None) -> list[Any] | None:
-    """The index labels that --row names."""
+def find_rows(indexes: Iterable[pd.Index], wanted: Sequence[str] | None) -> list[Any] | None:
+    """The index labels that --row names, among those of all parts."""
     if not wanted:
         return None
     from kinshap.report.sections.waterfalls import MAX_WATERFALLS
 
-    if (count := index.astype(str).isin(wanted).sum()) > MAX_WATERFALLS:
+    by_text, count, first = {}, 0, None
+    for index in filter(len, indexes):
+        first = str(index[0]) if first is None else first
+        for label in index.tolist():
+            if (text := str(label)) in wanted:
+                by_text[text], count = label, count + 1
+    if count > MAX_WATERFALLS:
         raise ValueError(
             f"--row names {count:,} rows, and a report draws {MAX_WATERFALLS} at most."
         )
-    by_text = {str(label): label for label in index}
     for text in wanted:
         if text not in by_text:
             raise ValueError(
                 f"--row {text} is not among the explained rows, whose labels begin with "
-                f"{str(index[0])!r}. Give a value of --id, or without one a number from 0."
+                f"{first!r}. Give a value of --id, or without one a number from 0."
             )
     return [by_text[text] for text in dict.fromkeys(wanted)]

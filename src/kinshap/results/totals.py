@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,9 @@ class Totals:
             n_converged=self.n_converged + later.n_converged,
             info=common_info([self.info, later.info]),
         )
+
+    def with_info(self, entries: Mapping[str, Any]) -> Totals:
+        return replace(self, info={**self.info, **entries})
 
     def importance(self) -> pd.DataFrame:
         if not self.n_rows:

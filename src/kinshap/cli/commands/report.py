@@ -12,7 +12,7 @@ from kinshap.cli.run import Run
 
 def report(
     run: Run,
-    saved: Annotated[Path, Argument(metavar="SAVED", help="An explanation saved as Parquet.")],
+    saved: Annotated[Path, Argument(metavar="SAVED", help="A saved explanation: file or folder.")],
     out: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="An .html or .csv file. By default SAVED's name with .html."),
@@ -32,9 +32,9 @@ def report(
     from kinshap.cli import summaries
     from kinshap.report import write_report
 
-    explanation = kinshap.load(saved)
-    beside = None if marginal is None else kinshap.load(marginal)
-    chosen = summaries.find_rows(explanation.index, row)
+    explanation = kinshap.scan(saved)
+    beside = None if marginal is None else kinshap.scan(marginal)
+    chosen = summaries.find_rows((part.index for part in explanation.parts()), row)
     with run.stage("Writing the report"):
         for path in out:
             if kind_of(path) == "html":
@@ -43,4 +43,4 @@ def report(
                 write_explanation(explanation, path)
     for sentence in explanation.info.get("notes", ()):
         run.note(sentence)
-    summaries.summarise(run, explanation, files=list(map(str, out)))
+    summaries.summarise(run, explanation.totals, files=list(map(str, out)))

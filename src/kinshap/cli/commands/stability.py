@@ -1,12 +1,13 @@
 """`kinshap stability`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from kinshap.cli.options import Computing, Names, Reading, Sources, Title
+from kinshap.cli.options import Computing, Names, Reading, Scheduler, Sources, Title
 from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, write_plot, write_table
 from kinshap.cli.run import Run
 
@@ -65,6 +66,7 @@ def stability(
         bool, Option("--embedding", help="Add the UMAP pictures to the report.")
     ] = False,
     computing: Computing,
+    scheduler: Scheduler = None,
     title: Title = None,
     reading: Reading,
 ) -> None:
@@ -77,7 +79,10 @@ def stability(
     check_outputs(out, ("html", "csv", "parquet", *PICTURES), sources.paths)
     _check_flags(sources, design)
 
+    from joblib import parallel_config
+
     from kinshap.cli.case import check_names, load_case
+    from kinshap.cli.explaining import dask_client
     from kinshap.report.stability import write_stability_report
 
     check_names([dependence], [method])
@@ -86,7 +91,11 @@ def stability(
     case = load_case(run, sources, reading, computing, with_target=True)
     options = case.options | {"dependence": dependence, "method": method, "tolerance": tolerance}
     options["max_rows"] = sources.sample
-    study = (_refit if design.refit else _resample)(run, case, design, options)
+    with (
+        dask_client(scheduler) as client,
+        parallel_config("dask", client=client) if client else nullcontext(),
+    ):
+        study = (_refit if design.refit else _resample)(run, case, design, options)
     frame = study.to_frame()
     # Tables are written first, so that stopping the pictures' work loses nothing.
     for path in sorted(out, key=lambda path: kind_of(path) not in ("csv", "parquet")):

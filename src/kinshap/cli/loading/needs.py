@@ -57,7 +57,7 @@ def settle_hashed_labels(model: Any, tables: Tables, columns: Mapping[str, str])
     if not (comes_from(model, "catboost") and model.get_cat_feature_indices()):
         return
     importance = model.get_feature_importance(type="PredictionValuesChange")
-    background = tables.frames()[1]
+    background = tables.population()
     rows = background.iloc[:: -(-len(background) // _PROBED_ROWS)]
     raw = partial(model.predict, prediction_type="RawFormulaVal")
     usual = raw(rows)

@@ -1,189 +1,193 @@
-"""Opening a table file of any kind."""
+"""A table in one file or in many, of any kind, read a block of rows at a time."""
 
 from __future__ import annotations
 
-import csv
-import io
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+import hashlib
+import json
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from zipfile import ZipFile
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kinshap.cli.options import Reading
+from kinshap.cli.reading import parquet, workbooks
 from kinshap.cli.reading.grid import Line, read_grid
-from kinshap.cli.reading.sheet import Sheet, tidy
-from kinshap.cli.run import first_line
-from kinshap.tables.schema import listed
-
-_ZIP = b"PK\x03\x04"
-_WORKBOOKS = (_ZIP, b"\xd0\xcf\x11\xe0")
-_UNCOMPUTED = re.compile(
-    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>'
-)
-_SNIFFED_LINES, _MOST_TITLES = 100, 10
-_SNIFF = """
-    select Delimiter, len(Columns) from sniff_csv(?, all_varchar = true, header = true,
-        quote = '"', escape = '"', comment = '', strict_mode = false, ignore_errors = true)
-"""
+from kinshap.cli.reading.listing import hive_columns, list_files, with_numbers
+from kinshap.cli.reading.sheet import Ledger, Sheet, match_name, tidy
+from kinshap.cli.reading.text import decoded, find_separator, text_lines
 
 
-def read_sheet(path: Path, options: Reading, *, is_background: bool = False) -> Sheet:
-    """A file's kind is told by its content, whatever its extension."""
-    if options.decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal is {options.decimal!r}. Choose '.' or ','.")
-    data = path.read_bytes()
-    if data.startswith(b"PAR1"):
-        sheet = _read_parquet(path, data, options)
-    elif data.startswith(_WORKBOOKS):
-        worksheet, lines = _worksheet(path, data, options.sheet)
-        sheet = read_grid(path, lines, options)
-        if options.sheet not in (None, worksheet):
-            sheet.notes.append(f"{path} has no sheet {options.sheet!r}, so {worksheet!r} was read.")
-    else:
+class TableFile:
+    """Its kind is told by its content, whatever its extension."""
+
+    def __init__(self, path: Path, options: Reading, is_background: bool) -> None:
+        self.path, self._content, self._options = path, path, options
         # One encoding for both tables would garble the accents of the other without an error.
+        self._encoding = (options.encoding, "--encoding")
         if is_background:
-            text = _decode(path, data, options.background_encoding, "--background-encoding")
+            self._encoding = (options.background_encoding, "--background-encoding")
+        if not stat.S_ISREG(path.stat().st_mode):
+            # A pipe can be read only once.
+            self._copy = TemporaryDirectory()
+            self._content = Path(self._copy.name) / "table"
+            with path.open("rb") as pipe, self._content.open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        self._state = self._current_state()
+        with self._content.open("rb") as stream:
+            start = stream.read(4)
+        self.kind = "Excel" if start in workbooks.MAGICS else "text"
+        if start == parquet.MAGIC:
+            self.kind = "Parquet"
+        self.constants: Mapping[str, Any] = {}
+        """Columns that its folders' names give it."""
+        self._ledger = Ledger(self.blocks)
+
+    def stated_shape(self) -> tuple[int, int]:
+        """The rows and columns, where the file tells them without being read."""
+        with self._content.open("rb") as stream:
+            return parquet.parquet_shape(self.path, stream) if self.kind == "Parquet" else (0, 0)
+
+    def digest(self) -> str:
+        with self._content.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        self._check_unchanged()
+        return digest
+
+    def blocks(self, wanted: Sequence[str] | None = None, whole: bool = False) -> Iterator[Sheet]:
+        self._check_unchanged()
+        for sheet in self._read(wanted, whole):
+            self._check_unchanged()
+            names = sheet.names
+            added = {k: v for k, v in self.constants.items() if match_name(k, names) is None}
+            frame = sheet.frame.assign(**added) if added else sheet.frame
+            if sheet.lines is not None and added:
+                frame[list(added)] = frame[list(added)].fillna("").astype("string[pyarrow]")
+            if len(frame):
+                yield replace(sheet, frame=frame, ledger=self._ledger)
+
+    def _read(self, wanted: Sequence[str] | None, whole: bool) -> Iterator[Sheet]:
+        path, options = self.path, self._options
+        if self.kind == "Parquet":
+            with self._content.open("rb") as stream:
+                yield from parquet.parquet_blocks(path, stream, options, wanted, whole)
+        elif self.kind == "Excel":
+            name, lines = workbooks.worksheet(path, self._content.read_bytes(), options.sheet)
+            for sheet in read_grid(path, lines.__iter__, options):
+                if options.sheet not in (None, name):
+                    sheet.notes.append(
+                        f"{path} has no sheet {options.sheet!r}, so {name!r} was read."
+                    )
+                yield sheet
         else:
-            text = _decode(path, data, options.encoding, "--encoding")
-        separator = _separator(text, options)
-        sheet = read_grid(path, _text_lines(path, text, separator), options, separator)
-    if sheet.frame.empty:
-        raise ValueError(f"{path} has column names but no rows. Export the table again.")
-    return sheet
+            yield from read_grid(path, self._lines, options, self._separator)
+
+    @cached_property
+    def _separator(self) -> str:
+        return find_separator(self._text(), self._options)
+
+    def _text(self) -> Iterator[str]:
+        with self._content.open("rb") as stream:
+            yield from decoded(self.path, stream, *self._encoding)
+
+    def _lines(self) -> Iterator[Line]:
+        return text_lines(self.path, self._text(), self._separator)
+
+    def _current_state(self) -> tuple[int, int]:
+        state = self._content.stat()
+        return state.st_size, state.st_mtime_ns
+
+    def _check_unchanged(self) -> None:
+        if self._current_state() != self._state:
+            raise ValueError(
+                f"{self.path} changed while the command was running. Run it again once nothing "
+                "writes to the file."
+            )
 
 
-def _read_parquet(path: Path, data: bytes, options: Reading) -> Sheet:
-    try:
-        table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
-        frame = table.to_pandas(integer_object_nulls=True)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(
-            f"{path} is not a whole Parquet file ({first_line(error)}). Copy it again."
-        ) from error
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    if levels:
-        frame = pd.concat([frame.index.to_frame()[levels], frame], axis=1)
-    frame.columns = [tidy(str(name)) for name in frame.columns]
-    return Sheet(path, frame, options, index_columns=tuple(tidy(str(name)) for name in levels))
+class Source:
+    """What ROWS or --background names. Its columns are those of its first file that has rows."""
 
+    def __init__(self, path: Path, options: Reading, *, is_background: bool = False) -> None:
+        if options.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal is {options.decimal!r}. Choose '.' or ','.")
+        self.path, paths = path, list_files(path)
+        self._files = [TableFile(each, options, is_background) for each in paths]
+        self.held: list[Sheet] | None = None
+        """All blocks, if they are in memory."""
+        first = self._files[0]
+        if other := next((file for file in self._files if file.kind != first.kind), None):
+            raise ValueError(
+                f"{first.path} is {first.kind} and {other.path} is {other.kind}, but a table's "
+                "files are of one kind. If one is damaged, copy it again. Otherwise choose the "
+                "files with a glob in quotes, such as 'folder/*.parquet'."
+            )
+        if paths != [path]:
+            folders = list(map(hive_columns, paths))
+            typed = with_numbers(folders) if first.kind == "Parquet" else folders
+            for file, columns in zip(self._files, typed, strict=True):
+                file.constants = {tidy(name): value for name, value in columns.items()}
 
-def _decode(path: Path, data: bytes, encoding: str, flag: str) -> str:
-    import webencodings
+    def hold(self, check: Callable[[int, int], None] | None = None) -> Source:
+        """Read it into memory. `check(rows, columns)` can refuse it as soon as its size shows."""
+        check = check or (lambda *_: None)
+        n_rows, widths = zip(*(file.stated_shape() for file in self._files), strict=True)
+        check(sum(n_rows), max(widths))
+        held, count = [], 0
+        for file in self._files:
+            for sheet in file.blocks(whole=True):
+                held.append(sheet)
+                count += len(sheet.frame)
+                check(count, len(sheet.names))
+        self.held = held
+        return self
 
-    try:
-        return str(webencodings.decode(data, encoding.replace("latin-", "latin"), "strict")[0])
-    except LookupError:
-        raise ValueError(
-            f"{flag} {encoding} is unknown. Use a name such as windows-1252, shift_jis or gbk."
-        ) from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"{path}, line {line}: this is not {error.encoding.upper()} text. If Excel saved it as "
-            f"plain CSV on Western Windows, add {flag} windows-1252. Otherwise name its own "
-            "encoding, or save it again as 'CSV UTF-8'."
-        ) from None
+    def blocks(self, wanted: Sequence[str] | None = None) -> Iterator[Sheet]:
+        """All rows, with the `wanted` columns at least."""
+        if self.held is not None:
+            yield from self.held
+            return
+        for file in self._files:
+            yield from file.blocks(wanted)
 
+    @cached_property
+    def first(self) -> Sheet:
+        if (sheet := next(self.blocks(), None)) is None:
+            raise ValueError(f"{self.path} has column names but no rows. Export the table again.")
+        if sheet.is_last and len(self._files) == 1:
+            self.held = [sheet]
+        return sheet
 
-def _separator(text: str, options: Reading) -> str:
-    if (given := options.separator) is not None:
-        mark = "\t" if given in ("tab", r"\t") else given
-        if len(mark) != 1 or mark in '"\r\n ':
-            raise ValueError(f"--separator is {given!r}. Give one mark, such as ';', or tab.")
-        return mark
-    import duckdb
+    @property
+    def names(self) -> list[str]:
+        return self.first.names
 
-    first = (options.header_line or 1) - 1
-    lines = islice(io.StringIO(text[: 2**21], newline=None), first, first + _SNIFFED_LINES)
-    filled = [line for line in lines if line.strip()]
-    with TemporaryDirectory() as folder:
-        head = Path(folder) / "head.csv"
-        # The sniffer takes its first line for the header, and a title makes that one column.
-        for titles in range(min(len(filled), _MOST_TITLES)):
-            head.write_bytes("".join(filled[titles:]).encode())
-            with suppress(duckdb.InvalidInputException):
-                mark, width = duckdb.execute(_SNIFF, [str(head)]).fetchall()[0]
-                if width > 1:
-                    return str(mark)
-    return ","
+    @property
+    def is_text(self) -> bool:
+        """Whether its cells are text, and not of Parquet's types."""
+        return self.first.lines is not None
 
+    def find(self, names: Sequence[str], purpose: str) -> list[str]:
+        return self.first.find(names, purpose)
 
-def _text_lines(path: Path, text: str, separator: str) -> Iterator[Line]:
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(
-            f"{path}, line {line}: there is a NUL character, so this is no plain table. Pass CSV, "
-            "TSV, Parquet or Excel. If it is UTF-16 without a byte-order mark, name its encoding "
-            "as utf-16le with --encoding or --background-encoding."
-        )
-    source = io.StringIO(text, newline="")
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(
-            f"{path}, line {number}: {error}. Close the quotes there, or name the mark between "
-            "fields with --separator."
-        ) from None
+    def column(self, name: str) -> Sheet:
+        """One column of all blocks as the files hold it, to judge its type by."""
+        purpose = f"which {self.first.path} has"
+        cells = [block.frame[block.find([name], purpose)[0]] for block in self.blocks([name])]
+        if len(cells) == 1:
+            return self.first
+        joined = pd.concat(cells, ignore_index=True)
+        if all(isinstance(each.dtype, pd.CategoricalDtype) for each in cells):
+            labels = pd.concat(each.cat.categories.to_series() for each in cells).unique()
+            joined = joined.astype(object).astype(pd.CategoricalDtype(labels))
+        return Sheet(self.path, joined.to_frame(name), self.first.options)
 
-
-def _worksheet(path: Path, data: bytes, wanted: str | None) -> tuple[str, Iterator[Line]]:
-    """The name and lines of the wanted sheet, or else of the only one that holds a table."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        shown = [m.name for m in book.sheets_metadata if m.visible == SheetVisibleEnum.Visible]
-        names = [wanted] if wanted in book.sheet_names else shown
-        named = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-        sheets = [sheet for sheet in named if sheet.height]
-    except CalamineError as error:
-        raise ValueError(
-            f"{path} is no workbook, or is damaged or has a password ({first_line(error)}). Save "
-            "it again as .xlsx."
-        ) from error
-    # A sheet of one column is a note, where another holds a table.
-    sheets = [sheet for sheet in sheets if sheet.width > 1] or sheets
-    if len(sheets) > 1:
-        raise ValueError(
-            f"{path} has the sheets {listed([sheet.name for sheet in sheets])}. Choose one with "
-            "--sheet."
-        )
-    if not sheets:
-        raise ValueError(f"{path} is empty. Export the table again.")
-    if data.startswith(_ZIP):
-        _refuse_uncomputed(path, data)
-    grid: Any = sheets[0].to_python(skip_empty_area=False, preserve_errors=True)
-    return sheets[0].name, enumerate((list(map(_cell_text, cells)) for cells in grid), 1)
-
-
-def _refuse_uncomputed(path: Path, data: bytes) -> None:
-    """Scripts write formulas without their results, which the reader gives as empty cells."""
-    with ZipFile(io.BytesIO(data)) as book:
-        for name in book.namelist():
-            if name.startswith("xl/worksheets/") and (cell := _UNCOMPUTED.search(book.read(name))):
-                raise ValueError(
-                    f"{path}, cell {cell[1].decode()}: the formula has no result yet. Open the "
-                    "workbook in Excel and save it again."
-                )
-
-
-def _cell_text(cell: Any) -> str:
-    if not isinstance(cell, float):
-        return str(getattr(cell, "value", cell))
-    if cell.is_integer():
-        return str(int(cell))
-    # A fourth decimal keeps 1.234 from looking like a thousand.
-    text = repr(cell)
-    return f"{text}0" if text[-4:-3] == "." else text
+    def digest(self) -> str:
+        """Of the content and the order of its files, and not of their names."""
+        parts = [[file.digest(), file.constants] for file in self._files]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from itertools import accumulate, chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from kinshap.cli.options import Reading
-from kinshap.cli.reading.sheet import Sheet, tidy
-from kinshap.tables.containers import MAX_COLUMNS
+from kinshap.cli.reading.sheet import Sheet, block_rows, check_width, tidy
 
 Line = tuple[int, list[str]]
 """A line's number and its cells."""
 
 _HEAD_LINES = 200
-_BLOCK_CELLS = 2**18
+_LIST_CELLS = 2**18
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum(me)?|gesamt):?", re.IGNORECASE)
 _MEAN = re.compile(r"(average|mean|mittelwert):?", re.IGNORECASE)
@@ -28,9 +27,26 @@ _POINT_AT_HEADER = "If the column names are on another line, pass --header-line.
 
 
 def read_grid(
-    path: Path, lines: Iterator[Line], options: Reading, separator: str | None = None
-) -> Sheet:
-    """The cells below the header, as text. Empty lines and nameless empty columns are dropped."""
+    path: Path, lines: Callable[[], Iterator[Line]], options: Reading, separator: str | None = None
+) -> Iterator[Sheet]:
+    """Blocks of the cells below the header, as text. `lines` reads the file from its start."""
+
+    def blocks() -> Iterator[Sheet]:
+        return _blocks(path, lines(), options, separator)
+
+    last_lines: list[int] = []
+    for sheet in blocks():
+        assert sheet.lines is not None
+        last_lines = [*last_lines, *sheet.lines[-2:]][-2:]
+        if sheet.is_last and len(last_lines) == 2:
+            _refuse_footer(sheet, last_lines, blocks if sheet.start else [sheet].__iter__)
+        yield sheet
+
+
+def _blocks(
+    path: Path, lines: Iterator[Line], options: Reading, separator: str | None
+) -> Iterator[Sheet]:
+    """Empty lines and nameless empty columns are dropped."""
     first = options.header_line or 1
     filled = (line for line in lines if line[0] >= first and any(map(str.strip, line[1])))
     head = list(islice(filled, _HEAD_LINES))
@@ -40,21 +56,28 @@ def read_grid(
     number, names = head[at][0], [tidy(name) for name in head[at][1]]
     while not names[-1]:
         names.pop()
-    if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{path} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
-    numbers, frame = _read_body(path, chain(head[at + 1 :], filled), number, len(names))
-    frame = frame[[k for k, name in enumerate(names) if name or frame[k].str.strip().ne("").any()]]
-    if nameless := [k for k in frame.columns[1:] if not names[k]]:
-        raise ValueError(
-            f"{path}, line {number}: column {nameless[0] + 1} has values but no name. Name it. "
-            + _POINT_AT_HEADER
-        )
-    frame.columns = [names[k] or "Unnamed: 0" for k in frame.columns]
-    index_columns = tuple(name for name in frame.columns if _INDEX.fullmatch(name))
+    check_width(path, len(names))
     skipped = f"{path}: the lines above the column names on line {number} were skipped."
-    sheet = Sheet(path, frame, options, index_columns, numbers, separator, [skipped] if at else [])
-    _refuse_footer(sheet, numbers)
-    return sheet
+    body = chain(head[at + 1 :], filled)
+    start, kept, ahead = 0, None, list(islice(body, 1))
+    while ahead:
+        block = chain(ahead, islice(body, block_rows(len(names)) - 1))
+        numbers, frame = _read_body(path, block, number, len(names))
+        used = [k for k, name in enumerate(names) if name or frame[k].str.strip().ne("").any()]
+        kept = kept or used
+        if nameless := [k for k in used if not names[k] and k != kept[0]]:
+            raise ValueError(
+                f"{path}, line {number}: column {nameless[0] + 1} has values but no name. Name it. "
+                + _POINT_AT_HEADER
+            )
+        frame = frame[kept].set_axis([names[k] or "Unnamed: 0" for k in kept], axis=1)
+        frame.index = pd.RangeIndex(start, start + len(frame))
+        index_columns = tuple(name for name in frame.columns if _INDEX.fullmatch(name))
+        notes, ahead = [skipped] if at else [], list(islice(body, 1))
+        yield Sheet(
+            path, frame, options, index_columns, numbers, separator, notes, start, not ahead
+        )
+        start += len(frame)
 
 
 def _find_header(path: Path, head: list[Line]) -> int:
@@ -81,9 +104,9 @@ def _read_body(
     numbers: list[int] = []
     columns: list[list[pa.Array]] = [[] for _ in range(width)]
     while True:
-        # One flat list a block: a list kept for each line sets off Python's garbage collector.
+        # One flat list for many lines: a list kept for each sets off Python's garbage collector.
         flat: list[str] = []
-        for number, cells in islice(lines, _BLOCK_CELLS // width):
+        for number, cells in islice(lines, _LIST_CELLS // width):
             if len(cells) != width:
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise ValueError(
@@ -104,28 +127,40 @@ def _read_body(
     return np.array(numbers), frame
 
 
-def _ends_in_means(frame: pd.DataFrame) -> bool:
+def _ends_in_means(blocks: Iterator[Sheet]) -> bool:
     """The word "average" is a rating too, so the numbers beside it decide."""
-    values = frame.apply(lambda cells: pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
-    values = values.astype(float).dropna(axis=1, subset=values.index[-1:])
-    return not values.empty and np.allclose(values.iloc[-1], values[:-1].mean(), 1e-3, 5e-3)
+    sums, counts = 0.0, 0
+    for sheet in blocks:
+        values = sheet.frame.apply(
+            lambda cells: pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
+        ).astype(float)
+        above = values.iloc[:-1] if sheet.is_last else values
+        sums, counts = above.sum() + sums, above.count() + counts
+    last = values.iloc[-1].dropna()
+    return not last.empty and np.allclose(last, pd.Series(sums / counts)[last.index], 1e-3, 5e-3)
 
 
-def _refuse_footer(sheet: Sheet, numbers: np.ndarray) -> None:
+def _refuse_footer(
+    sheet: Sheet, last_lines: list[int], blocks: Callable[[], Iterator[Sheet]]
+) -> None:
     """A sum or a remark below the table would pass for one more case."""
-    if len(numbers) < 2:
-        return
+
+    def is_unique(k: int, cell: str) -> bool:
+        counts = accumulate(block.frame.iloc[:, k].eq(cell).sum() for block in blocks())
+        return all(count <= 1 for count in counts)
+
     cells = [cell.strip() for cell in sheet.frame.iloc[-1]]
     filled = [cell for cell in cells if cell]
-    is_remark = len(filled) == 1 < len(cells) and numbers[-1] > numbers[-2] + 1
+    is_remark = len(filled) == 1 < len(cells) and last_lines[1] > last_lines[0] + 1
     totals = [
         cell
         for k, cell in enumerate(cells)
-        if (_TOTAL.fullmatch(cell) or (_MEAN.fullmatch(cell) and _ends_in_means(sheet.frame)))
-        and sheet.frame.iloc[:, k].eq(cell).sum() <= 1
+        if (_TOTAL.fullmatch(cell) or _MEAN.fullmatch(cell))
+        and is_unique(k, cell)
+        and (_TOTAL.fullmatch(cell) or _ends_in_means(blocks()))
     ]
     if is_remark or totals:
         raise ValueError(
-            f"{sheet.place(len(numbers) - 1)}: {(totals or filled)[0]!r} marks a total or a remark "
-            "below the table, not a row of it. Remove the line."
+            f"{sheet.path}, line {last_lines[1]}: {(totals or filled)[0]!r} marks a total or a "
+            "remark below the table, not a row of it. Remove the line."
         )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 import shlex
+from collections import Counter
 from contextlib import suppress
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -80,10 +80,14 @@ def read_numbers(sheet: Sheet, name: str, fix: str = "") -> pd.Series:
 
 def _refuse_sum(sheet: Sheet, name: str, values: np.ndarray) -> None:
     """A spreadsheet's row of sums needs no label, and would pass for one more case."""
-    above = values[:-1]
-    if sheet.lines is None or (above > 0).sum() < _FEWEST_SUMMED or (above < 0).any():
+    if sheet.lines is None:
         return
-    if math.isclose(values[-1], np.nansum(above, dtype=float), rel_tol=1e-6):
+    above, sums = values[:-1] if sheet.is_last else values, sheet.ledger.sums
+    own = np.array([(above > 0).sum(), (above < 0).sum(), np.nansum(above, dtype=float)])
+    positive, negative, total = sums[name] = own + (sums[name] if sheet.start else 0)
+    if not sheet.is_last or positive < _FEWEST_SUMMED or negative:
+        return
+    if math.isclose(values[-1], total, rel_tol=1e-6):
         raise ValueError(
             f"{sheet.holds(name, len(above))}, the sum of the rows above it. Remove the line."
         )
@@ -91,7 +95,7 @@ def _refuse_sum(sheet: Sheet, name: str, values: np.ndarray) -> None:
 
 def _plain_decimals(sheet: Sheet, name: str) -> Floats | None:
     """The usual column at Arrow's speed: bare numbers, whose first few prove a decimal point."""
-    if sheet.options.decimal == "," or sheet.lines is None:
+    if "," in (sheet.options.decimal, sheet.ledger.marks.get(name)) or sheet.lines is None:
         return None
     text = pa.array(sheet.frame[name])
     if not any(map(_SURE_POINT.fullmatch, text[:_PROVING_CELLS].to_pylist())):
@@ -104,6 +108,7 @@ def _plain_decimals(sheet: Sheet, name: str) -> Floats | None:
 
 def _parse(sheet: Sheet, name: str, fix: str) -> np.ndarray:
     if (decimals := _plain_decimals(sheet, name)) is not None:
+        sheet.ledger.marks[name] = "."
         return decimals
     text = numerals(sheet, name)
     filled = np.asarray(text.is_valid())
@@ -139,18 +144,24 @@ def _as_floats(text: pa.Array, mark: str) -> Floats:
 
 def _decimal_mark(sheet: Sheet, name: str, text: pa.Array) -> str:
     """The mark that the column proves, or else its file. Commas between fields imply a point."""
+    marks = sheet.ledger.marks
+    if name in marks:
+        return marks[name]
     unsure = matches(text, _EITHER_WAY)
-    has_commas = pc.any(pc.match_substring(text, ",")).as_py()
-    if not (has_commas or unsure.any() or matches(text, r".*\..*\..*").any()):
-        return "."
-    votes = _votes(text)
-    if any(votes.values()) or not unsure.any():
-        return max(votes, key=votes.__getitem__)
-    proven = _marks_of_file(sheet)
+    if not (_has(text, ",") or unsure.any() or matches(text, r".*\..*\..*").any()):
+        return marks.setdefault(name, ".") if _has(text, ".") else "."
+    own = _evidence(text)
+    if unsure.any() and not (own["."] or own[","]):
+        own = _evidence_of_file(sheet, name)[name]
+    if own["."] or own[","] or not unsure.any():
+        return marks.setdefault(name, max(".,", key=own.__getitem__))
+    # Only columns of nothing but numbers count, and only in text files, which have one author.
+    columns = sheet.ledger.evidence.values() if sheet.separator else ()
+    proven = {m for other in columns for m in ".," if other[m] and not other[f"against {m}"]}
     if len(proven) == 1:
-        return next(iter(proven))
-    if not (proven or has_commas) and sheet.separator == ",":
-        return "."
+        return marks.setdefault(name, proven.pop())
+    if not (proven or own["commas"]) and sheet.separator == ",":
+        return marks.setdefault(name, ".")
     row = int(unsure.argmax())
     cell = text[row].as_py()
     mark = cell[-4]
@@ -160,19 +171,28 @@ def _decimal_mark(sheet: Sheet, name: str, text: pa.Array) -> str:
     )
 
 
-def _votes(text: pa.Array) -> dict[str, int]:
-    """How many cells are numbers under one decimal mark only."""
-    point, comma = matches(text, _pattern(".")), matches(text, _pattern(","))
-    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+def _has(text: pa.Array, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, mark)).as_py())
 
 
-@lru_cache(maxsize=1)
-def _marks_of_file(sheet: Sheet) -> set[str]:
-    """Only columns of nothing but numbers count, and only in text files, which have one author."""
-    marks = set()
-    for name in sheet.names if sheet.separator else ():
-        text = numerals(sheet, name)
-        for mark, count in _votes(text).items():
-            if count and matches(text, _pattern(mark)).sum() == len(text) - text.null_count:
-                marks.add(mark)
-    return marks
+def _evidence(text: pa.Array) -> Counter[str]:
+    """How many cells are numbers under one decimal mark only, and how many are none under each."""
+    fits = {mark: matches(text, _pattern(mark)) for mark in ".,"}
+    counts = Counter(commas=int(_has(text, ",")))
+    for mark, other in _OTHER_MARK.items():
+        counts[mark] = int((fits[mark] & ~fits[other]).sum())
+        counts[f"against {mark}"] = len(text) - text.null_count - int(fits[mark].sum())
+    return counts
+
+
+def _evidence_of_file(sheet: Sheet, name: str) -> dict[str, Counter[str]]:
+    ledger = sheet.ledger
+    if name not in ledger.evidence:
+        found: dict[str, Counter[str]] = {n: Counter() for n in sheet.names if sheet.separator}
+        found[name] = Counter()
+        is_whole = sheet.is_last and not sheet.start
+        for block in [sheet] if is_whole or ledger.blocks is None else ledger.blocks():
+            for column in found.keys() & block.names:
+                found[column] += _evidence(numerals(block, column))
+        ledger.evidence |= found
+    return ledger.evidence

@@ -4,15 +4,33 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kinshap.cli.options import Reading
+from kinshap.tables.containers import MAX_COLUMNS
 from kinshap.tables.schema import listed
+
+_BLOCK_CELLS = 2**21
+_BLOCK_ROWS = (1024, 2**16)
+
+
+def block_rows(width: int) -> int:
+    """How many rows are read at a time. It changes nothing but the memory and the speed."""
+    return int(np.clip(_BLOCK_CELLS // width, *_BLOCK_ROWS))
+
+
+def check_width(path: Path, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise ValueError(
+            f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Export it with only "
+            "the columns that take part."
+        )
 
 
 def tidy(text: str) -> str:
@@ -33,8 +51,35 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
     return close[0] if len(close) == 1 else None
 
 
+class Cell(NamedTuple):
+    """One cell, as the start of a message about it."""
+
+    path: Path
+    unit: str
+    number: int
+    name: str
+    value: Any
+
+    def __str__(self) -> str:
+        shown = self.value[:80] if isinstance(self.value, str) else self.value
+        return f"{self.path}, {self.unit} {self.number}: the column {self.name!r} holds {shown!r}"
+
+
+@dataclass(eq=False)
+class Ledger:
+    """What the blocks of one file tell each other about its numbers, by column."""
+
+    blocks: Callable[[], Iterator[Sheet]] | None = None
+    """Reads the file again, for a block that can't settle a doubt alone."""
+    marks: dict[str, str] = field(default_factory=dict)
+    evidence: dict[str, Counter[str]] = field(default_factory=dict)
+    sums: dict[str, np.ndarray] = field(default_factory=dict)
+
+
 @dataclass(eq=False)
 class Sheet:
+    """A block of a file's rows."""
+
     path: Path
     frame: pd.DataFrame
     """Text for text files and workbooks. Parquet keeps its types."""
@@ -45,6 +90,10 @@ class Sheet:
     """Each row's line in the file, or None for Parquet."""
     separator: str | None = None
     notes: list[str] = field(default_factory=list)
+    start: int = 0
+    """How many of the file's rows come before it."""
+    is_last: bool = True
+    ledger: Ledger = field(default_factory=Ledger)
 
     def __post_init__(self) -> None:
         self.names: list[str] = list(self.frame.columns)
@@ -67,12 +116,12 @@ class Sheet:
             )
         return [own for own in found if own is not None]
 
-    def place(self, row: int) -> str:
-        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        return f"{self.path}, {where}"
+    def cells(self, name: str, rows: np.ndarray) -> list[Cell]:
+        unit, numbers = "row", self.start + rows + 1
+        if self.lines is not None:
+            unit, numbers = "line", self.lines[rows]
+        pairs = zip(numbers.tolist(), self.frame[name].iloc[rows].tolist(), strict=True)
+        return [Cell(self.path, unit, number, name, value) for number, value in pairs]
 
-    def holds(self, name: str, row: int) -> str:
-        """The start of a message about one cell."""
-        value = self.frame[name].iloc[[row]].tolist()[0]
-        shown = value[:80] if isinstance(value, str) else value
-        return f"{self.place(row)}: the column {name!r} holds {shown!r}"
+    def holds(self, name: str, row: int) -> Cell:
+        return self.cells(name, np.array([row]))[0]

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from kinshap.cli.options import Reading
-from kinshap.cli.reading.columns import NUMBER, Need, infer_need, read_column
+from kinshap.cli.reading.columns import NUMBER, Need, infer_need
+from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.numbers import read_numbers
-from kinshap.cli.reading.sheet import Sheet, folded, match_name
+from kinshap.cli.reading.rows import Rows, read_column, survey_labels, survey_rows
+from kinshap.cli.reading.sheet import folded, match_name
+
+_DISTINCT_CELLS, _FEWEST_DISTINCT = 2**21, 1024
 
 
 class Tables:
-    """Columns go by the background's spelling, until `add` gives them the model's."""
+    """Columns go by the background's spelling, until `add` gives them the model's.
+
+    The background is held in memory, and the rows need not be.
+    """
 
     def __init__(
-        self, rows: Sheet, background: Sheet, reading: Reading, warn: Callable[[str], None]
+        self, rows: Source, background: Source, reading: Reading, warn: Callable[[str], None]
     ) -> None:
         self.rows, self.background, self._warn = rows, background, warn
         self.needs: dict[str, Need] = {}
         self.dismissed: list[str] = []
         """Columns whose absence from the model has been told already."""
-        self._columns: dict[str, tuple[pd.Series, pd.Series]] = {}
+        self._columns: dict[str, pd.Series] = {}
+        self._of_rows: dict[str, tuple[str, Need]] = {}
         self._declared = dict.fromkeys(self.spelled(reading.numeric, "--numeric"), NUMBER)
         self._declared |= dict.fromkeys(
             self.spelled(reading.categorical, "--categorical"), Need("label")
@@ -47,15 +56,29 @@ class Tables:
 
     def is_labelled(self, name: str) -> bool:
         """Whether the user or the file's own types say that the column holds categories."""
-        stored = isinstance(self.background.frame[name].dtype, pd.CategoricalDtype)
+        stored = isinstance(self.background.column(name).frame[name].dtype, pd.CategoricalDtype)
         return stored or self._declared.get(name, NUMBER).kind == "label"
 
     def cells(self, name: str) -> pd.Series:
-        """A column of both tables, as the files hold it."""
-        own = self.background.frame[name]
+        """The values of a column in both tables, as the files hold them."""
+        own = self.background.column(name).frame[name]
         if self.rows is self.background or isinstance(own.dtype, pd.CategoricalDtype):
             return own
-        return pd.concat([own, self.rows.frame[self._in_rows(name)]], ignore_index=True)
+        return pd.concat([own, self._distinct_in_rows[self._in_rows(name)]], ignore_index=True)
+
+    @cached_property
+    def _distinct_in_rows(self) -> dict[str, pd.Series]:
+        """From one pass over the rows. Columns of measurements keep only their first values."""
+        most = max(_FEWEST_DISTINCT, _DISTINCT_CELLS // len(self.rows.names))
+        found = {name: cells[:0] for name, cells in self.rows.first.frame.items()}
+        for sheet in self.rows.blocks():
+            for name, before in found.items():
+                if len(before) < most and (own := match_name(name, sheet.names)):
+                    both = pd.concat([before, sheet.frame[own]], ignore_index=True)
+                    # Lists and the like are no labels, and are refused if they take part.
+                    with suppress(TypeError):
+                        found[name] = both.drop_duplicates()
+        return found
 
     def need(self, name: str, *, keep_stored: bool = False) -> Need:
         """The type that the user declares, or else that the background suggests.
@@ -64,34 +87,42 @@ class Tables:
         """
         if name in self._declared:
             return self._declared[name]
-        need, cells = infer_need(self.background, name), self.background.frame[name]
-        if keep_stored and self.background.lines is None and need.guessed:
+        column = self.background.column(name)
+        need, cells = infer_need(column, name), column.frame[name]
+        if keep_stored and not self.background.is_text and need.guessed:
             return Need("label")
         if keep_stored and isinstance(cells.dtype, pd.CategoricalDtype):
             return Need("label", tuple(cells.cat.categories.tolist()), as_category=True)
         return need
 
-    def read(self, sheet: Sheet, name: str, need: Need) -> pd.Series:
-        return read_column(sheet, name, need, self._warn)
+    def read(self, source: Source, name: str, need: Need) -> pd.Series:
+        return read_column(source, name, need, self._warn)
 
     def add(self, name: str, column: str, need: Need) -> None:
-        """Read the background's `column` from both tables, as the player `name`."""
-        ours = theirs = self.read(self.background, column, need)
-        if self.rows is not self.background:
-            rows_need = need
-            if need.kind == "label" and need.labels is None and need.guessed:
-                rows_need = replace(need, labels=tuple(ours.dropna().unique()))
-            theirs = self.read(self.rows, self._in_rows(column), rows_need)
-        if need.kind == "number" and (ours.dtype == bool) != (theirs.dtype == bool):
-            ours, theirs = ours.astype(float), theirs.astype(float)
-        self.needs[name], self._columns[name] = need, (theirs, ours)
+        """Make the background's `column` the player `name`, in both tables."""
+        self._columns[name] = ours = self.read(self.background, column, need)
+        self.needs[name] = need
+        if need.kind == "label" and need.labels is None and need.guessed:
+            need = replace(need, labels=tuple(ours.dropna().unique()))
+        self._of_rows[name] = self._in_rows(column), need
 
-    def frames(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The rows and the background."""
-        rows, background = zip(*self._columns.values(), strict=True)
-        return pd.concat(rows, axis=1, keys=self.names), pd.concat(
-            background, axis=1, keys=self.names
-        )
+    def population(self) -> pd.DataFrame:
+        """The background's players."""
+        return pd.concat(self._columns.values(), axis=1, keys=self.names)
+
+    def settle(self, id_name: str | None = None) -> tuple[Rows, pd.DataFrame]:
+        """Check all rows, once every player is added. Gives them, and the background."""
+        background = self.population()
+        if self.rows is self.background:
+            return Rows.of(background.set_axis(survey_labels(self.rows, id_name))), background
+        rows = survey_rows(self.rows, id_name, self._of_rows, dict(background.dtypes), self._warn)
+        for name, need in self.needs.items():
+            if (
+                need.kind == "number"
+                and background[name].dtype.kind == "b" != rows.dtypes[name].kind
+            ):
+                background[name] = background[name].astype(float)
+        return rows, background
 
     def unread(self, *roles: str | None) -> list[str]:
         """The columns of either table that play no part."""
@@ -99,27 +130,19 @@ class Tables:
         names = {folded(name): name for name in (*self.rows.names, *self.background.names)}
         return [name for key, name in names.items() if key not in used]
 
-    def row_labels(self, id_name: str | None) -> pd.Index:
-        if id_name is None:
-            return self.rows.frame.index
-        (name,) = self.rows.find([id_name], "which --id names")
-        labels = pd.Index(self.rows.frame[name], name=name)
-        # Integers only where they print as the very same text.
-        if self.rows.lines is not None and labels.str.fullmatch("0|[1-9][0-9]{0,17}").all():
-            return labels.astype(np.int64)
-        return labels
-
     def weights(self, weights_name: str | None) -> pd.Series | None:
         if weights_name is None:
             return None
-        (name,) = self.background.find([weights_name], "which --weights names")
-        weights = read_numbers(self.background, name).astype(float)
-        if not (valid := weights >= 0).all():
-            raise ValueError(
-                f"{self.background.holds(name, int(valid.argmin()))}, which is no weight. Write 0 "
-                "or more: 0 leaves the row out."
-            )
-        return weights
+        blocks = []
+        for sheet in self.background.blocks():
+            (name,) = sheet.find([weights_name], "which --weights names")
+            blocks.append(read_numbers(sheet, name).astype(float))
+            if not (valid := blocks[-1] >= 0).all():
+                raise ValueError(
+                    f"{sheet.holds(name, int(valid.argmin()))}, which is no weight. Write 0 or "
+                    "more: 0 leaves the row out."
+                )
+        return pd.concat(blocks, ignore_index=True)
 
     def _in_rows(self, name: str) -> str:
         return self.rows.find([name], "which the explanation needs")[0]

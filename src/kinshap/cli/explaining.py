@@ -1,0 +1,161 @@
+"""From the rows of a command line to its outputs, in as many parts as that takes."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import asdict
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from kinshap.batch.folder import Folder, Manifest, work_folder
+from kinshap.batch.parts import Explain, Part, usual_part_rows
+from kinshap.batch.running import Tally, explain_here, resume, run_parts, warn_unconverged
+from kinshap.batch.saved import SavedExplanation
+from kinshap.cli.case import Case
+from kinshap.cli.options import Computing, Reading, Sources, Spreading
+from kinshap.cli.outputs import is_folder, kind_of
+from kinshap.cli.reading.rows import Rows
+from kinshap.cli.run import Run
+from kinshap.explanation import Explanation
+from kinshap.results.text import counted
+from kinshap.results.totals import Totals
+from kinshap.version import __version__
+from kinshap.workers import Workers
+
+_CHANGE_NO_VALUE = ("allow_pickle", "trust", "n_jobs", "progress")
+
+
+def dask_client(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    if find_spec("distributed") is None:
+        raise ValueError('--scheduler needs an extra: pip install "kinshap[dask]"')
+    from kinshap.batch.cluster import connect
+
+    return connect(address)
+
+
+def fingerprint(
+    case: Case, sources: Sources, reading: Reading, computing: Computing, more: Mapping[str, Any]
+) -> dict[str, Any]:
+    """All that the saved values depend on. Files count by their content, and not their names."""
+    options = asdict(sources) | asdict(reading) | asdict(computing) | {**more}
+    for name in ("rows", "model", "background", *_CHANGE_NO_VALUE):
+        del options[name]
+    tables = case.tables
+    rows = tables.rows.digest()
+    return {
+        "the version of kinshap": __version__,
+        "the rows": rows,
+        "the background": rows if tables.background is tables.rows else tables.background.digest(),
+        "the model": sources.model and _digest(sources.model),
+        **{f"--{name.replace('_', '-')}": value for name, value in options.items()},
+    }
+
+
+def _digest(path: Path) -> str:
+    if not path.is_file():
+        # A pipe has been read already, so nothing can show that it is the same again.
+        return uuid.uuid4().hex
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Job:
+    """Parts go to the folder that --out names, or to one beside a file until that is written.
+
+    An earlier run in that folder is refused at once, unless it has the same fingerprint.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        rows: Rows,
+        out: Sequence[Path],
+        fingerprint: Callable[[], dict[str, Any]],
+        spreading: Spreading,
+        client: Any,
+        progress: bool | None,
+    ) -> None:
+        self._run, self._rows, self._fingerprint = run, rows, cache(fingerprint)
+        self._part_rows, self._progress, self._cluster = spreading.part_rows, progress, None
+        if client is not None:
+            from kinshap.batch.cluster import Cluster
+
+            self._cluster = Cluster(client)
+        self._is_named = any(map(is_folder, out))
+        ranked = sorted(out, key=lambda path: (not is_folder(path), kind_of(path) != "parquet"))
+        self._path = ranked[0].expanduser() if out else None
+        if self._path is not None and not self._is_named:
+            self._path = work_folder(self._path)
+        self._earlier = self._path and Folder.begun(self._path)
+        if self._earlier:
+            self._earlier.check_same(self._fingerprint())
+
+    @property
+    def earlier_info(self) -> dict[str, Any]:
+        """The `about` of the run that is resumed, if any."""
+        return self._earlier.manifest.info if self._earlier else {}
+
+    def explain(
+        self,
+        explain: Explain,
+        about: Mapping[str, Any],
+        write: Callable[[Explanation | SavedExplanation], None],
+    ) -> Totals:
+        """Explain all rows, add `about` to their info, and have `write` make the other outputs."""
+        run, rows, cluster = self._run, self._rows, self._cluster
+        # The list of notes is the run's own, so it gains the warnings that are still to come.
+        about = {"command": run.command, "notes": run.notes, **about}
+        size = self._part_rows or usual_part_rows(
+            explain, len(rows), len(rows.dtypes), cluster.n_threads if cluster else 0
+        )
+        if len(rows) <= size and not (self._is_named or self._earlier or cluster):
+            with self._bar() as bar:
+                whole = explain_here(explain, Part(0, 0, rows.whole()), bar.advance)
+            warn_unconverged(totals := Totals.of(whole))
+            write(whole.with_info(**about))
+            return totals.with_info(about)
+        with ExitStack() as stack:
+            folder, tally = None, Tally()
+            if self._path is not None:
+                manifest = Manifest(self._fingerprint(), len(rows), size, about)
+                folder = stack.enter_context(Folder.writing(self._path, manifest))
+                with run.stage("Checking the finished parts"):
+                    tally, size = resume(explain, folder), folder.manifest.part_rows
+                stack.callback(self._tell_what_is_kept, folder)
+            resumed = tally.n_rows
+            with self._bar() as bar:
+                totals = run_parts(
+                    explain,
+                    rows.frames(),
+                    size,
+                    tally=tally,
+                    folder=folder,
+                    cluster=cluster,
+                    bar=bar,
+                )
+            warn_unconverged(totals)
+            if folder is not None:
+                folder.update_info(**about)
+                write(SavedExplanation(folder.path))
+                if not self._is_named:
+                    folder.remove()
+        if resumed:
+            run.note(f"An earlier run had finished {resumed:,} of the {counted(len(rows), 'row')}.")
+        return totals.with_info(about)
+
+    def _bar(self) -> Workers:
+        return Workers(rows=len(self._rows), progress=self._progress)
+
+    def _tell_what_is_kept(self, folder: Folder) -> None:
+        if count := len(folder.finished()):
+            self._run.if_stopped = (
+                f"{folder.path} keeps {count:,} of {counted(folder.manifest.n_parts, 'part')}, and "
+                "the same command resumes from there."
+            )
