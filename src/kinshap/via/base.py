@@ -1,0 +1,276 @@
+"""What the three ViaSHAP estimators share: fitting, explaining and measuring."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, check_random_state
+from torch import Tensor
+
+from kinshap.arrays import Floats
+from kinshap.explanation import Explanation
+from kinshap.methods.base import check_count
+from kinshap.version import __version__
+from kinshap.via.fidelity import ErrorModel, Fidelity, measure
+from kinshap.via.image_reader import ImageReader
+from kinshap.via.network import ValueNetwork
+from kinshap.via.table_reader import TableReader
+from kinshap.via.targets import Classes, Numbers, split_rows
+from kinshap.via.training import Course, Recipe, Trainer
+
+_LEAST_EVALUATIONS = 2048
+_MARGINAL_EFFORT = 4
+
+
+class ViaSHAP(BaseEstimator):
+    """A subclass describes its inputs and targets. It sets the options below in `__init__`."""
+
+    beta: float
+    n_coalitions: int
+    masking = "baseline"
+    training: str
+    batch_size: int | None
+    learning_rate: float
+    weight_decay: float
+    max_epochs: int
+    early_stopping: bool
+    patience: int
+    validation_fraction: float
+    refine_steps: int | None
+    random_state: Any
+    device: Any
+    progress: bool | None
+
+    def _fit_reader(self, X: Any) -> TableReader | ImageReader:
+        raise NotImplementedError
+
+    def _read_targets(self, y: Any) -> tuple[Classes | Numbers, dict[str, Any]]:
+        """The targets, and the attributes that the fitted model keeps of them."""
+        raise NotImplementedError
+
+    def _sizes(self, n_rows: int) -> tuple[int, int]:
+        """The default batch size and number of refining steps."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any) -> Any:
+        """Train, and measure the values' fidelity on validation rows. Returns the model."""
+        self._check_options()
+        reader, device = self._fit_reader(X), self._device()
+        targets, attributes = self._read_targets(y)
+        inputs = reader.inputs(reader.open(X, type(self).__name__)).contiguous()
+        check_consistent_length(inputs, targets.strata)
+        seed = check_random_state(self.random_state).randint(2**31)
+        training, validation = split_rows(targets.strata, self.validation_fraction, seed)
+        background = inputs if self.masking == "marginal" else None
+        with _seeded(seed, device), torch.enable_grad():
+            is_softmax = isinstance(targets, Classes) and targets.n_outputs > 1
+            body = reader.body(targets.n_outputs)
+            network = ValueNetwork(body, targets.n_outputs, is_softmax=is_softmax).float()
+            network.shift.copy_(targets.start())
+            if background is not None:
+                network.varies.copy_(background.any(dim=0).any(dim=-1))
+            course = Course(
+                inputs.to(device),
+                targets.tensor(device),
+                *(torch.tensor(rows, device=device) for rows in (training, validation)),
+                is_marginal=background is not None,
+                loss=targets.loss,
+                augment=reader.augment,
+                explore=reader.explore,
+            )
+            is_fast = device.type == "cuda" and reader.precision == torch.float32
+            recipe = self._recipe(len(training), is_fast and torch.cuda.is_bf16_supported(False))
+            trainer = Trainer(network.to(device), course, recipe)
+            network = trainer.run().to(reader.precision)
+            scores = network.over_rows(network.scores, inputs[validation])
+            targets.finish(network, scores.double(), validation)
+        network.anchor(background)
+        checked = inputs[validation[: reader.fidelity_rows]]
+        fidelity = self._measure(reader, network, checked, background)
+        info = {
+            "question": self.masking,
+            "network": reader.network,
+            "background_size": 1 if background is None else len(background),
+            "seed": seed,
+        }
+        # Nothing is set until all has worked, so a failed refit leaves the old model whole.
+        vars(self).update(attributes, history_=pd.DataFrame(trainer.history), fidelity_=fidelity)
+        self._adopt(reader, network.cpu(), background, ErrorModel.fit(fidelity), info)
+        return self
+
+    def explain(self, X: Any) -> Explanation:
+        """Learned Shapley values of the raw scores, from one forward pass.
+
+        Their standard errors and `info["fidelity"]` come from the validation rows.
+        """
+        network, opened = self._placed(), self._open(X)
+        values = network.over_rows(network.values, self._reader.inputs(opened)).double()
+        base = network.base.double().cpu()
+        predictions, errors = values.sum(1) + base, self._errors.std_errors(values.numpy())
+        n_rows = len(values)
+        info = {
+            **self._info,
+            **self._reader.info,
+            "dependence": None,
+            "method": "learned",
+            "output": "raw",
+            "scale": self._scale(),
+            "model": type(self).__name__,
+            "fidelity": self.fidelity_.summary(),
+            "version": __version__,
+        }
+        return Explanation(
+            values=_squeezed(values.numpy()),
+            std_errors=_squeezed(errors),
+            base_values=_squeezed(base.expand(n_rows, -1).numpy()),
+            predictions=_squeezed(predictions.numpy()),
+            converged=np.ones(n_rows, dtype=bool),
+            n_evaluations=np.ones(n_rows, dtype=int),
+            feature_names=self._reader.names,
+            output_names=self.output_names_,
+            data=self._reader.shown(opened),
+            info=info,
+        )
+
+    def fidelity(self, X: Any) -> Fidelity:
+        """Compare the learned values of these rows with the model's true Shapley values.
+
+        That takes thousands of forward passes a row, so pass a few hundred rows at most.
+        """
+        network, inputs = self._placed(), self._inputs(X)
+        return self._measure(self._reader, network, inputs, self._background)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, which `kinshap.via.load` reads."""
+        from kinshap.via.storage import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    @property
+    def baseline_(self) -> Any:
+        """The one row or image that baseline masking fills features in from."""
+        check_is_fitted(self)
+        return self._reader.baseline()
+
+    def _scale(self) -> str:
+        raise NotImplementedError
+
+    def _adopt(
+        self,
+        reader: TableReader | ImageReader,
+        network: ValueNetwork,
+        background: Tensor | None,
+        errors: ErrorModel,
+        info: dict[str, Any],
+    ) -> None:
+        self._reader: Any = reader
+        self.network_, self._background, self._errors, self._info = (
+            network,
+            background,
+            errors,
+            info,
+        )
+        self.n_features_in_, self.n_iter_ = len(reader.names), len(self.history_)
+        self.output_names_: list[str]
+        vars(self).pop("feature_names_in_", None)
+        if reader.has_names:
+            self.feature_names_in_ = np.array(reader.names, dtype=object)
+
+    def _scores(self, X: Any) -> Tensor:
+        network = self._placed()
+        return network.over_rows(network.scores, self._inputs(X)).double()
+
+    def _open(self, X: Any) -> Any:
+        return self._reader.open(X, type(self).__name__)
+
+    def _inputs(self, X: Any) -> Tensor:
+        return self._reader.inputs(self._open(X))
+
+    def _placed(self) -> ValueNetwork:
+        """The fitted network stays on the CPU, so that a pickle opens on any machine."""
+        check_is_fitted(self)
+        device = self._device()
+        return self.network_ if device.type == "cpu" else copy.deepcopy(self.network_).to(device)
+
+    def _device(self) -> torch.device:
+        has_gpu = torch.cuda.is_available()
+        name = ("cuda" if has_gpu else "cpu") if self.device == "auto" else str(self.device)
+        if name != "cpu" and not (has_gpu and name.startswith("cuda")):
+            raise ValueError(
+                f'device is {name!r}, which is not available. Pass "auto", "cpu" or, with a GPU '
+                'that torch sees, "cuda" or "cuda:N".'
+            )
+        return torch.device(name)
+
+    def _measure(
+        self, reader: Any, network: ValueNetwork, inputs: Tensor, background: Tensor | None
+    ) -> Fidelity:
+        evaluations = max(_LEAST_EVALUATIONS, reader.evaluations_per_player * len(reader.names))
+        evaluations *= 1 if background is None else _MARGINAL_EFFORT
+        return measure(network, inputs, background, evaluations, self.progress)
+
+    def _recipe(self, n_rows: int, half_precision: bool) -> Recipe:
+        batch_size, refine_steps = self._sizes(n_rows)
+        return Recipe(
+            is_joint=self.training == "joint",
+            beta=float(self.beta),
+            n_pairs=int(self.n_coalitions) // 2,
+            batch_size=int(self.batch_size or batch_size),
+            learning_rate=float(self.learning_rate),
+            weight_decay=float(self.weight_decay),
+            max_epochs=int(self.max_epochs),
+            patience=int(self.patience) if self.early_stopping else None,
+            refine_steps=int(self.refine_steps or refine_steps),
+            half_precision=half_precision,
+            progress=self.progress,
+        )
+
+    def _check_options(self) -> None:
+        check_choice("masking", self.masking, ("baseline", "marginal"))
+        check_choice("training", self.training, ("staged", "joint"))
+        check_count("n_coalitions", self.n_coalitions, least=2)
+        if self.n_coalitions % 2:
+            raise ValueError(
+                f"n_coalitions is {self.n_coalitions}. Pass an even number: they come in pairs."
+            )
+        for name in ("max_epochs", "patience", "batch_size", "refine_steps"):
+            if getattr(self, name) is not None or name in ("max_epochs", "patience"):
+                check_count(name, getattr(self, name), least=1)
+        limits = {"beta": np.inf, "weight_decay": np.inf, "learning_rate": 1}
+        for name, limit in (limits | {"validation_fraction": 1}).items():
+            value, may_be_zero = getattr(self, name), limit > 1
+            if not (isinstance(value, Real) and 0 <= value < limit and (value or may_be_zero)):
+                wanted = "of 0 or more" if may_be_zero else "between 0 and 1"
+                raise ValueError(f"{name} is {value!r}. Pass a number {wanted}.")
+
+
+def check_choice(option: str, given: Any, choices: tuple[str, ...]) -> None:
+    if given not in choices:
+        names = ", ".join(f'"{choice}"' for choice in choices)
+        raise ValueError(f"{option} is {given!r}. Choose one of {names}.")
+
+
+def _squeezed(array: Floats) -> Floats:
+    """Without the last axis where there is one output."""
+    return array[..., 0] if array.shape[-1] == 1 else array
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Layers draw from torch's global generators, so those are seeded, and then put back."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield

@@ -1,0 +1,277 @@
+"""The scikit-learn estimators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from kinshap.arrays import Floats
+from kinshap.methods.base import check_count
+from kinshap.models.model import MAX_OUTPUTS
+from kinshap.via import image_networks, table_networks
+from kinshap.via.base import ViaSHAP, check_choice
+from kinshap.via.image_reader import ImageReader
+from kinshap.via.table_reader import TableReader
+from kinshap.via.targets import Classes, Numbers, as_logits
+
+_DROPOUT = 0.1
+
+
+class _Classifying(ClassifierMixin, ViaSHAP):
+    class_weight: Any
+    classes_: NDArray[Any]
+    class_weight_: Floats
+
+    def decision_function(self, X: Any) -> Floats:
+        """The base value plus the values: log-odds for two classes, else a score a class."""
+        return self._scores(X).squeeze(1).numpy()
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities, whatever the class weights."""
+        return as_logits(self._scores(X)).softmax(1).numpy()
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class whose probability times its weight is largest."""
+        weighted = as_logits(self._scores(X)).numpy() + np.log(self.class_weight_)
+        return self.classes_[weighted.argmax(axis=1)]
+
+    def _read_targets(self, y: Any) -> tuple[Classes, dict[str, Any]]:
+        y = column_or_1d(_complete(y), warn=True)
+        y = np.array(y.tolist()) if y.dtype == object and not isinstance(y[0], str) else y
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if not 2 <= len(classes) <= MAX_OUTPUTS:
+            count = "one class" if len(classes) == 1 else f"{len(classes):,} classes"
+            raise ValueError(
+                f"y has {count}. Pass 2 to {MAX_OUTPUTS:,}, or predict a number with "
+                "ViaSHAPRegressor."
+            )
+        weights = compute_class_weight(self.class_weight, classes=classes, y=y)
+        if not (np.isfinite(weights) & (weights > 0)).all():
+            raise ValueError(f"class_weight gives {weights.tolist()}. Each must be above 0.")
+        names = list(map(str, classes if len(classes) > 2 else classes[1:]))
+        kept = {"classes_": classes, "class_weight_": weights, "output_names_": names}
+        return Classes(codes, weights), kept
+
+    def _scale(self) -> str:
+        return "log-odds" if len(self.classes_) == 2 else "margin"
+
+
+class _OnTables(ViaSHAP):
+    network: str
+    hidden_layer_sizes: Sequence[int]
+
+    def __init__(
+        self,
+        network: str = "mlp",
+        *,
+        hidden_layer_sizes: Sequence[int] = (64, 128, 64),
+        beta: float = 10.0,
+        n_coalitions: int = 2,
+        masking: str = "baseline",
+        training: str = "staged",
+        batch_size: int | None = None,
+        learning_rate: float = 0.01,
+        weight_decay: float = 0.3,
+        max_epochs: int = 300,
+        early_stopping: bool = True,
+        patience: int = 10,
+        validation_fraction: float = 0.15,
+        refine_steps: int | None = None,
+        random_state: Any = 0,
+        device: Any = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        _keep_options(self, locals())
+
+    def _fit_reader(self, X: Any) -> TableReader:
+        check_choice("network", self.network, table_networks.NETWORKS)
+        hidden = np.atleast_1d(np.array(self.hidden_layer_sizes, dtype=object)).tolist()
+        for size in hidden:
+            check_count("A size in hidden_layer_sizes", size, least=1)
+        # Dropout would make each coalition's payoff another network's.
+        dropout = 0.0 if self.training == "joint" else _DROPOUT
+        return TableReader.fit(X, self.network, hidden, dropout)
+
+    def _sizes(self, n_rows: int) -> tuple[int, int]:
+        return 256, int(np.clip(n_rows * 2, 100, 1500))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        accepts = tags.input_tags
+        accepts.allow_nan = accepts.string = accepts.sparse = True
+        return tags
+
+
+class ViaSHAPRegressor(RegressorMixin, _OnTables):
+    """A regressor whose prediction is a base value plus its own Shapley values.
+
+    It takes raw tables, with text, dates and gaps. The options are `ViaSHAPClassifier`'s, without
+    `class_weight`.
+    """
+
+    def predict(self, X: Any) -> Floats:
+        """The base value plus the values."""
+        return self._scores(X).squeeze(1).numpy()
+
+    def _read_targets(self, y: Any) -> tuple[Numbers, dict[str, Any]]:
+        values = check_array(_complete(y), dtype=float, ensure_2d=False, input_name="y")
+        values = values.reshape(len(values), -1)
+        if (count := values.shape[1]) > MAX_OUTPUTS:
+            raise ValueError(f"y has {count:,} columns, and the limit is {MAX_OUTPUTS:,}.")
+        names = list(map(str, getattr(y, "columns", ())))
+        if len(set(names)) != count:
+            names = [f"y{k}" for k in range(count)] if count > 1 else ["output"]
+        return Numbers(values), {"output_names_": names}
+
+    def _scale(self) -> str:
+        return "prediction"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class ViaSHAPClassifier(_Classifying, _OnTables):
+    """A classifier whose score is a base value plus its own Shapley values.
+
+    It takes raw tables, with text, dates and gaps.
+
+    Parameters
+    ----------
+    network : "mlp", "mlp_matched", "kan" or "rbf_kan"
+    hidden_layer_sizes : sequence of int
+    beta : float
+        The weight of the Shapley loss. More gives truer values and a simpler model.
+    n_coalitions : int
+        Coalitions a row and step, in complementary pairs.
+    masking : "baseline" or "marginal"
+        Unknown features take the values of `baseline_`, or are averaged over the training rows,
+        which the model then keeps.
+    training : "staged" or "joint"
+        Learn to predict and then refine the values, or both at once as in the paper.
+    class_weight : None, "balanced" or {class: weight}
+        Weighs the loss and `predict`'s choice. Probabilities stay calibrated.
+    batch_size, learning_rate, weight_decay, max_epochs
+        AdamW's settings.
+    early_stopping, patience, validation_fraction
+        Stop after `patience` epochs without gain on the validation rows. Those rows also
+        calibrate the probabilities and measure the fidelity.
+    refine_steps : int
+        The length of the second stage. By default it grows with the table.
+    random_state : int, RandomState or None
+    device : "auto", "cpu" or "cuda[:N]"
+    progress : bool
+        By default, a bar on long work in a terminal or notebook.
+    """
+
+    def __init__(
+        self,
+        network: str = "mlp",
+        *,
+        hidden_layer_sizes: Sequence[int] = (64, 128, 64),
+        beta: float = 10.0,
+        n_coalitions: int = 2,
+        masking: str = "baseline",
+        training: str = "staged",
+        class_weight: Any = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.01,
+        weight_decay: float = 0.3,
+        max_epochs: int = 300,
+        early_stopping: bool = True,
+        patience: int = 10,
+        validation_fraction: float = 0.15,
+        refine_steps: int | None = None,
+        random_state: Any = 0,
+        device: Any = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        _keep_options(self, locals())
+
+
+class ViaSHAPImageClassifier(_Classifying):
+    """A classifier of images whose score is a base value plus a map of Shapley values.
+
+    X is (images, height, width[, channels]). The players are square superpixels, which are masked
+    with the median colour. Other options are `ViaSHAPClassifier`'s.
+
+    Parameters
+    ----------
+    network : "unet", "resnet18" or "resnet50"
+    width : int
+        The channels of the first stage. The cost grows with its square.
+    superpixel : int
+        A player's side, in pixels.
+    shifts, flips : bool
+        Also train on shifted and on mirrored copies. That helps with photographs, and is wrong
+        where position or side matters to the class.
+    """
+
+    def __init__(
+        self,
+        network: str = "unet",
+        *,
+        width: int = 64,
+        superpixel: int = 2,
+        shifts: bool = False,
+        flips: bool = False,
+        beta: float = 10.0,
+        n_coalitions: int = 2,
+        training: str = "staged",
+        class_weight: Any = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.005,
+        weight_decay: float = 0.1,
+        max_epochs: int = 30,
+        early_stopping: bool = True,
+        patience: int = 10,
+        validation_fraction: float = 0.05,
+        refine_steps: int | None = None,
+        random_state: Any = 0,
+        device: Any = "auto",
+        progress: bool | None = None,
+    ) -> None:
+        _keep_options(self, locals())
+
+    def _fit_reader(self, X: Any) -> ImageReader:
+        options = self.get_params()
+        check_choice("network", options["network"], image_networks.NETWORKS)
+        for name in ("width", "superpixel"):
+            check_count(name, options[name], least=1)
+        return ImageReader.fit(
+            X,
+            int(options["superpixel"]),
+            network=options["network"],
+            width=int(options["width"]),
+            shifts=bool(options["shifts"]),
+            flips=bool(options["flips"]),
+        )
+
+    def _sizes(self, n_rows: int) -> tuple[int, int]:
+        batch_size = int(np.clip(n_rows // 32, 32, 256))
+        return batch_size, max(100, self.max_epochs * n_rows // (2 * batch_size))
+
+
+def _keep_options(estimator: ViaSHAP, arguments: dict[str, Any]) -> None:
+    vars(estimator).update({name: given for name, given in arguments.items() if name != "self"})
+
+
+def _complete(y: Any) -> Any:
+    if y is None:
+        raise ValueError("ViaSHAP requires y to be passed, but the target y is None.")
+    if (gaps := pd.isna(np.asarray(y))).any():
+        raise ValueError(
+            f"y contains NaN or another gap, first in row {np.argwhere(gaps)[0, 0]}. Drop the rows "
+            "that have no target."
+        )
+    return y

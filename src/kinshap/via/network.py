@@ -1,0 +1,106 @@
+"""A network whose score is the sum of one share a player."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from kinshap.workers import slices
+
+
+class Body(nn.Module):
+    """An architecture. Players are masked in its embedding, where the baseline is all zeros."""
+
+    n_players: int
+    embedding_width: int
+    block_rows: int
+    """How many rows to evaluate at once on a CPU."""
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """Inputs to (rows, players, embedding_width)."""
+        raise NotImplementedError
+
+    def forward(self, embedded: Tensor) -> Tensor:
+        """(rows, players, embedding_width) to (rows, players, outputs)."""
+        raise NotImplementedError
+
+
+class ValueNetwork(nn.Module):
+    """score = shift + the sum of the shares. A value is a share less its origin.
+
+    The origin is the shares' mean where every player is masked, so the values add up to the score
+    less the empty coalition's, however little the network has learned.
+    """
+
+    gain: Tensor
+    shift: Tensor
+    origin: Tensor
+    varies: Tensor
+    """(players,) Whether a mask fills the player in with anything but the baseline."""
+
+    def __init__(self, body: Body, n_outputs: int, *, is_softmax: bool) -> None:
+        super().__init__()
+        self.body, self.is_softmax = body, is_softmax
+        self.register_buffer("gain", torch.ones(n_outputs))
+        self.register_buffer("shift", torch.zeros(n_outputs))
+        self.register_buffer("origin", torch.zeros(body.n_players, n_outputs))
+        self.register_buffer("varies", torch.zeros(body.n_players, dtype=torch.bool))
+
+    @property
+    def block_rows(self) -> int:
+        return self.body.block_rows * (1 if self.gain.is_cpu else 16)
+
+    @property
+    def base(self) -> Tensor:
+        return self.origin.sum(0) + self.shift
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self.body.embed(inputs.to(self.gain.device).to(self.gain.dtype))
+
+    def embedded_baseline(self) -> Tensor:
+        return self.gain.new_zeros(1, self.body.n_players, self.body.embedding_width)
+
+    def shares(self, embedded: Tensor) -> Tensor:
+        shares = self.body(embedded) * self.gain
+        # A softmax ignores what all classes share, which would otherwise be arbitrary.
+        return shares - shares.mean(-1, keepdim=True) if self.is_softmax else shares
+
+    def scores(self, embedded: Tensor) -> Tensor:
+        return self.shares(embedded).sum(1) + self.shift
+
+    def values(self, embedded: Tensor) -> Tensor:
+        return self.without_nulls(self.shares(embedded) - self.origin, embedded)
+
+    def is_active(self, embedded: Tensor) -> Tensor:
+        """(rows, players) False where masking changes nothing, so that the true value is 0."""
+        return (embedded.detach().abs().sum(-1) > 0) | self.varies
+
+    def without_nulls(self, values: Tensor, embedded: Tensor) -> Tensor:
+        """Give null players 0, and the others what they had, so that the score is untouched."""
+        active = self.is_active(embedded)[..., None].to(values.dtype)
+        spare = (values * (1 - active)).sum(1, keepdim=True)
+        return active * (values + spare / active.sum(1, keepdim=True).clamp(min=1))
+
+    @torch.no_grad()
+    def over_rows(self, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """`function` of the embedded inputs, a block at a time, on the CPU."""
+        results = None
+        for block in slices(len(inputs), self.block_rows):
+            result = function(self.embed(inputs[block]))
+            if results is None:
+                results = torch.empty(len(inputs), *result.shape[1:], dtype=result.dtype)
+            results[block] = result
+        assert results is not None
+        return results
+
+    @torch.no_grad()
+    def anchor(self, background: Tensor | None) -> None:
+        """Set the origin from the background's rows or, without any, from the baseline."""
+        if background is None:
+            self.origin = self.shares(self.embedded_baseline())[0]
+            return
+        blocks = slices(len(background), self.block_rows)
+        total = sum(self.shares(self.embed(background[block])).sum(0) for block in blocks)
+        self.origin = torch.as_tensor(total) / len(background)

@@ -1,0 +1,120 @@
+"""A fitted model as one safetensors file: its arrays, with the rest as JSON in the header."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+
+from kinshap.atomic import atomic_write
+from kinshap.version import __version__
+from kinshap.via.base import ViaSHAP
+from kinshap.via.estimators import ViaSHAPClassifier, ViaSHAPImageClassifier, ViaSHAPRegressor
+from kinshap.via.fidelity import ErrorModel, Fidelity
+from kinshap.via.image_reader import ImageReader
+from kinshap.via.network import ValueNetwork
+from kinshap.via.table_reader import TableReader
+
+FORMAT_VERSION = 1
+_KEY = "kinshap.via"
+_KINDS: dict[str, tuple[Any, Any]] = {
+    "classifier": (ViaSHAPClassifier, TableReader),
+    "regressor": (ViaSHAPRegressor, TableReader),
+    "image_classifier": (ViaSHAPImageClassifier, ImageReader),
+}
+
+
+def save(model: Any, path: str | PathLike[str]) -> None:
+    kind = next(name for name, (made, _) in _KINDS.items() if isinstance(model, made))
+    # The device belongs to the machine, not to the model.
+    options = {name: given for name, given in model.get_params().items() if name != "device"}
+    if isinstance(options["random_state"], np.random.RandomState):
+        options["random_state"] = None
+    if isinstance(options.get("class_weight"), dict):
+        options["class_weight"] = list(options["class_weight"].items())
+    record = {
+        "format_version": FORMAT_VERSION,
+        "version": __version__,
+        "kind": kind,
+        "options": options,
+        "reader": model._reader.to_json(),
+        "info": model._info,
+        "output_names": model.output_names_,
+        "history": model.history_.to_dict("records"),
+        "fidelity": model.fidelity_.summary(),
+    }
+    if kind != "regressor":
+        record["classes"] = {"labels": model.classes_, "dtype": model.classes_.dtype.str}
+        record["class_weights"] = model.class_weight_
+    # Weights are trained in single precision, so halving them loses nothing.
+    weights = {name: tensor.float() for name, tensor in model.network_.named_parameters()}
+    groups = {
+        "network": model.network_.state_dict() | weights,
+        "errors": asdict(model._errors),
+        "fidelity": {"learned": model.fidelity_.learned, "true": model.fidelity_.true},
+        "background": {} if model._background is None else {"inputs": model._background},
+    }
+    tensors = {
+        f"{group}/{name}": torch.as_tensor(array).contiguous()
+        for group, arrays in groups.items()
+        for name, array in arrays.items()
+    }
+    header = json.dumps(record, default=lambda array: np.asarray(array).tolist())
+    with atomic_write(path) as file:
+        file.write(safetensors.torch.save(tensors, {_KEY: header}))
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """The ViaSHAP model that `save` or `kinshap train` wrote. No code in the file is run."""
+    try:
+        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
+            record = json.loads((file.metadata() or {})[_KEY])
+            # Copies, since the file may be replaced while the model is in use.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(
+            f"{path} is not a whole ViaSHAP model ({error}). Name a file that a model's save or "
+            "kinshap train wrote."
+        ) from error
+    if record["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {record['format_version']}, and this kinshap reads up to "
+            f"{FORMAT_VERSION}. Upgrade kinshap to {record['version']} or later."
+        )
+    return _restore(record, tensors)
+
+
+def _restore(record: dict[str, Any], tensors: dict[str, torch.Tensor]) -> ViaSHAP:
+    def group(prefix: str) -> dict[str, Any]:
+        split = ((name.partition("/"), tensor) for name, tensor in tensors.items())
+        return {name: tensor for (own, _, name), tensor in split if own == prefix}
+
+    def arrays(prefix: str) -> dict[str, Any]:
+        return {name: tensor.numpy() for name, tensor in group(prefix).items()}
+
+    estimator, reader_type = _KINDS[record["kind"]]
+    options = record["options"]
+    for name, restore in (("class_weight", dict), ("hidden_layer_sizes", tuple)):
+        if isinstance(options.get(name), list):
+            options[name] = restore(options[name])
+    model, reader = estimator(**options), reader_type.from_json(record["reader"])
+    model.output_names_, model.history_ = record["output_names"], pd.DataFrame(record["history"])
+    model.fidelity_ = Fidelity(**record["fidelity"], **arrays("fidelity"))
+    n_outputs = len(model.output_names_)
+    if "classes" in record:
+        model.classes_ = np.array(record["classes"]["labels"], record["classes"]["dtype"])
+        model.class_weight_ = np.array(record["class_weights"])
+    with torch.random.fork_rng([]):
+        body = reader.body(n_outputs)
+    network = ValueNetwork(body, n_outputs, is_softmax="classes" in record and n_outputs > 1)
+    network.to(reader.precision).eval().requires_grad_(False).load_state_dict(group("network"))
+    background = group("background").get("inputs")
+    model._adopt(reader, network, background, ErrorModel(**arrays("errors")), record["info"])
+    return model
