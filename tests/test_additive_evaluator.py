@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, SGDClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import (
     Binarizer,
@@ -24,7 +25,6 @@ from sklearn.preprocessing import (
 )
 
 import kinshap
-from kinshap.routes.additive_evaluator import AdditiveEvaluator
 
 RNG = np.random.default_rng(0)
 NUMBERS = RNG.normal(size=(150, 3)) @ RNG.normal(size=(3, 3)) + [0, 50, -3]
@@ -66,7 +66,7 @@ def explain_both_ways(model, rows, background, dependence, atol=1e-9):
 
 def evaluator_of(model, background):
     setting = kinshap.Explainer(model, background, dependence="marginal").fitted.setting
-    return AdditiveEvaluator.load(setting), setting
+    return setting.additive, setting
 
 
 @pytest.mark.parametrize("dependence", ["marginal", "gaussian", "mixture"])
@@ -173,3 +173,54 @@ def test_only_small_batches_go_without_the_models_pool():
     for n_rows in (100, 1000):
         model.predict(np.resize(NUMBERS, (n_rows, 3)))
     assert [type(each).__name__ == "SequentialBackend" for each in backends[-2:]] == [True, False]
+
+
+def network(kind, sizes=(9, 5), **options):
+    return kind(hidden_layer_sizes=sizes, max_iter=30, random_state=0, **options)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("final", "target"),
+    [
+        (network(MLPClassifier), SCORE > 0),
+        (network(MLPClassifier, (2,), activation="tanh"), GRADE),
+        (network(MLPClassifier, (17,)), np.column_stack([SCORE > 0, GRADE == 1, GRADE == 2])),
+        (network(MLPRegressor, (3, 20, 4), activation="logistic"), NUMBERS[:, :2]),
+        (network(MLPRegressor, (), activation="identity"), SCORE),
+        (LogisticRegression(), GRADE),
+    ],
+)
+def test_networks_and_walks_by_terms_equal_the_models_own_predict(final, target):
+    model, rows = scorecard(final, target), LOANS[:3].copy()
+    rows.loc[0, "home"], rows.loc[1, "term"], rows.loc[2, "income"] = "boat", 48, np.nan
+    own = model.predict_proba if hasattr(model, "predict_proba") else model.predict
+    for dependence in ("marginal", "mixture"):
+        options = {"dependence": dependence, "method": "permutation", "tolerance": 0.1}
+        options["groups"] = {"means": ["income", "home"]}
+        ours = kinshap.explain(model, rows, LOANS, **options)
+        plain = kinshap.explain(lambda table: own(table), rows, LOANS, **options)
+        expected = plain.values if ours.shape == plain.shape else plain.values[..., 1]
+        np.testing.assert_allclose(ours.values, expected, atol=1e-9, rtol=0)
+        assert ours.info["evaluator"] == ("additive" if hasattr(final, "coef_") else "network")
+        assert "general_path" not in ours.info
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_network_gives_a_row_the_same_bits_anywhere_and_an_unread_column_nothing():
+    table = np.hstack([NUMBERS - NUMBERS.mean(axis=0), RNG.normal(size=(150, 9))])
+    model = network(MLPRegressor).fit(table, SCORE)
+    model.coefs_[0][4] = 0
+    for dependence in ("gaussian", "marginal"):
+        explainer = kinshap.Explainer(model, table, dependence=dependence, tolerance=0.05)
+        together = explainer(table[:37])
+        # The model's own predictions, to which the values add up, round by batch.
+        np.testing.assert_allclose(explainer(table[[34]]).values, together.values[[34]], atol=1e-14)
+    assert together.info["evaluator"] == "network"
+    assert not together.values[:, 4].any()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_network_behind_a_step_that_bends_is_called_itself():
+    model = make_pipeline(MinMaxScaler(clip=True), network(MLPRegressor)).fit(NUMBERS, SCORE)
+    assert explain_both_ways(model, NUMBERS[:1], NUMBERS, "gaussian")["evaluator"] == "model"

@@ -13,7 +13,6 @@ from kinshap.models import Model
 from kinshap.options import settings_of
 from kinshap.predicting import predict_rows
 from kinshap.routes import Route, Setting, plan_route
-from kinshap.routes.additive_evaluator import AdditiveEvaluator
 from kinshap.routes.planning import plan_tree_path
 from kinshap.routes.split import SplitRoute
 from kinshap.routes.trees import TreeEvaluator
@@ -103,7 +102,7 @@ def fit_dependence(
         sampler = dependence.fit(setting.background, FIT_SEED)
     else:
         dependence, sampler, info["selection"] = choose_dependence(
-            setting, trees or AdditiveEvaluator.load(setting) or setting.model, workers
+            setting, trees or setting.additive or setting.model, workers
         )
     info |= {
         "dependence": dependence.name,

@@ -36,6 +36,44 @@ class Request:
     """Equal for equal requests, so that a game can keep its work on them. None keeps nothing."""
 
 
+@dataclass(frozen=True, eq=False)
+class Walks:
+    """Orders in which to reveal the players. Each is walked both ways, on the same draws."""
+
+    ranks: Ints
+    """(orders, players) Each player's place."""
+    draws: int
+    streams: Floats
+    """(orders,)"""
+    watched: Ints | None = None
+    """The players whose steps are wanted, if not all. The others then share one last step."""
+    key: Hashable = None
+
+    @property
+    def n_steps(self) -> int:
+        return self.ranks.shape[1] if self.watched is None else len(self.watched) + 1
+
+    @property
+    def n_evaluations(self) -> int:
+        each = 2 * self.n_steps - 1 if self.watched is None else 4 * len(self.watched) + 1
+        return len(self.ranks) * self.draws * each
+
+
+@dataclass(frozen=True, eq=False)
+class _Passed:
+    """Each order's coalitions from the empty one up, then their complements from the largest."""
+
+    ranks: Ints
+
+    def __len__(self) -> int:
+        return 2 * self.ranks.size - len(self.ranks)
+
+    def __getitem__(self, run: slice, /) -> Bools:
+        n = self.ranks.shape[1]
+        order, step = np.divmod(np.arange(*run.indices(len(self)))[:, None], 2 * n - 1)
+        return (self.ranks[order[:, 0]] < np.where(step < n, step, step - n + 1)) == (step < n)
+
+
 class Game(ABC):
     """One game a row, all among the same players. Payoffs have a last axis of outputs."""
 
@@ -54,6 +92,8 @@ class Game(ABC):
     """The draws over which the work on one coalition is worth spreading."""
     draws_match_empty: bool = True
     """Whether the mean of the empty coalition's draws tends to `empty`."""
+    skips_steps: bool = False
+    """Whether `steps` takes walks with `watched` players."""
     identity: Hashable = None
     """Tells apart games that share a memo."""
     workers: Workers
@@ -69,6 +109,21 @@ class Game(ABC):
 
         `progress` is the rows' worth of work to count on the bar meanwhile.
         """
+
+    def steps(self, walks: Walks, rows: Ints, progress: float = 0.0) -> Floats:
+        """(steps, orders, rows, outputs) What each player adds, as the mean of both ways."""
+        n_orders, n = walks.ranks.shape
+        coalitions = _Passed(walks.ranks)
+        request = Request(coalitions, key=walks.key)
+        if not self.is_deterministic:
+            draws, streams = np.full(len(coalitions), walks.draws), walks.streams.repeat(2 * n - 1)
+            request = Request(coalitions, draws, streams, walks.key)
+        payoffs = self.payoffs(request, rows, progress).reshape(n_orders, 2 * n - 1, len(rows), -1)
+        ends = np.broadcast_to(self.full[rows], payoffs[:, :1].shape)
+        steps = np.diff(payoffs[:, :n], axis=1, append=ends)
+        steps -= np.diff(payoffs[:, n:], axis=1, prepend=ends, append=payoffs[:, :1])
+        steps /= 2
+        return steps[np.arange(n_orders), walks.ranks.T]
 
     def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """Streams that favour rare single draws, and the weights that make up for it."""

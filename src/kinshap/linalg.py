@@ -7,9 +7,9 @@ in their last digits with the rows beside it.
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Floats
+from kinshap.lanes import kernel
 
 
 def product(left: Floats, right: Floats) -> Floats:
@@ -25,7 +25,7 @@ def _stack(array: Floats) -> Floats:
     return np.require(array, float, ["C", "W"]).reshape(-1, *array.shape[-2:])
 
 
-@njit(cache=True, nogil=True)
+@kernel(cache=True)
 def _accumulate(left: Floats, right: Floats, out: Floats) -> None:
     n_stacked, height, depth = left.shape
     width = right.shape[2]

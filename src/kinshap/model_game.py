@@ -10,13 +10,13 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.association import player_association
 from kinshap.dependence import Plan, Sampler
 from kinshap.dependence.cluster_gaussian import with_clusters
 from kinshap.game import Game, Request
+from kinshap.lanes import kernel
 from kinshap.memo import Memo
 from kinshap.models import Evaluator
 from kinshap.tables import Players
@@ -93,8 +93,8 @@ class ModelGame(Game):
         return self.sampler.tilt(uniforms)
 
     def controls(self, streams: Floats) -> Floats:
-        by_column = self.sampler.controls(streams)
-        return by_column[[self.players.columns(player)[0] for player in range(self.n_players)]]
+        players, first_columns = np.unique(self.players.of_column, return_index=True)
+        return self.sampler.controls(streams)[first_columns[players >= 0]]
 
     def association(self) -> Floats:
         return player_association(self.sampler.background, self.players)
@@ -199,7 +199,7 @@ def _runs(starts: Ints, most_draws: int, most_coalitions: int) -> Iterator[slice
         first = last
 
 
-@njit(cache=True, nogil=True)
+@kernel(cache=True)
 def _average_runs(outputs: Floats, starts: Ints, means: Floats, offset: int) -> None:
     width = outputs.shape[1]
     for run in range(len(starts) - 1):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.game import Game, Request
+from kinshap.game import Game, Request, Walks
 from kinshap.methods.base import N_ERROR_DRAWS
 from kinshap.workers import slices
 
@@ -29,29 +29,39 @@ class Combined(NamedTuple):
 class Design(ABC):
     """It is made once from a seed, and serves every row."""
 
-    request: Request
+    request: Request | Walks
 
     @property
     def is_exact(self) -> bool:
         return False
 
     @abstractmethod
-    def combine(self, payoffs: Floats, empty: Floats, full: Floats) -> Combined:
-        """Values from (coalitions, games) payoffs and the (games,) payoffs of none and all."""
+    def combine(self, observed: Floats, empty: Floats, full: Floats) -> Combined:
+        """Values from the (games,) payoffs of none and all, and from what was requested.
+
+        That is (coalitions, games) payoffs, or (steps, orders, games) steps.
+        """
+
+    def watching(self, players: Ints) -> Design | None:
+        """A cheaper design for these players' values alone, if there is one."""
+        return None
 
     def n_evaluations(self, game: Game) -> int:
+        if isinstance(self.request, Walks):
+            return self.request.n_evaluations
         if self.request.draws is None:
             return len(self.request.coalitions) * (game.exact_draws or 1)
         return int(self.request.draws.sum())
 
     def run(self, game: Game, rows: Ints, progress: float) -> tuple[Floats, Floats, Floats]:
         """Values and variances, (rows, players, outputs), and error draws with one more axis."""
-        n_coalitions, n_outputs = len(self.request.coalitions), game.full.shape[1]
+        request, n_outputs = self.request, game.full.shape[1]
+        size = 2 * request.ranks.size if isinstance(request, Walks) else len(request.coalitions)
         results = []
-        for part in slices(len(rows), _PAYOFF_CELLS // (n_coalitions * n_outputs)):
+        for part in slices(len(rows), _PAYOFF_CELLS // (size * n_outputs)):
             some = rows[part]
-            results += self._run_some(game, some, progress * len(some) / len(rows))
-        shape = (game.n_players, len(rows), n_outputs)
+            results += self._run_some(game, some, progress * len(some) / len(rows), size)
+        shape = (-1, len(rows), n_outputs)
         values, variances, draws = (np.concatenate(r, axis=-1) for r in zip(*results, strict=True))
         return (
             values.reshape(shape).transpose(1, 0, 2),
@@ -59,12 +69,15 @@ class Design(ABC):
             draws.reshape(N_ERROR_DRAWS, *shape).transpose(2, 1, 3, 0),
         )
 
-    def _run_some(self, game: Game, rows: Ints, progress: float) -> list[Combined]:
-        payoffs = game.payoffs(self.request, rows, progress)
-        payoffs = payoffs.reshape(len(payoffs), -1)
+    def _run_some(self, game: Game, rows: Ints, progress: float, size: int) -> list[Combined]:
+        if isinstance(self.request, Walks):
+            observed = game.steps(self.request, rows, progress)
+        else:
+            observed = game.payoffs(self.request, rows, progress)
+        observed = observed.reshape(*observed.shape[:-2], -1)
         empty, full = game.empty[rows].ravel(), game.full[rows].ravel()
-        width = max(32, min(_COMBINE_CELLS // len(payoffs), -(-len(full) // 2)))
+        width = max(32, min(_COMBINE_CELLS // size, -(-len(full) // 2)))
         return game.workers.map(
-            lambda part: self.combine(payoffs[:, part], empty[part], full[part]),
+            lambda part: self.combine(observed[..., part], empty[part], full[part]),
             slices(len(full), width),
         )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
-from kinshap.game import Game, Request
+from kinshap.arrays import Floats, Ints
+from kinshap.game import Game, Walks
 from kinshap.linalg import product
 from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Method, Stopping
 from kinshap.methods.design import Combined, Design
@@ -18,6 +18,8 @@ _PILOT_ORDERS = (64, 512)
 _ORDERS_FOR_CONTROLS = 48
 _RIDGE = 2.0
 """Holds back a control's slope as so many more orders without one would."""
+_WORTH_SKIPPING = 0.75
+"""Above this share of a whole walk's cost, the steps of all players are worth having."""
 
 
 @dataclass(frozen=True)
@@ -44,61 +46,40 @@ class Permutation(Method):
         orders = int(np.clip(1 / max(stopping.tolerance * draws, 1e-9), *_PILOT_ORDERS))
 
         def build(budget: int, rng: np.random.Generator) -> Design:
-            return _Walks.of(game, budget // (2 * steps * draws), draws, rng)
+            return _Orders.of(game, budget // (2 * steps * draws), draws, rng)
 
         # The controls describe the players' own columns, so another set of players has others.
         return Ladder((self, game.identity), max(1024, orders * steps * draws), build)
 
 
-@dataclass(frozen=True, eq=False)
-class _Steps:
-    """Each order's coalitions from the empty one up, then their complements from the largest."""
-
-    ranks: Ints
-
-    def __len__(self) -> int:
-        return 2 * self.ranks.size - len(self.ranks)
-
-    def __getitem__(self, run: slice, /) -> Bools:
-        n = self.ranks.shape[1]
-        order, step = np.divmod(np.arange(*run.indices(len(self)))[:, None], 2 * n - 1)
-        return (self.ranks[order[:, 0]] < np.where(step < n, step, step - n + 1)) == (step < n)
-
-
 @dataclass(eq=False)
-class _Walks(Design):
+class _Orders(Design):
     """Orders come in twos that share a stratum of the draws; their difference gives the variance.
 
     Each player's contributions are regressed on the game's controls, whose means are known.
     """
 
-    request: Request
-    ranks: Ints
-    """(players, orders) Each player's place in each order."""
+    request: Walks
     basis: Floats
     """(players, orders, terms) A constant, and then the controls."""
     solver: Floats
     """(players, terms, orders) Takes contributions to their regression coefficients."""
     error_weights: Floats
     """(players, orders) Takes a residual to its share of the value's error."""
+    mean: Floats
+    """(orders,) The weights of a plain mean."""
     draws_match_empty: bool
 
     @classmethod
-    def of(cls, game: Game, n_twos: int, draws: int, rng: np.random.Generator) -> _Walks:
+    def of(cls, game: Game, n_twos: int, draws: int, rng: np.random.Generator) -> _Orders:
         from scipy.special import ndtri, stdtrit
 
         n, n_orders = game.n_players, 2 * n_twos
         ranks = rng.permuted(np.tile(np.arange(n), (n_orders, 1)), axis=1)
-        coalitions = _Steps(ranks)
         streams: Floats = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_twos
         weights: Floats = np.ones(n_orders)
         if draws == 1:
             streams, weights = game.tilt(streams)
-        request = Request(coalitions)
-        if not game.is_deterministic:
-            request = Request(
-                coalitions, np.full(len(coalitions), draws), streams.repeat(2 * n - 1)
-            )
 
         basis = np.ones((n, n_orders, 1))
         if draws == 1 and n_orders >= _ORDERS_FOR_CONTROLS:
@@ -109,11 +90,22 @@ class _Walks(Design):
         leverage = np.einsum("pto,pot->po", solver[:, 1:], basis[:, :, 1:])
         student = stdtrit(n_twos, 0.975) / ndtri(0.975)
         error_weights = student * solver[:, 0] / np.maximum(1 - leverage, 0.05)
-        return cls(request, ranks.T, basis, solver, error_weights, game.draws_match_empty)
+        walks = Walks(ranks, draws, streams)
+        mean = weights / weights.sum()
+        return cls(walks, basis, solver, error_weights, mean, game.draws_match_empty)
 
-    def combine(self, payoffs: Floats, empty: Floats, full: Floats) -> Combined:
-        n_players = len(self.ranks)
-        contributions = self._contributions(payoffs, full)
+    def watching(self, players: Ints) -> Design | None:
+        walks = replace(self.request, watched=players)
+        if walks.n_evaluations > _WORTH_SKIPPING * self.request.n_evaluations:
+            return None
+        # The others' joint step has no controls, but it tells where the draws' own gap belongs.
+        picked = np.append(players, 0)
+        basis, solver, weights = self.basis[picked], self.solver[picked], self.error_weights[picked]
+        basis[-1, :, 1:], solver[-1, 0], weights[-1] = 0, self.mean, self.mean
+        return replace(self, request=walks, basis=basis, solver=solver, error_weights=weights)
+
+    def combine(self, observed: Floats, empty: Floats, full: Floats) -> Combined:
+        n_players, contributions = len(observed), np.ascontiguousarray(observed)
         coefficients = product(self.solver, contributions)
         contributions -= product(self.basis, coefficients)
         contributions *= self.error_weights[:, :, None]
@@ -133,16 +125,6 @@ class _Walks(Design):
         buckets = np.arange(errors.shape[1]) % N_ERROR_DRAWS == np.arange(N_ERROR_DRAWS)[:, None]
         draws = product(np.tile(buckets, (n_players, 1, 1)), errors).transpose(1, 0, 2)
         return Combined(values, _sum_orders(np.square(errors, out=errors)), draws)
-
-    def _contributions(self, payoffs: Floats, full: Floats) -> Floats:
-        """(players, orders, games) Each player's mean step over an order and its reverse."""
-        n, n_orders = self.ranks.shape
-        walks = payoffs.reshape(n_orders, 2 * n - 1, -1)
-        ends = np.broadcast_to(full, (n_orders, 1, len(full)))
-        forward = np.concatenate([walks[:, :n], ends], axis=1)
-        backward = np.concatenate([ends, walks[:, n:], walks[:, :1]], axis=1)
-        steps = (np.diff(forward, axis=1) - np.diff(backward, axis=1)) / 2
-        return steps[np.arange(n_orders), self.ranks]
 
 
 def _sum_first(array: Floats) -> Floats:

@@ -89,14 +89,14 @@ class RegressionDesign(Design):
     def is_exact(self) -> bool:
         return self.request.draws is None and all(s.taken == 1 for s in self.strata)
 
-    def combine(self, payoffs: Floats, empty: Floats, full: Floats) -> Combined:
+    def combine(self, observed: Floats, empty: Floats, full: Floats) -> Combined:
         n_units, n_players = self.regressors.shape
         responses = np.empty((n_units, len(full)))
         variances, errors = np.zeros_like(responses), np.zeros_like(responses)
         cell = unit = 0
         for stratum in self.strata:
             units = slice(unit, unit + len(stratum.coalitions))
-            cells = payoffs[cell : cell + stratum.n_cells]
+            cells = observed[cell : cell + stratum.n_cells]
             _summarise(
                 stratum, cells, empty, full, responses[units], variances[units], errors[units]
             )

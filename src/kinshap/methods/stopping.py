@@ -14,17 +14,19 @@ import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.game import Game
-from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Stopping
+from kinshap.methods.base import Estimate, Stopping
 from kinshap.methods.design import Design
+from kinshap.methods.tally import Tally
 
 _DONE, _EXACT = -1, -2
 _DESIGN_CELLS = 2**21
-_SIZE_ADVANTAGE = 1.2
-"""A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
 _NEAR_ENOUGH = 1.35
 """A design this much too small is taken, since a small one can top it up."""
-_MISSED_EVENTS = 3.0
 _PILOT_PROGRESS = 0.02
+_WIDE = 48
+"""From this many players on, a row's later designs may leave out those that are settled."""
+_SETTLED = 0.5
+"""The share of the allowed variance. The margin is for players whose error is low by chance."""
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,36 @@ class Ladder:
 
 def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
     """Run designs until every row is within the tolerance or out of evaluations."""
-    tally = _Tally(game)
+    tally = Tally(game)
     chooser = _LevelChooser(game, stopping, ladder)
     levels = np.zeros(len(game.full), dtype=int)
     shown, due = np.zeros(len(levels)), np.full(len(levels), _PILOT_PROGRESS)
+    unsettled = np.ones((len(levels), game.n_players), dtype=bool)
     while (levels != _DONE).any():
         for level in np.unique(levels[levels != _DONE]):
             rows = np.flatnonzero(levels == level)
             design = chooser.design(int(level))
-            tally.add(rows, design, progress=(due - shown)[rows].sum())
+            _run(tally, design, rows, unsettled[rows], (due - shown)[rows])
         shown = due
         shortfall = tally.shortfall(stopping.tolerance)
-        levels, due = chooser.next_levels(levels, tally.n_evaluations, shortfall)
+        unsettled = ~(shortfall <= _SETTLED)
+        levels, due = chooser.next_levels(levels, tally, shortfall.max(axis=1))
         due = np.maximum(due, shown)
     game.workers.advance((1 - shown).sum())
-    estimate = tally.estimate(converged=tally.shortfall(stopping.tolerance) <= 1)
+    estimate = tally.estimate(converged=shortfall.max(axis=1) <= 1)
     estimate.hit_cap = not ladder.single and not estimate.converged.all()
     return estimate
+
+
+def _run(tally: Tally, design: Design, rows: Ints, unsettled: Bools, progress: Floats) -> None:
+    whole = np.ones(len(rows), dtype=bool)
+    if tally.game.skips_steps and tally.game.n_players >= _WIDE:
+        for k, players in enumerate(map(np.flatnonzero, unsettled)):
+            if (cheaper := design.watching(players)) is not None:
+                tally.add(rows[[k]], design, progress[k], (cheaper, players))
+                whole[k] = False
+    if whole.any():
+        tally.add(rows[whole], design, progress[whole].sum())
 
 
 class _LevelChooser:
@@ -88,9 +103,9 @@ class _LevelChooser:
 
         return self.game.memo.get(key, build)
 
-    def next_levels(self, levels: Ints, spent: Ints, shortfall: Floats) -> tuple[Ints, Floats]:
+    def next_levels(self, levels: Ints, tally: Tally, shortfall: Floats) -> tuple[Ints, Floats]:
         """Each row's next level, and the share of its work that will be done after it."""
-        room = self.stopping.cap - spent
+        room, spent = self.stopping.cap - tally.n_evaluations, tally.evidence.max(axis=1)
         wanted = np.fmin(room, spent * (shortfall - 1))
         top = len(self._sizes) - 1
         free = ((self._uses == 0) | (np.arange(top + 1) == top)) & (self._sizes <= room[:, None])
@@ -104,61 +119,3 @@ class _LevelChooser:
         if self.ladder.exact is not None:
             following[going & (self.ladder.exact[0] <= np.minimum(room, 2 * wanted))] = _EXACT
         return following, np.where(following == _DONE, 0.0, due)
-
-
-class _Tally:
-    """The weighted sums of each row's designs so far."""
-
-    def __init__(self, game: Game) -> None:
-        self.game = game
-        n_rows, n_outputs = game.full.shape
-        shape = (n_rows, game.n_players, n_outputs)
-        self.values, self.variances = np.zeros(shape), np.zeros(shape)
-        self.error_draws = np.zeros((*shape, N_ERROR_DRAWS))
-        self.weight = np.zeros(n_rows)
-        self.n_evaluations = np.zeros(n_rows, dtype=np.int64)
-        self.is_exact = np.zeros(n_rows, dtype=bool)
-
-    def add(self, rows: Ints, design: Design, progress: float) -> None:
-        values, variances, error_draws = design.run(self.game, rows, progress)
-        cost = design.n_evaluations(self.game)
-        self.n_evaluations[rows] += cost
-        self.weight[rows] += cost**_SIZE_ADVANTAGE
-        self.is_exact[rows] = design.is_exact
-        new = cost**_SIZE_ADVANTAGE / self.weight[rows, None, None]
-        if design.is_exact:
-            new[:] = 1.0
-        old = 1 - new
-        self.values[rows] = old * self.values[rows] + new * values
-        self.variances[rows] = old**2 * self.variances[rows] + new**2 * variances
-        self.error_draws[rows] *= old[..., None]
-        self.error_draws[rows] += new[..., None] * error_draws
-
-    def scale(self) -> Floats:
-        """(rows, 1, outputs) The game's scale or, where it has none, the size of the values."""
-        gain = np.abs(self.game.full - self.game.empty)
-        own = np.maximum(gain, np.abs(self.values).max(axis=1))
-        return np.where(self.game.scale > 0, self.game.scale, own)[:, None]
-
-    def unseen(self) -> Floats:
-        """Draws that all agree don't prove a value exact: a rarer event may have been missed."""
-        return (self.scale() + _MISSED_EVENTS * self.game.jump) * (
-            ~self.is_exact / self.n_evaluations
-        )[:, None, None]
-
-    def std_errors(self) -> Floats:
-        return np.sqrt(self.variances + self.unseen() ** 2)
-
-    def shortfall(self, tolerance: float) -> Floats:
-        """(rows,) The largest variance as a multiple of the one allowed."""
-        errors, allowed = self.std_errors(), tolerance * self.scale()
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(errors == 0, 0.0, errors / allowed).max(axis=(1, 2)) ** 2
-
-    def estimate(self, converged: Bools) -> Estimate:
-        draws = None
-        if not self.is_exact.all():
-            shape = (self.game.n_players, 1, N_ERROR_DRAWS)
-            directions = np.random.default_rng(0).choice([-1, 1], shape) / N_ERROR_DRAWS**0.5
-            draws = (self.error_draws + self.unseen()[..., None] * directions).astype(np.float32)
-        return Estimate(self.values, self.std_errors(), draws, self.n_evaluations, converged)

@@ -31,39 +31,46 @@ _SHAPES = {
         Shape(True, False),
     ),
 }
-_ENCODERS = (
+ENCODERS = (
     "OneHotEncoder",
     "OrdinalEncoder",
     "TargetEncoder",
     "SimpleImputer",
     "MissingIndicator",
 )
+"""The steps that look up labels, listed numbers or gaps."""
 _LINKS = {"prediction": "identity", "log-odds": "logistic", "log of the prediction": "exp"}
 
 
 def is_affine(predictor: Predictor) -> bool:
     """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
-    shapes = _shapes_before_linear(predictor)
-    return shapes is not None and all(shape.affine for shape in shapes)
+    return _ends_linear(predictor) and are_affine(split_steps(predictor.model)[0])
 
 
-def is_affine_or_encoded(predictor: Predictor) -> bool:
-    """Whether every step is affine, but for those that look up labels, listed numbers or gaps."""
-    shapes = _shapes_before_linear(predictor, _ENCODERS)
-    return shapes is not None and all(shape.affine for shape in shapes)
+def are_affine(transformers: list[Any], excused: tuple[str, ...] = ()) -> bool:
+    return all(_shape(step, excused).affine for step in transformers)
 
 
 def is_additive(predictor: Predictor) -> bool:
     """Whether the output is a sum of one function a column, as a scorecard's is."""
-    shapes = _shapes_before_linear(predictor)
-    if shapes is None:
+    if not _ends_linear(predictor):
         return False
+    shapes = [_shape(step, ()) for step in split_steps(predictor.model)[0]]
     mixed_from = next((k for k, shape in enumerate(shapes) if not shape.by_column), len(shapes))
     return all(shape.affine for shape in shapes[mixed_from:])
 
 
+def network_of(predictor: Predictor) -> Any:
+    """The scikit-learn network with which the model ends, or None."""
+    final = final_estimator(predictor.model)
+    is_network = sklearn_name(final) in ("MLPClassifier", "MLPRegressor")
+    return final if is_network and _is_sklearn_throughout(predictor.model) else None
+
+
 def link_name(predictor: Predictor) -> str | None:
-    """The function from an additive margin to the output, or None if the model is not so made."""
+    """The function from an additive margin or a network's last layer to the output, or None."""
+    if (network := network_of(predictor)) is not None:
+        return str(network.out_activation_)
     if not (is_additive(replace(predictor, raw=True)) and _is_sklearn_throughout(predictor.model)):
         return None
     if predictor.raw:
@@ -81,17 +88,13 @@ def _is_sklearn_throughout(model: Any) -> bool:
     return bool(sklearn_name(model)) and (not steps or _is_sklearn_throughout(steps[-1][1]))
 
 
-def _shapes_before_linear(
-    predictor: Predictor, excused: tuple[str, ...] = ()
-) -> list[Shape] | None:
-    transformers, final = split_steps(predictor.model)
+def _ends_linear(predictor: Predictor) -> bool:
+    final = final_estimator(predictor.model)
     if not (sklearn_name(final) and hasattr(final, "coef_")):
-        return None
+        return False
     has_link = predictor.classes is not None or hasattr(final, "_linear_predictor")
     votes = hasattr(final, "support_") and len(predictor.classes or ()) > 2
-    if votes or (has_link and not predictor.raw):
-        return None
-    return [_shape(step, excused) for step in transformers]
+    return not votes and (predictor.raw or not has_link)
 
 
 def _shape(step: Any, excused: tuple[str, ...]) -> Shape:

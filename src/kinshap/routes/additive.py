@@ -8,17 +8,8 @@ import pandas as pd
 from kinshap.arrays import Floats, Ints
 from kinshap.methods import Estimate
 from kinshap.routes.base import Route, Setting
+from kinshap.routes.terms import ROUNDING, with_one_change
 from kinshap.workers import Workers, slices
-
-ROUNDING = 1e-5
-"""The share of its terms' sizes by which a sum in single precision may be off."""
-
-
-def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
-    """Copies of the row, in which each of these columns in turn takes its value."""
-    rows = np.tile(row, (len(values), 1))
-    rows[np.arange(len(rows)), columns] = values
-    return rows
 
 
 class AdditiveRoute(Route):

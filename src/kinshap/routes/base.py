@@ -13,6 +13,7 @@ from kinshap.dependence import Background
 from kinshap.memo import Memo
 from kinshap.methods import Estimate, Stopping
 from kinshap.models import Model
+from kinshap.routes.additive_evaluator import AdditiveEvaluator
 from kinshap.tables import Players
 from kinshap.workers import Workers
 
@@ -47,6 +48,10 @@ class Setting:
         """How far the output's tails reach beyond those of a normal: about 1 for a rare flag."""
         scores = (self.outputs - self.base) / np.where(self.scale > 0, self.scale, np.inf)
         return self.scale * np.maximum(0, np.sqrt(self.background.mean(scores**4)) - 2.5)
+
+    @cached_property
+    def additive(self) -> AdditiveEvaluator | None:
+        return AdditiveEvaluator.load(self.model, self.background.matrix, self.outputs, self.scale)
 
 
 class Route(ABC):

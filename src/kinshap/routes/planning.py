@@ -11,7 +11,6 @@ from kinshap.dependence.marginal import MarginalSampler
 from kinshap.methods import Auto, Exact, Method
 from kinshap.models.structure import is_additive, is_affine
 from kinshap.routes.additive import AdditiveRoute, LinearRoute
-from kinshap.routes.additive_evaluator import AdditiveEvaluator
 from kinshap.routes.base import Route, Setting
 from kinshap.routes.linear_gaussian import LinearGaussianRoute
 from kinshap.routes.sampled import SampledRoute
@@ -30,9 +29,7 @@ def plan_route(
 ) -> Route:
     """The best route. The choice rests on shapes alone, never on timings or the rows to explain."""
     closed_form = _closed_form(setting, sampler, trees) if isinstance(method, Auto) else None
-    return closed_form or SampledRoute(
-        setting, sampler, method, trees or AdditiveEvaluator.load(setting)
-    )
+    return closed_form or SampledRoute(setting, sampler, method, trees or setting.additive)
 
 
 def plan_tree_path(

@@ -8,11 +8,13 @@ import numpy as np
 
 from kinshap.arrays import Floats
 from kinshap.dependence import Sampler
+from kinshap.dependence.marginal import MarginalSampler
 from kinshap.methods import Estimate, Method
 from kinshap.model_game import ModelGame
 from kinshap.models import Evaluator
 from kinshap.routes.additive_evaluator import AdditiveEvaluator
 from kinshap.routes.base import Route, Setting
+from kinshap.routes.marginal_game import MarginalGame
 from kinshap.routes.trees import TreeEvaluator
 from kinshap.row_groups import group_rows
 from kinshap.workers import Workers
@@ -31,7 +33,7 @@ class SampledRoute(Route):
         self.sampler, self.method, self.form = sampler, method, form
         self.trees = form if isinstance(form, TreeEvaluator) else None
         if isinstance(form, AdditiveEvaluator):
-            self.evaluator = "additive"
+            self.evaluator = form.name
 
     def reproduces(self, rows: Floats, predictions: Floats) -> bool:
         return self.form is None or self.form.agrees(rows, predictions)
@@ -50,7 +52,7 @@ class SampledRoute(Route):
         full = predictions if self.form is None else self.form.predict(rows)
         estimate = self._blank(predictions)
         for some, active, sampler in group_rows(rows, self.sampler):
-            game = ModelGame(
+            game = (MarginalGame if type(sampler) is MarginalSampler else ModelGame)(
                 model,
                 sampler,
                 setting.players.keep(active),

@@ -65,7 +65,7 @@ class Column:
         dtype = getattr(self.dtype, "numpy_dtype", self.dtype)
         return dtype if isinstance(dtype, np.dtype) and dtype.kind in "iuf" else np.dtype(float)
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         """The smallest and largest number that the column's type holds."""
         if self.number_dtype.kind == "f":
@@ -108,10 +108,14 @@ class Column:
         wider = self.dtype if self.dtype == np.dtype(object) else np.dtype(float)
         return values, replace(self, kind="real", dtype=wider)
 
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {label: code for code, label in enumerate(np.asarray(self.labels, dtype=object))}
+
     def _encode_labels(self, series: pd.Series, labels: pd.Index) -> tuple[Floats, Column]:
-        codes, present = pd.factorize(series)
+        codes, present = series.array.factorize()
         present = list(np.asarray(present, dtype=object))
-        position = {label: code for code, label in enumerate(labels.astype(object))}
+        position = dict(self._positions)
         unseen = [label for label in present if label not in position]
         if unseen:
             self._refuse_another_type(unseen, labels.dropna())

@@ -38,14 +38,18 @@ class PandasFrame(Container):
     """Each column's own label, which need not be a string."""
 
     def write(self, matrix: Floats, columns: Sequence[Column]) -> pd.DataFrame:
-        headers = pd.Index([self.headers.get(column.name, column.name) for column in columns])
+        headers = [self.headers.get(column.name, column.name) for column in columns]
         if (dtype := _shared_number_dtype(columns)) is not None:
-            return pd.DataFrame(matrix.astype(dtype, order="F"), columns=headers, copy=False)
-        series = {
-            header: pd.Series(column.decode(values), dtype=column.dtype, copy=False)
-            for header, column, values in zip(headers, columns, matrix.T, strict=True)
-        }
-        return pd.DataFrame(series, copy=False)
+            return pd.DataFrame(
+                matrix.astype(dtype, order="F"), columns=pd.Index(headers), copy=False
+            )
+        arrays = {}
+        for header, column, values in zip(headers, columns, matrix.T, strict=True):
+            array = column.decode(values)
+            # A frame would guess another type for bare objects.
+            is_bare = isinstance(array, np.ndarray) and array.dtype.kind not in "biuf"
+            arrays[header] = pd.Series(array, dtype=column.dtype, copy=False) if is_bare else array
+        return pd.DataFrame(arrays, copy=False)
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,7 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
         return _open_arrow(pa.table(table), role)
     if isinstance(table, pd.DataFrame):
         _check_shape(table.shape, role)
-        return table, PandasFrame({str(header): header for header in table.columns})
+        return table, PandasFrame({str(header): header for header in table.columns.tolist()})
     if sparse.issparse(table):
         return _open_sparse(table, role)
     if isinstance(table, np.ma.MaskedArray):
@@ -191,6 +195,8 @@ def _check_shape(shape: tuple[int, ...], role: str) -> None:
 
 def _row_major(matrix: Floats, dtype: np.dtype[Any]) -> Any:
     """Copied in tiles that fit the cache, which is three times as fast as `astype`."""
+    if matrix.flags.c_contiguous:
+        return matrix.astype(dtype, order="C")
     array = np.empty(matrix.shape, dtype)
     for tile in product(slices(len(matrix), 1024), slices(matrix.shape[1], 16)):
         array[tile] = matrix[tile]

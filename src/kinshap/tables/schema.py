@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,11 @@ class Schema:
     @property
     def is_sparse(self) -> bool:
         return isinstance(self.container, SparseMatrix)
+
+    @property
+    def is_row_major(self) -> bool:
+        """Whether a matrix in that order is the quicker to decode."""
+        return isinstance(self.container, NumpyArray | SparseMatrix)
 
     @property
     def types(self) -> list[tuple[Any, ...]]:
@@ -67,8 +73,9 @@ class Schema:
                 f"{role} has {frame.shape[1]} columns, but {len(self.columns)} are needed. "
                 "Pass the same columns as in the background, in the same order."
             )
-        encoded = self._encode_frame(frame)
-        retyped = frame.dtypes.tolist() != [column.dtype for column in encoded.schema.columns]
+        dtypes = frame.dtypes.tolist()
+        encoded = self._encode_frame(frame, dtypes)
+        retyped = dtypes != [column.dtype for column in encoded.schema.columns]
         kinds = {type(container), type(self.container)}
         if kinds == {PandasFrame} and retyped:
             return replace(encoded, unconverted=frame)
@@ -76,16 +83,15 @@ class Schema:
             return replace(encoded, unconverted=table)
         return encoded
 
-    def _encode_frame(self, frame: pd.DataFrame) -> Table:
+    def _encode_frame(self, frame: pd.DataFrame, dtypes: list[Any]) -> Table:
         matrix = np.empty(frame.shape, order="F")
         columns = list(self.columns)
-        plain = all(c.labels is None for c in columns) and all(
-            isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in set(frame.dtypes)
-        )
-        if plain:
+        if _are_plain_floats(dtypes) and all(c.labels is None for c in columns):
             matrix[:] = frame.to_numpy()
+            is_finite = not np.isinf(matrix).any()
             for k, column in enumerate(columns):
-                matrix[:, k], columns[k] = column.encode_numbers(matrix[:, k])
+                if not (is_finite and column.dtype == dtypes[k]):
+                    matrix[:, k], columns[k] = column.encode_numbers(matrix[:, k])
         else:
             for k, (_, series) in enumerate(frame.items()):
                 matrix[:, k], columns[k] = columns[k].encode(series)
@@ -130,13 +136,22 @@ def read_table(
     elif default_names is not None and len(default_names) == len(names):
         names = list(default_names)
     named = container.has_names or names == list(default_names or ())
-    series = (series for _, series in frame.items())
-    columns = tuple(map(Column.describe, names, series))
-    return Schema(columns, container, named, source_names)._encode_frame(frame)
+    if _are_plain_floats(dtypes := frame.dtypes.tolist()):
+        columns = tuple(map(Column, names, repeat("real"), dtypes))
+    else:
+        columns = tuple(map(Column.describe, names, (series for _, series in frame.items())))
+    return Schema(columns, container, named, source_names)._encode_frame(frame, dtypes)
+
+
+def _are_plain_floats(dtypes: list[Any]) -> bool:
+    """Such a frame is read whole, since pandas takes longer over a column than its numbers do."""
+    return all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in set(dtypes))
 
 
 def column_names(table: Any, role: str) -> list[str] | None:
     """A table's own column names, if it has any."""
+    if isinstance(table, np.ndarray):
+        return None
     frame, container = open_table(table, role)
     return _unique_names(frame, role) if container.has_names else None
 
@@ -159,7 +174,7 @@ def listed(names: Sequence[Any], most: int = 8) -> str:
 
 
 def _unique_names(frame: pd.DataFrame, role: str) -> list[str]:
-    names = [str(header) for header in frame.columns]
+    names = [str(header) for header in frame.columns.tolist()]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"{role} has duplicate columns named {listed(repeated)}. Rename or drop the copies."
