@@ -69,7 +69,7 @@ class Case:
         rows = np.empty((n_rows, len(self.table.schema.columns)), order="F")
         for k, column in enumerate(self.table.schema.columns):
             rows[:, k] = rng.choice(self.table.matrix[:, k], n_rows)
-            edges = np.zeros(0) if trees.ensemble is None else distinct_edges(trees.ensemble)[k]
+            edges = distinct_edges(trees.ensemble)[k] if trees.thread_safe else np.zeros(0)
             edges = np.append(edges[np.abs(edges) < 1e30], np.nanmedian(rows[:, k]))
             if column.labels is None:
                 near = [edges, np.nextafter(edges, np.inf), edges.astype(np.float32), edges - 1]

@@ -12,6 +12,7 @@ from kinshap.lanes import kernel
 from kinshap.trees.bins import Bins, bin_run
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator import Evaluator
+from kinshap.trees.loaders.assembly import DOUBLE, SINGLE
 from kinshap.trees.reading import read_scores
 
 FEATURES = 3
@@ -76,7 +77,7 @@ def around(pool):
 
 @kernel
 def assign(columns, feature, guide, out):
-    bin_run(columns, feature, np.int64(0), len(out), guide, out)
+    bin_run(columns, feature, np.int64(0), len(out), guide, np.int64(32), out)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -110,8 +111,32 @@ def test_scores_follow_the_rule(sizes, options, n_edges, set_share):
     trees = grow(rng, sizes, pool, set_share=set_share, **options)
     matrix = rng.choice(around(pool), (2100, FEATURES))
     expected = follow_the_rule(trees, matrix)
-    for scores in (Evaluator(trees, Bins.of(trees))(matrix), read_scores(trees, matrix)):
+    for scores in (Evaluator(trees, Bins.of(trees), DOUBLE)(matrix), read_scores(trees, matrix)):
         np.testing.assert_allclose(scores.T, expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("precision", [SINGLE, DOUBLE])
+@pytest.mark.parametrize("huge", [1, 1e7, 1e25])
+def test_leaves_are_added_more_finely_than_the_library_does(precision, huge):
+    """There are enough trees to overflow 16-bit sums, and one leaf may dwarf the others."""
+    rng = np.random.default_rng(0)
+    trees = grow(rng, [17, 30, 1, 2] * 160, pool := rng.normal(size=50), width=2)
+    trees.values[np.flatnonzero(trees.left < 0)[5]] *= huge
+    matrix = rng.choice(around(pool), (1101, FEATURES))
+    scores = Evaluator(trees, Bins.of(trees), precision)(matrix)
+    np.testing.assert_allclose(scores, read_scores(trees, matrix), 1e-14, 64 * precision)
+
+
+@pytest.mark.parametrize("period", [1, 7, 32, 100, 128, 300])
+@pytest.mark.parametrize("sizes", [[20] * 9, [900]])
+def test_rows_that_repeat_in_some_columns(period, sizes):
+    rng = np.random.default_rng(period)
+    trees = grow(rng, sizes, pool := rng.normal(size=200))
+    matrix = np.resize(rng.choice(pool, (period, FEATURES)), (5000, FEATURES))
+    changed = rng.random(matrix.shape) < [0, 0.01, 0.002]
+    matrix[changed] = rng.choice(around(pool), changed.sum())
+    scores = Evaluator(trees, Bins.of(trees), DOUBLE)(matrix)
+    np.testing.assert_allclose(scores.T, follow_the_rule(trees, matrix), rtol=0, atol=1e-12)
 
 
 def test_another_number_of_columns_is_refused():

@@ -14,6 +14,7 @@ from sklearn.linear_model import LinearRegression
 from tree_zoo import RECIPES, Case, cat, fitted, lgb, make_table, skl, xgb
 
 import kinshap
+from kinshap.trees.evaluator import Evaluator
 from kinshap.trees.loaders import folding
 from kinshap.trees.tree_model import Unrepresentable, load_trees
 
@@ -174,6 +175,19 @@ def test_survives_pickling():
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(trees)).predict(rows), trees.predict(rows)
     )
+
+
+def test_a_fast_evaluator_that_is_wrong_is_not_used(monkeypatch):
+    X, score = make_table("plain")
+    model = lgb().fit(X, score)
+    options = {"dependence": "marginal", "method": "exact"}
+    right = kinshap.explain(model, X[:2], X[:30], **options)
+    own = Evaluator.__call__
+    monkeypatch.setattr(
+        Evaluator, "__call__", lambda self, rows: own(self, rows) + (rows[:, 0] == X[20, 0])
+    )
+    result = kinshap.explain(model, X[:2], X[:30], **options)
+    np.testing.assert_allclose(result.values, right.values, atol=1e-12)
 
 
 def test_one_background_row_that_differs_is_noticed():

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import truth
 from sklearn import preprocessing as prep
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -14,7 +15,10 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline, make_union
 from tree_zoo import Case, cat, lgb, make_table, skl, xgb
 
+import kinshap
+from kinshap.trees import pipeline_tracing
 from kinshap.trees.pipeline import Transform
+from kinshap.workers import Workers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -45,7 +49,7 @@ def by_columns(**options):
 
 def assert_reproduced(case, *, folded, rows=None):
     trees = pickle.loads(pickle.dumps(case.load()))
-    assert (trees.ensemble is not None) == trees.thread_safe == folded
+    assert trees.thread_safe == folded
     rows = case.awkward_rows(trees) if rows is None else rows
     np.testing.assert_allclose(trees.predict(rows), case.predict(rows), 1e-5, 1e-5)
     return trees
@@ -70,6 +74,8 @@ def test_encoders_imputers_and_scalers_are_folded(model, sparse_threshold):
         lambda: [SimpleImputer(), SelectKBest(f_regression, k=3), prep.StandardScaler()],
         lambda: [make_union(prep.StandardScaler(), MissingIndicator(features="all"))],
         lambda: [SimpleImputer(), make_union(prep.Binarizer(threshold=0.5), prep.RobustScaler())],
+        lambda: [SimpleImputer(), prep.KBinsDiscretizer(7, strategy="uniform")],
+        lambda: [SimpleImputer(), prep.KBinsDiscretizer(encode="ordinal"), prep.PowerTransformer()],
     ],
 )
 def test_numeric_steps_are_folded(steps, table):
@@ -102,12 +108,53 @@ def test_categories_passed_through_to_the_trees():
 
 
 @pytest.mark.parametrize(
-    "step", [PCA(3), prep.Normalizer(), KNNImputer(), prep.FunctionTransformer(np.sin)]
+    "step", [PCA(3), prep.Normalizer(), KNNImputer(), prep.FunctionTransformer(np.fliplr)]
 )
 def test_other_transforms_are_run(step):
     X, score = make_table("plain")
     case = Case(make_pipeline(step, xgb()).fit(X, score), X)
     assert not assert_reproduced(case, folded=False).additive
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda: [prep.SplineTransformer(include_bias=False)],
+        lambda: [prep.StandardScaler(), prep.KBinsDiscretizer(strategy="uniform")],
+        lambda: [prep.KBinsDiscretizer(strategy="uniform", encode="onehot-dense")],
+        lambda: [make_union(prep.PowerTransformer(), prep.QuantileTransformer(n_quantiles=20))],
+        lambda: [prep.FunctionTransformer(np.sin)],
+    ],
+)
+def test_any_function_of_single_columns_has_exact_values(steps):
+    X, score = make_table("plain")
+    model = make_pipeline(*steps(), xgb(n_estimators=20)).fit(X, score)
+    result = kinshap.explain(model, X[:4], X[4:30], dependence="marginal")
+    assert (result.info["method"], result.info["evaluator"]) == ("tree", "trees")
+    expected = truth.marginal(model.predict, X[:4], X[4:30])
+    np.testing.assert_allclose(result.values, expected.reshape(4, -1), atol=1e-5)
+
+
+def test_tree_path_and_another_background_behind_a_transform():
+    X, score = make_table("plain")
+    model = make_pipeline(prep.FunctionTransformer(np.sin), xgb()).fit(X, score)
+    np.testing.assert_array_equal(
+        kinshap.explain(model, X[:4], dependence="tree_path").values,
+        kinshap.explain(model[-1], np.sin(X[:4]), dependence="tree_path").values,
+    )
+    algorithm = kinshap.Explainer(model, X[:50], dependence="marginal").fitted.route.algorithm
+    values = algorithm.against(X[50:70], np.full(20, 0.05)).values(np.sin(X[:2]), Workers())
+    expected = truth.marginal(model.predict, X[:2], X[50:70])
+    np.testing.assert_allclose(values, expected.reshape(values.shape), atol=1e-5)
+
+
+def test_a_wrongly_traced_column_is_noticed(monkeypatch):
+    X, score = make_table("plain")
+    case = Case(make_pipeline(prep.PowerTransformer(), xgb()).fit(X, score), X)
+    rules = pipeline_tracing._RULES
+    right = rules["PowerTransformer"]
+    monkeypatch.setitem(rules, "PowerTransformer", lambda *given: right(*given)[::-1])
+    assert case.load().ensemble is None
 
 
 def test_a_pipeline_without_trees_is_left_alone():

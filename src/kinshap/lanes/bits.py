@@ -22,6 +22,13 @@ def above(builder: Any, pointer: Any, edge: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered(">", floats, repeat(builder, edge, WORD)), INT32)
 
 
+@instruction(types.boolean, ADDRESS, ADDRESS)
+def all_equal(builder: Any, first: Any, second: Any) -> Any:
+    """Whether two runs of `WORD` floats are equal. NaN is not."""
+    equal = builder.fcmp_ordered("==", read(builder, first, WORD), read(builder, second, WORD))
+    return builder.icmp_signed("==", builder.bitcast(equal, INT32), INT32(-1))
+
+
 @instruction(types.none, ADDRESS, ADDRESS, types.uint32, types.uint32)
 def copy_marked(builder: Any, target: Any, source: Any, bits: Any, mark: Any) -> None:
     """Copy `WORD` words, and set `mark` in those that `bits` picks."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -15,6 +17,7 @@ from kinshap.lanes.caching import njit
 
 LANES = 8
 """The floats in a vector."""
+_CACHE_LINE = 64
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 ADDRESS, ANY_VECTOR = object(), object()
 
@@ -24,6 +27,14 @@ the caller has to allocate every array."""
 routine: Any = partial(kernel, no_cpython_wrapper=True)
 """A large part of a kernel."""
 part_of_kernel: Any = partial(routine, forceinline=True)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Zeros among which no vector crosses a cache line."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + _CACHE_LINE, np.uint8)
+    skip = -room.ctypes.data % _CACHE_LINE
+    return room[skip : skip + size].view(dtype).reshape(shape)
 
 
 class Vector(types.Type):

@@ -81,14 +81,15 @@ class ExactTreeRoute(Route):
     def __init__(self, setting: Setting, trees: TreeEvaluator, by_path: bool) -> None:
         super().__init__(setting)
         self.trees = trees
-        model, background, ensemble = setting.model, setting.background, trees.trees.ensemble
-        assert ensemble is not None
-        game = (ensemble, setting.players.of_column[model.inputs], len(setting.players))
+        model, background, loaded = setting.model, setting.background, trees.trees
+        assert loaded.ensemble is not None
+        players = setting.players.of_column[model.inputs][loaded.sources]
+        game = (loaded.ensemble, players, len(setting.players))
         self.algorithm = (
             PathTreeValues(*game)
             if by_path
             else MarginalTreeValues(
-                *game, model.select_inputs(background.matrix), background.weights
+                *game, model.select_inputs(background.matrix), background.weights, loaded.features
             )
         )
 
@@ -103,5 +104,7 @@ class ExactTreeRoute(Route):
         return trees.agrees(trees.cheapest_for(len(rows))(inputs), predictions)
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
-        inputs = np.asfortranarray(self.setting.model.select_inputs(rows))
+        inputs = np.asfortranarray(
+            self.trees.trees.features(self.setting.model.select_inputs(rows))
+        )
         return Estimate.exact(self.algorithm.values(inputs, workers), method="tree")

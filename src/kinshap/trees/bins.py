@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.lanes import part_of_kernel, routine
+from kinshap.lanes import WORD, all_equal, copy_marked, part_of_kernel, routine
 from kinshap.trees.ensemble import Ensemble
 
 _CELLS_PER_EDGE = 8
 _MOST_CELLS = 1 << 20
+_LONGEST_LAG, _LAG_TRIALS, _LAG_FEATURES = 128, 8, 16
 
 
 class Guide(NamedTuple):
@@ -131,18 +132,57 @@ def _cell(value: Any, centre: Any, spread: Any, half: Any) -> Any:
     return half + np.copysign(half - half * (spread / (np.abs(away) + spread)), away)
 
 
+def find_lag(columns: Floats) -> int:
+    """The distance, of a word or more, at which values repeat most often. It only adds speed.
+
+    Samplers lay out the same rows again for each draw, and the known features don't change.
+    """
+    span = columns.shape[1] // _LAG_TRIALS
+    if span <= _LONGEST_LAG:
+        return _LONGEST_LAG
+    some = columns[:: -(-len(columns) // _LAG_FEATURES), : span * _LAG_TRIALS]
+    windows = some.reshape(len(some), _LAG_TRIALS, span)[..., -_LONGEST_LAG - 1 :]
+    repeats = (windows[..., :-WORD] == windows[..., -1:]).sum(axis=(0, 1), dtype=np.uint8)
+    return _LONGEST_LAG - int(repeats.argmax())
+
+
 @routine
-def bin_run(columns: Floats, feature: int, start: int, size: int, guide: Guide, out: Ints) -> None:
+def bin_run(
+    columns: Floats, feature: int, start: int, size: int, guide: Guide, lag: int, out: Ints
+) -> None:
     """The bins of `size` values of one feature from row `start` on, into the uint32 `out`."""
+    done, row = np.int64(0), lag
+    while done < size:
+        # The rows from `done` to `first` are searched, and those from there to `row` repeat.
+        first = row
+        while row + WORD <= size:
+            if all_equal(columns, (feature, start + row), columns, (feature, start + row - lag)):
+                row += WORD
+            elif first < row:
+                break
+            else:
+                first = row = row + WORD
+        if first == row:
+            first = row = size
+        _search(columns, feature, start, np.uint64(done), np.uint64(first), guide, out)
+        for copied in range(first, row, WORD):
+            copy_marked(out, (copied,), out, (copied - lag,), 0, 0)
+        done = row
+
+
+@part_of_kernel
+def _search(
+    columns: Floats, feature: int, start: int, first: Any, last: Any, guide: Guide, out: Ints
+) -> None:
     curves, starts, first_bin, fences = guide
     centre, spread, half = curves[feature, 0], curves[feature, 1], curves[feature, 2]
     cells, edges = starts[feature, 0], starts[feature, 1]
     gap_cell = np.float32(2 * half + 2)
-    for row in range(size):
-        cell = _cell(columns[feature, np.uint64(start + row)], centre, spread, half)
+    for row in range(first, last):
+        cell = _cell(columns[feature, np.uint64(start) + row], centre, spread, half)
         out[row] = np.int32(cell if cell < gap_cell else gap_cell)
-    for row in range(size):
-        value = columns[feature, np.uint64(start + row)]
+    for row in range(first, last):
+        value = columns[feature, np.uint64(start) + row]
         low = np.uint64(first_bin[cells + out[row]])
         low += np.uint64(fences[edges + low] < value)
         if fences[edges + low] < value:

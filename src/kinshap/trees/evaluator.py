@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.trees.bins import Bins, as_columns
+from kinshap.trees.bins import Bins, as_columns, find_lag
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.evaluator_blend import MOST_LEAVES, add_blended, plan_blend
 from kinshap.trees.evaluator_pieces import cut_into_pieces
@@ -27,10 +27,11 @@ _STEPS_WORTH_COMPILING = 10_000_000
 class Evaluator:
     """Small trees are tested whole on many rows at once, and large ones are walked.
 
-    Each row's leaves are added in float64 and in one fixed order.
+    Each row's leaves are added in one fixed order.
     """
 
-    def __init__(self, ensemble: Ensemble, bins: Bins) -> None:
+    def __init__(self, ensemble: Ensemble, bins: Bins, precision: float) -> None:
+        """`precision` is the relative rounding error that the model's own sums have."""
         leaves = _count_leaves(ensemble)
         if (to_cut := (leaves > MOST_LEAVES) & (leaves <= _MOST_CUT_LEAVES)).any():
             ensemble, origin = cut_into_pieces(ensemble, to_cut, _LEAVES_PER_PIECE)
@@ -38,17 +39,18 @@ class Evaluator:
         sets = tabulate_sets(ensemble, bins)
         small = (_count_leaves(ensemble) <= MOST_LEAVES) & (len(sets.starts) <= _MOST_SET_TABLES)
         self._offset, self._guide = ensemble.offset, bins.guide
-        self._blend = plan_blend(ensemble, bins, sets, small) if small.any() else None
+        self._blend = plan_blend(ensemble, bins, sets, small, precision) if small.any() else None
         self._walk = None if small.all() else plan_walk(ensemble, bins, sets, ~small)
 
     def __call__(self, matrix: Floats) -> Floats:
         """(rows, features) values to (outputs, rows) scores."""
         columns = as_columns(matrix, len(self._guide.curves))
         scores = np.repeat(self._offset[:, None], len(matrix), axis=1)
+        lag = find_lag(columns)
         if self._blend is not None:
-            add_blended(columns, self._guide, self._blend, scores)
+            add_blended(columns, self._guide, lag, self._blend, scores)
         if self._walk is not None:
-            add_walked(columns, self._guide, self._walk, scores)
+            add_walked(columns, self._guide, lag, self._walk, scores)
         return scores
 
 

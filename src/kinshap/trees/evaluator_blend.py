@@ -12,17 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
-from kinshap.lanes import kernel, part_of_kernel, routine
+from kinshap.lanes import aligned, kernel, part_of_kernel, routine
 from kinshap.trees.bins import Bins, Guide, bin_run
 from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.evaluator_leaves import (
+    BLOCK,
+    STRIDE,
+    TEAM,
+    FixedLeaves,
+    FloatLeaves,
+    add_fixed,
+    add_floats,
+    plan_leaves,
+    room_for_sums,
+)
 from kinshap.trees.evaluator_sets import SetTables
 from kinshap.trees.levels import Levels
 
 MOST_LEAVES = 256
 
-_BLOCK = 1024
-_STRIDE = _BLOCK + 64  # Lanes that are a power of two apart would evict each other.
-_TEAM = 8  # Trees whose leaves are added in one pass.
 _WINDOW = 255  # Edges that one lane tells apart.
 _LOWEST, _HIGHEST = -128, 127
 
@@ -40,13 +48,14 @@ class BlendPlan(NamedTuple):
     """(steps, 9) Where the seven lanes begin, in heap order; where the state begins; the kind."""
     constants: Ints
     """(steps, 15) Seven limits, and the states of the eight exits."""
-    teams: Ints
-    """(teams, 11) Where each tree's leaves begin; the first step, the last + 1; the output."""
-    leaves: Floats
-    """(width, leaves + 1) The last one is 0, for the empty places of a team."""
+    bounds: Ints
+    """(teams + 1,) Where each team's steps begin."""
+    leaves: tuple[FloatLeaves | None, FixedLeaves | None]
 
 
-def plan_blend(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) -> BlendPlan:
+def plan_blend(
+    ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools, precision: float
+) -> BlendPlan:
     """The plan for the chosen trees."""
     trees = np.flatnonzero(chosen)
     trees = trees[np.argsort(ensemble.first_output[trees], kind="stable")]
@@ -76,17 +85,15 @@ def plan_blend(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) -
     top, splits = heaps[:, 0], heaps[:, :7]
 
     outputs = ensemble.first_output[trees]
-    place = (np.arange(len(trees)) - np.searchsorted(outputs, outputs)) % _TEAM
+    place = (np.arange(len(trees)) - np.searchsorted(outputs, outputs)) % TEAM
     team = np.cumsum(place == 0) - 1
     leaf_starts = np.concatenate([[0], np.cumsum(n_leaves[roots])])
     ends = nodes[is_leaf[nodes]]
-    leaves = np.zeros((ensemble.values.shape[1], leaf_starts[-1] + 1))
-    leaves[:, leaf_starts[tree[ends]] + state[ends]] = ensemble.values[ends].T
-    teams = np.full((team[-1] + 1, _TEAM + 3), leaf_starts[-1], dtype=np.uint64)
-    teams[team, place] = leaf_starts[:-1]
-    bounds = np.searchsorted(team[tree[top]], np.arange(len(teams) + 1))
-    teams[:, _TEAM:] = np.column_stack([bounds[:-1], bounds[1:], outputs[place == 0]])
-    steps = np.column_stack([lane[splits] * _STRIDE, place[tree[top]] * _STRIDE, kind[top]])
+    values = np.empty((leaf_starts[-1], ensemble.values.shape[1]))
+    values[leaf_starts[tree[ends]] + state[ends]] = ensemble.values[ends]
+    sizes = np.zeros((team[-1] + 1, TEAM), np.int64)
+    sizes[team, place] = n_leaves[roots]
+    steps = np.column_stack([lane[splits] * STRIDE, place[tree[top]] * STRIDE, kind[top]])
     constants = np.column_stack([limit[splits], state[heaps[:, 7:]]])
     return BlendPlan(
         recipes,
@@ -94,8 +101,8 @@ def plan_blend(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) -
         n_lanes,
         np.ascontiguousarray(steps, dtype=np.uint64),
         np.ascontiguousarray(constants, dtype=np.int8),
-        teams,
-        leaves,
+        np.searchsorted(team[tree[top]], np.arange(len(sizes) + 1)),
+        plan_leaves(values, sizes, outputs[place == 0], precision),
     )
 
 
@@ -152,37 +159,50 @@ def _cut(tops: Ints, children: Ints, is_leaf: Bools, kind: Ints) -> Ints:
     return np.concatenate(heaps)
 
 
-def add_blended(columns: Floats, guide: Guide, plan: BlendPlan, scores: Floats) -> None:
+def add_blended(columns: Floats, guide: Guide, lag: int, plan: BlendPlan, scores: Floats) -> None:
     """Add the plan's trees to the (outputs, rows) scores."""
-    run = np.empty(_BLOCK, np.uint32)
-    lanes = np.empty(plan.n_lanes * _STRIDE, np.int8)
-    _blend(columns, guide, plan, (run, lanes, np.empty(_TEAM * _STRIDE, np.int8)), scores)
+    lanes, states = (aligned((count * STRIDE,), np.int8) for count in (plan.n_lanes, TEAM))
+    room = np.empty(BLOCK, np.uint32), lanes, states, room_for_sums(plan.leaves[1])
+    routing = plan.recipes, plan.goes_right, plan.steps, plan.constants, plan.bounds
+    _blend(columns, guide, lag, routing, *plan.leaves, room, scores)
 
 
 @kernel(cache=True)
-def _blend(columns: Floats, guide: Guide, plan: BlendPlan, room: Any, scores: Floats) -> None:
-    run, lanes, states = room
-    recipes, teams = plan.recipes, plan.teams
-    for start in range(0, columns.shape[1], _BLOCK):
-        size = min(_BLOCK, columns.shape[1] - start)
+def _blend(
+    columns: Floats,
+    guide: Guide,
+    lag: int,
+    routing: Any,
+    floats: FloatLeaves | None,
+    fixed: FixedLeaves | None,
+    room: Any,
+    scores: Floats,
+) -> None:
+    recipes, goes_right, steps, constants, bounds = routing
+    run, lanes, states, sums = room
+    for start in range(0, columns.shape[1], BLOCK):
+        size = min(BLOCK, columns.shape[1] - start)
         for k in range(len(recipes)):
             if k == 0 or recipes[k, 0] != recipes[k - 1, 0]:
-                bin_run(columns, recipes[k, 0], start, size, guide, run)
-            _fill_lanes(recipes, k, plan.goes_right, run, size, lanes)
+                bin_run(columns, recipes[k, 0], start, size, guide, lag, run)
+            _fill_lanes(recipes, k, goes_right, run, size, lanes)
         # Whole vectors only. Any byte is a valid input, and the rows past `size` are not read.
         padded = (size + 63) // 64 * 64
-        for team in range(len(teams)):
+        for team in range(len(bounds) - 1):
             for k in range(len(states)):
                 states[k] = 0
-            first, last = teams[team, _TEAM], teams[team, _TEAM + 1]
-            _take_steps(plan.steps, plan.constants, first, last, lanes, padded, states)
-            _add_leaves(teams, team, plan.leaves, states, start, size, scores)
+            _take_steps(steps, constants, bounds[team], bounds[team + 1], lanes, padded, states)
+            # Numba compiles only the branch whose argument is not None.
+            if floats is not None:
+                add_floats(floats, team, states, start, size, scores)
+            if fixed is not None:
+                add_fixed(fixed, team, states, sums, start, size, scores)
 
 
 @routine
 def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, lanes: Ints) -> None:
     kind, first, gap_bin = recipes[k, 1], np.int32(recipes[k, 2]), np.uint32(recipes[k, 3])
-    at = np.uint64(recipes[k, 4] * _STRIDE)
+    at = np.uint64(recipes[k, 4] * STRIDE)
     if kind != _EIGHT_SETS:
         gap = np.int8(_LOWEST if kind == _GAP_LEFT else _HIGHEST)
         for row in range(np.uint64(size)):
@@ -195,7 +215,7 @@ def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, l
     for row in range(np.uint64(size)):
         bits = lanes[at + row]
         for bit in range(8):
-            lanes[at + row + np.uint64(bit * _STRIDE)] = (bits >> bit) & 1
+            lanes[at + row + np.uint64(bit * STRIDE)] = (bits >> bit) & 1
 
 
 @routine
@@ -240,23 +260,3 @@ def _take_steps(
 @part_of_kernel
 def _pick(condition: Any, yes: Any, no: Any) -> Any:
     return yes if condition else no
-
-
-@routine
-def _add_leaves(
-    teams: Ints, team: int, leaves: Floats, states: Ints, start: int, size: int, scores: Floats
-) -> None:
-    a0, a1, a2, a3 = teams[team, 0], teams[team, 1], teams[team, 2], teams[team, 3]
-    a4, a5, a6, a7 = teams[team, 4], teams[team, 5], teams[team, 6], teams[team, 7]
-    for k in range(len(leaves)):
-        values, totals = leaves[k], scores[np.int64(teams[team, _TEAM + 2]) + k]
-        for row in range(size):
-            totals[np.uint64(start + row)] += (
-                (values[a0 + np.uint8(states[row])] + values[a1 + np.uint8(states[row + _STRIDE])])
-                + values[a2 + np.uint8(states[row + 2 * _STRIDE])]
-                + values[a3 + np.uint8(states[row + 3 * _STRIDE])]
-                + values[a4 + np.uint8(states[row + 4 * _STRIDE])]
-                + values[a5 + np.uint8(states[row + 5 * _STRIDE])]
-                + values[a6 + np.uint8(states[row + 6 * _STRIDE])]
-                + values[a7 + np.uint8(states[row + 7 * _STRIDE])]
-            )

@@ -66,22 +66,24 @@ def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) ->
     )
 
 
-def add_walked(columns: Floats, guide: Guide, plan: WalkPlan, scores: Floats) -> None:
+def add_walked(columns: Floats, guide: Guide, lag: int, plan: WalkPlan, scores: Floats) -> None:
     """Add the plan's trees to the (outputs, rows) scores."""
     lanes = np.empty(max(1, len(plan.recipes)) * _STRIDE, plan.recipes.dtype)
     room = np.empty(_BLOCK, np.uint32), lanes, np.empty((3, _STRIDE), np.uint32)
-    _walk_trees(columns, guide, plan, room, scores)
+    _walk_trees(columns, guide, lag, plan, room, scores)
 
 
 @kernel(cache=True)
-def _walk_trees(columns: Floats, guide: Guide, plan: WalkPlan, room: Any, scores: Floats) -> None:
+def _walk_trees(
+    columns: Floats, guide: Guide, lag: int, plan: WalkPlan, room: Any, scores: Floats
+) -> None:
     recipes, goes_right, nodes, values, first_output = plan
     run, lanes, scratch = room
     for start in range(0, columns.shape[1], _BLOCK):
         size = min(_BLOCK, columns.shape[1] - start)
         for lane in range(len(recipes)):
             if lane == 0 or recipes[lane, 0] != recipes[lane - 1, 0]:
-                bin_run(columns, recipes[lane, 0], start, size, guide, run)
+                bin_run(columns, recipes[lane, 0], start, size, guide, lag, run)
             gap_bin, gap = recipes[lane, 1], recipes[lane, 2]
             for row in range(size):
                 lanes[lane * _STRIDE + row] = gap if run[row] == gap_bin else run[row]

@@ -6,6 +6,7 @@ reduced to weighted patterns, and the cost is rows + background + pairs of disti
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
+from kinshap.trees.blocks import Block, padded
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.marginal_patterns import Counts, Room, count_patterns
 from kinshap.trees.marginal_values import (
@@ -22,7 +24,7 @@ from kinshap.trees.marginal_values import (
     add_values,
     table_sizes,
 )
-from kinshap.trees.steps import Block, Walk, padded
+from kinshap.trees.steps import Walk
 from kinshap.workers import Workers
 
 _KEPT_ENTRIES = 15_000_000  # about 200 MB
@@ -50,7 +52,10 @@ class MarginalTreeValues:
         n_players: int,
         background: Floats,
         weights: Floats,
+        features: Callable[[Floats], Floats] = np.asarray,
     ) -> None:
+        """`features` turns a background into what the trees read."""
+        self._features = features
         self._n_trees = len(ensemble.roots)
         self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
         self._n_levels, self._n_slots = walk.n_levels, int(walk.n_slots.max(initial=0))
@@ -63,7 +68,7 @@ class MarginalTreeValues:
         return other
 
     def _set_background(self, background: Floats, weights: Floats) -> None:
-        walk = self._walk
+        walk, background = self._walk, self._features(background)
         if background.shape != (len(weights), walk.n_features) or len(weights) == 0:
             raise ValueError(
                 f"The background has shape {background.shape}. It needs {walk.n_features} "

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinshap.arrays import Floats, Ints
 from kinshap.lanes import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel, routine
-from kinshap.trees.steps import Block, condition, missed_rows, padded
+from kinshap.trees.blocks import Block, condition, missed_rows, padded
 
 _MOST_DIRECT = 1 << 18
 _MOST_TALLIED_SLOTS = 10

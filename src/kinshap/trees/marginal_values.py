@@ -30,8 +30,8 @@ from kinshap.lanes import (
     splat,
     store,
 )
+from kinshap.trees.blocks import Block
 from kinshap.trees.marginal_patterns import Counts, Room, descend, find_distinct
-from kinshap.trees.steps import Block
 
 _BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(np.float64)
 _SURE_HITS = 4

@@ -18,6 +18,7 @@ from kinshap.lanes import (
     LANES,
     WORD,
     add_scaled,
+    aligned,
     choose,
     kernel,
     load,
@@ -25,8 +26,9 @@ from kinshap.lanes import (
     splat,
     store,
 )
+from kinshap.trees.blocks import Block, condition, missed_rows, padded
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.steps import Block, Walk, condition, missed_rows, padded
+from kinshap.trees.steps import Walk
 from kinshap.workers import Workers
 
 _STEPS_A_RUN = 4096
@@ -62,7 +64,8 @@ class PathTreeValues:
         factors = np.zeros((depths, 6, len(points)))
         factors[0, _INVERSE] = 1.0
         # Entry 0 of the third axis is the product, and the others are each output's sum.
-        stack = _aligned((depths, n_rows // LANES, 1 + walk.terms.shape[1], len(points), LANES))
+        shape = depths, n_rows // LANES, 1 + walk.terms.shape[1], len(points), LANES
+        stack = aligned(shape, np.float64)
         stack[0] = 1.0
         missed = np.zeros((depths, n_rows // WORD), np.uint32)
         out = np.zeros((len(walk.mean), walk.n_players, padded(block.n_rows)))
@@ -80,14 +83,6 @@ class PathTreeValues:
 def _quadrature(n_points: int) -> tuple[Floats, Floats]:
     points, weights = np.polynomial.legendre.leggauss(n_points)
     return (points + 1) / 2, weights / 2
-
-
-def _aligned(shape: tuple[int, ...]) -> Floats:
-    """An empty array in which no vector crosses a cache line."""
-    size = shape[0] * shape[1] * shape[2] * shape[3] * shape[4]
-    room = np.empty(size + LANES)
-    skip = -room.ctypes.data // room.itemsize % LANES
-    return room[skip : skip + size].reshape(shape)
 
 
 @kernel(cache=True)

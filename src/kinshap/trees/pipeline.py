@@ -31,8 +31,10 @@ class Transform:
     steps: list[Any]
     input: Schema
     output: Schema
+    sample_input: Floats
+    """Some background rows."""
     sample: Floats
-    """Some background rows, transformed."""
+    """Those rows, transformed."""
 
     @classmethod
     def of(cls, steps: list[Any], schema: Schema, background: Floats) -> Transform:
@@ -42,7 +44,7 @@ class Transform:
         leading = np.arange(min(len(background), _SAMPLE_ROWS))
         rows = np.asfortranarray(background[np.unique(np.concatenate([leading, *firsts]))])
         table = read_table(_apply(steps, schema.decode(rows)), "The transformed table")
-        return cls(steps, schema, table.schema, table.matrix)
+        return cls(steps, schema, table.schema, rows, table.matrix)
 
     @property
     def seconds_per_row(self) -> float:
@@ -53,6 +55,9 @@ class Transform:
         """The transformed rows, a bounded number at a time."""
         for rows in slices(len(matrix), _CELLS_PER_BLOCK // len(self.output.columns)):
             yield self.encode(self.apply(matrix[rows]))
+
+    def whole(self, matrix: Floats) -> Floats:
+        return np.concatenate([block.T for block in self.blocks(matrix)], axis=1).T
 
     def apply(self, matrix: Floats) -> Any:
         """The table that the trees' own library would get."""

@@ -43,6 +43,8 @@ def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensem
     outputs_of = defaultdict(list)
     for output in routes:
         outputs_of[traces[output]].append(output)
+        if traces[output].kind == "curve":
+            raise Unfoldable
         if traces[output].kind != "table" and transform.output.columns[output].labels is not None:
             raise Unfoldable
     probes = {trace: _listed_values(trace, columns[trace.source]) for trace in outputs_of}
@@ -61,6 +63,8 @@ def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensem
             changes.append(old.through_labels(listed, gap))
         elif trace.kind == "table":
             changes.append(old.through_points(np.array(trace.points), listed[:-1], listed[-1], gap))
+        elif trace.kind == "steps":
+            changes.append(old.through_steps(folding.below(trace.points), listed, gap))
         else:
             edges = searches[output].highest(old.edges) if output in searches else old.edges
             gap_left = old.goes_left(np.array([gap]))[:, 0]
@@ -72,13 +76,17 @@ def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensem
 
 
 def _listed_values(trace: Trace, column: Column) -> Floats:
-    """A table's labels, or its points and one other number; then a gap."""
+    """The labels, a table's points and one other number, or a number a step; then a gap."""
     values: Floats = np.zeros(0)
     if column.labels is not None:
         values = np.arange(len(column.labels), dtype=float)
     elif trace.kind == "table":
         others = np.setdiff1d(snap(np.arange(-1.0, len(trace.points) + 1), column), trace.points)
         values = np.append(snap(np.array(trace.points), column), others[0] if len(others) else 0)
+    elif trace.kind == "steps":
+        near = snap(np.array(trace.points or [0.0]), column)
+        lowest = np.where(near < (trace.points or 0), neighbour(near, column, 1), near)
+        values = np.append(neighbour(lowest[:1], column, -1), lowest[: len(trace.points)])
     return np.append(values, np.nan)
 
 

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kinshap.arrays import Ints
 from kinshap.tables import Schema
-from kinshap.trees.pipeline import split_pipeline
+from kinshap.trees.pipeline import Transform, split_pipeline
 
 
 class Unfoldable(Exception):
@@ -20,10 +21,11 @@ class Trace(NamedTuple):
     """A column as a function of one input column. Gaps may become anything."""
 
     source: int
-    kind: Literal["same", "rising", "table"]
-    """Numbers stay, or keep their order, or are looked up."""
+    kind: Literal["same", "rising", "table", "steps", "curve"]
+    """Numbers stay, keep their order, are looked up, are binned, or become anything."""
     points: tuple[float, ...] = ()
-    """The numbers that a table tells apart from all others. A source of labels has none."""
+    """The numbers that a table tells apart from all others, or those at which a step begins. A
+    source of labels has none."""
 
 
 def trace_columns(steps: list[Any], schema: Schema) -> list[Trace]:
@@ -34,6 +36,22 @@ def trace_columns(steps: list[Any], schema: Schema) -> list[Trace]:
     for step in steps:
         traces = _trace(step, traces)
     return traces
+
+
+def find_sources(transform: Transform) -> Ints | None:
+    """The input column of each transformed one, or None where one may depend on several."""
+    try:
+        sources = np.array([t.source for t in trace_columns(transform.steps, transform.input)])
+    except (Unfoldable, ValueError):
+        return None
+    rows, sample = transform.sample_input, transform.sample
+    if len(sources) != sample.shape[1]:
+        return None
+    # Predictions can't tell a wrong source. Shuffling each column in its own way can.
+    places = np.random.default_rng(0).random(rows.shape).argsort(axis=0)
+    mixed = transform.whole(np.take_along_axis(rows, places, axis=0))
+    expected = np.take_along_axis(sample, places[:, sources], axis=0)
+    return sources if np.array_equal(mixed, expected, equal_nan=True) else None
 
 
 def _trace(step: Any, traces: list[Trace]) -> list[Trace]:
@@ -71,9 +89,30 @@ def _by_columns(step: Any, traces: list[Trace]) -> list[Trace]:
 
 
 def _function(step: Any, traces: list[Trace]) -> list[Trace]:
-    if step.func is not None:
+    if step.func is None:
+        return traces
+    if not isinstance(step.func, np.ufunc) or step.func.nin != 1 or step.kw_args:
         raise Unfoldable
-    return traces
+    return _curves(step, traces)
+
+
+def _curves(step: Any, traces: list[Trace]) -> list[Trace]:
+    """Tables and steps stay what they are under any function."""
+    return [Trace(t.source, "curve") if t.kind in ("same", "rising") else t for t in traces]
+
+
+def _splines(step: Any, traces: list[Trace]) -> list[Trace]:
+    width = step.n_features_out_ // len(traces)
+    return [trace for trace in _curves(step, traces) for _ in range(width)]
+
+
+def _bins(step: Any, traces: list[Trace]) -> list[Trace]:
+    binned = []
+    for trace, curve, edges in zip(traces, _curves(step, traces), step.bin_edges_, strict=True):
+        is_plain = trace.kind == "same" and step.dtype is None
+        steps = Trace(trace.source, "steps", tuple(edges[1:-1])) if is_plain else curve
+        binned += [steps] * (1 if step.encode == "ordinal" else len(edges) - 1)
+    return binned
 
 
 def _rising(step: Any, traces: list[Trace]) -> list[Trace]:
@@ -104,7 +143,7 @@ def _encoder(step: Any, traces: list[Trace]) -> list[Trace]:
     encoded = []
     for trace, categories, width in zip(traces, step.categories_, widths, strict=True):
         if trace.kind == "rising":
-            raise Unfoldable
+            trace = Trace(trace.source, "curve")
         if trace.kind == "same":
             if any(isinstance(category, str) for category in categories):
                 raise Unfoldable
@@ -124,6 +163,10 @@ _RULES: dict[str, Callable[[Any, list[Trace]], list[Trace]]] = {
     "MaxAbsScaler": _rising,
     "RobustScaler": _rising,
     "Binarizer": _rising,
+    "PowerTransformer": _curves,
+    "QuantileTransformer": _curves,
+    "SplineTransformer": _splines,
+    "KBinsDiscretizer": _bins,
     "SimpleImputer": _imputer,
     "MissingIndicator": _indicator,
     "OneHotEncoder": _encoder,

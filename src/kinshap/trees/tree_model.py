@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap.arrays import Floats, Ints
 from kinshap.calling import probing
 from kinshap.tables import Schema
 from kinshap.trees.bins import Bins, distinct_edges
@@ -20,6 +20,7 @@ from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
 from kinshap.trees.pipeline import Transform, split_pipeline
 from kinshap.trees.pipeline_folding import fold_transform
+from kinshap.trees.pipeline_tracing import find_sources
 from kinshap.trees.reading import read_scores
 from kinshap.trees.verification import Case, probe
 
@@ -27,18 +28,24 @@ __all__ = ["TreeModel", "Unrepresentable", "load_trees"]
 
 _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""
+_MOST_TRANSFORMED_CELLS = 2**27
+"""Exact values hold the whole transformed background in memory."""
 
 
 class TreeModel:
     """Trees and a link, behind a Pipeline's transform where that could not be folded in."""
 
-    def __init__(self, loaded: Loaded, transform: Transform | None = None) -> None:
+    def __init__(
+        self, loaded: Loaded, transform: Transform | None = None, sources: Ints | None = None
+    ) -> None:
+        """`sources` are the input columns of the transformed ones, if each has only one."""
         check_form(loaded.ensemble)
         self._loaded, self._transform = loaded, transform
         self.thread_safe = transform is None
-        self.ensemble: Ensemble | None = loaded.ensemble if transform is None else None
-        """The trees over the encoded matrix."""
-        self.additive = transform is None and loaded.link == IDENTITY
+        self.sources = np.arange(loaded.ensemble.n_features) if transform is None else sources
+        self.ensemble: Ensemble | None = None if self.sources is None else loaded.ensemble
+        """The trees, if each feature that they read comes from one column of the encoded matrix."""
+        self.additive = self.ensemble is not None and loaded.link == IDENTITY
         """Whether the output is the ensemble's raw score."""
         self.seconds_per_row = seconds_per_row(loaded.ensemble)
         """One core's cost of a prediction, estimated from the model's shape."""
@@ -51,7 +58,8 @@ class TreeModel:
 
     @cached_property
     def _scores(self) -> Evaluator:
-        return Evaluator(self._loaded.ensemble, Bins.of(self._loaded.ensemble))
+        ensemble = self._loaded.ensemble
+        return Evaluator(ensemble, Bins.of(ensemble), self._loaded.precision)
 
     @cached_property
     def _rounding(self) -> tuple[Floats, float]:
@@ -65,6 +73,10 @@ class TreeModel:
         # Each addition rounds a partial sum, and those errors add up like a random walk.
         spread = 2 + np.sqrt(np.bincount(outputs.ravel()).max())
         return self._loaded.precision * reach * spread, reach.max()
+
+    def features(self, matrix: Floats) -> Floats:
+        """What the trees read of these encoded rows."""
+        return matrix if self._transform is None else self._transform.whole(matrix)
 
     def predict(self, matrix: Floats) -> Floats:
         """(rows, columns) encoded values to (rows, outputs), on the calling thread."""
@@ -133,7 +145,8 @@ def load_trees(
 def _verify(
     trees: TreeModel, predict: Callable[[Floats], Floats], schema: Schema, background: Floats
 ) -> None:
-    ensemble = trees.ensemble
+    # Behind a transform, the edges are not values of the table's own columns.
+    ensemble = trees.ensemble if trees.thread_safe else None
     edges = [np.zeros(0)] * len(schema.columns) if ensemble is None else distinct_edges(ensemble)
     trees.probes = probe(predict, schema, background, edges)
     evaluate = trees.cheapest_for(len(background))
@@ -163,4 +176,5 @@ def _join(loaded: Loaded, transform: Transform | None, background: Floats) -> Tr
         raise Unrepresentable("The Pipeline gives its trees a wide sparse table.")
     if any(column.labels is not None for column in output.columns):
         raise Unrepresentable("The Pipeline gives its trees categories that can't be traced.")
-    return TreeModel(loaded, transform)
+    fits = len(background) * len(output.columns) <= _MOST_TRANSFORMED_CELLS
+    return TreeModel(loaded, transform, find_sources(transform) if fits else None)
