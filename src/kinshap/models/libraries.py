@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -65,6 +66,8 @@ def make_predictor(model: Any, output: str) -> Predictor:
     if isinstance(model, type):
         raise TypeError(f"The model is the class {model.__name__}. Make one, and fit it first.")
     raw = output == "raw"
+    if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
+        return _module_predictor(model, raw)
     if not hasattr(model, "predict") and not hasattr(model, "predict_proba"):
         return _callable_predictor(model, raw)
     _check_fitted(model)
@@ -91,7 +94,27 @@ def _callable_predictor(model: Any, raw: bool) -> Predictor:
             'output="raw" needs a model with a link, and this one is a plain function. Leave '
             "output out, and have the function return the margin."
         )
-    return Predictor(model, model, raw, "model output")
+    return Predictor(model, partial(_off_the_graph, model), raw, "model output")
+
+
+def _off_the_graph(function: Callable[[Any], Any], table: Any) -> Any:
+    """NumPy can't read a tensor that is on a GPU, or has a gradient."""
+    result, torch = function(table), sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(result, torch.Tensor)
+    return result.detach().cpu().double().numpy() if is_tensor else result
+
+
+def _module_predictor(module: Any, raw: bool) -> Predictor:
+    from kinshap.models.torch_module import ModuleFunction
+
+    if raw:
+        raise ValueError(
+            "output=\"raw\" needs a model with a link, and kinshap can't see a torch module's. "
+            "Leave output out to explain what forward returns, logits or not."
+        )
+    # It stands for the model too, whose attributes could pass for another library's.
+    function = ModuleFunction(module)
+    return Predictor(function, function, raw, "model output")
 
 
 def _is_library_model(model: Any) -> bool:

@@ -21,6 +21,8 @@ _AVERAGED_TREES = ("DecisionTree", "ExtraTree", "RandomForest")
 
 
 def scale_of(model: Any, raw: bool, classes: Sequence[Any] | None) -> str:
+    if raw and comes_from(model, "kinshap"):
+        return model._scale()
     objective = _objective(model)
     # CatBoost's generic class predicts the raw score.
     if not raw and not (

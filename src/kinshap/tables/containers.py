@@ -67,6 +67,19 @@ class NumpyArray(Container):
 
 
 @dataclass(frozen=True)
+class TorchTensor(Container):
+    has_names = False
+    device: Any
+    dtype: Any
+
+    def write(self, matrix: Floats, columns: Sequence[Column]) -> Any:
+        import torch
+
+        tensor = torch.from_numpy(NumpyArray().write(matrix, columns))
+        return tensor.to(self.device, self.dtype if self.dtype.is_floating_point else None)
+
+
+@dataclass(frozen=True)
 class SparseMatrix(Container):
     """An absent entry is 0.0 and a stored zero is -0.0, because XGBoost tells them apart."""
 
@@ -119,6 +132,11 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
     if polars is not None and isinstance(table, polars.DataFrame):
         frame, arrow = _open_arrow(table.to_arrow(), role)
         return frame, PolarsFrame(arrow, dict(table.schema))
+    if (torch := sys.modules.get("torch")) and isinstance(table, torch.Tensor):
+        # NumPy has no bfloat16.
+        is_half = table.dtype in (torch.float16, torch.bfloat16)
+        array = (table.float() if is_half else table).to_dense().numpy(force=True)
+        return open_table(array, role)[0], TorchTensor(table.device, table.dtype)
     if isinstance(table, pa.Table | pa.RecordBatch):
         return _open_arrow(pa.table(table), role)
     if isinstance(table, pd.DataFrame):
@@ -133,7 +151,7 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
     if not isinstance(table, np.ndarray | pd.Series):
         raise TypeError(
             f"{role} is a {type(table).__name__}. Pass a NumPy array, a pandas or polars "
-            "DataFrame, an Arrow table or a SciPy sparse matrix."
+            "DataFrame, an Arrow table, a SciPy sparse matrix or a torch tensor."
         )
     _check_shape(table.shape, role)
     text = table.dtype.kind in "US"
