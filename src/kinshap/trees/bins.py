@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,12 @@ def distinct_edges(ensemble: Ensemble) -> list[Floats]:
     _, feature, edges = _all_edges(ensemble)
     ends = np.cumsum(np.bincount(feature, minlength=ensemble.n_features))
     grouped = edges[np.argsort(feature, kind="stable")]
-    return [np.unique(own) for own in np.split(grouped, ends[:-1])]
+    starts, is_new = [0, *ends.tolist()], np.ones(len(edges) + 1, dtype=bool)
+    for start, end in pairwise(starts):
+        grouped[start:end].sort()
+    is_new[1:-1] = grouped[1:] != grouped[:-1]
+    is_new[starts] = True
+    return [grouped[start:end][is_new[start:end]] for start, end in pairwise(starts)]
 
 
 def _all_edges(ensemble: Ensemble) -> tuple[Ints, Ints, Floats]:

@@ -20,8 +20,8 @@ _MOST_CUT_LEAVES = 3 * _LEAVES_PER_PIECE
 _MOST_SET_TABLES = 2048
 """Blending spreads every distinct set over a block of rows, and those blocks must fit a cache."""
 _STEPS_WORTH_A_NODE = 20
-_STEPS_WORTH_COMPILING = 10_000_000
-"""These take about a fiftieth of a second."""
+_STEPS_WORTH_COMPILING = 4_000_000
+"""These take about a hundredth of a second, and spare the first call two seconds."""
 
 
 class Evaluator:

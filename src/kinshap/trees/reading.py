@@ -40,10 +40,10 @@ def _add_leaves(structure: Any, numbers: Any, columns: Floats, room: Ints, score
         for start in range(0, columns.shape[1], _BLOCK):
             size = columns.shape[1] - start if start + _BLOCK > columns.shape[1] else _BLOCK
             for k in range(size):
-                room[0, k], room[1, k], room[2, k] = k, roots[tree], roots[tree]
-            walking = size if left[roots[tree]] >= 0 else 0
+                room[0, k], room[1, k] = k, roots[tree]
+            walking = size
             while walking:
-                kept = 0
+                n_splits = 0
                 for k in range(walking):
                     row, node = room[0, k], room[1, k]
                     value = columns[np.uint32(feature[node]), np.uint64(start + row)]
@@ -54,11 +54,17 @@ def _add_leaves(structure: Any, numbers: Any, columns: Floats, room: Ints, score
                             goes_left ^= set_edges[edge] < value
                     if value != value:
                         goes_left = gap_left[node]
-                    child = np.uint32(right[node] + goes_left * (left[node] - right[node]))
-                    room[0, np.uint64(kept)], room[1, np.uint64(kept)] = row, child
-                    room[2, row] = child
-                    kept += left[child] >= 0
-                walking = kept
+                    child = right[node] + goes_left * (left[node] - right[node])
+                    room[1, k] = node = np.uint32(node if left[node] < 0 else child)
+                    n_splits += left[node] >= 0
+                # Dropping finished rows costs as much as a pass, so wait until a third are.
+                if 3 * n_splits <= 2 * walking:
+                    kept = np.uint64(0)
+                    for k in range(walking):
+                        row, node = room[0, k], room[1, k]
+                        room[2, row], room[0, kept], room[1, kept] = node, row, node
+                        kept += np.uint64(left[node] >= 0)
+                    walking = n_splits
             for output in range(values.shape[1]):
                 into = np.uint64(first_output[tree] + output)
                 for k in range(size):
