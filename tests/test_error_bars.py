@@ -112,3 +112,54 @@ def test_the_seed_fixes_the_values():
     )
     assert first == again
     assert (first.values != other.values).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "kernel"])
+def test_an_event_that_no_draw_meets_leaves_an_error(method):
+    background = np.column_stack([np.arange(20_000) == 0, truth.correlated(20_000, 7)])
+    background[1, 1], X = 9, np.array([[1.0] + [0] * 7])
+    result = kinshap.explain(
+        lambda T: (T[:, 0] == 1) & (T[:, 1] == 9),
+        X,
+        background,
+        dependence="marginal",
+        method=method,
+    )
+    assert result.converged.all()
+    assert (result.std_errors > 0).all()
+    truth.assert_within_errors(result, [[0.5 / 20_000, -0.5 / 20_000] + [0] * 6])
+
+
+@pytest.mark.parametrize("cap", [100, 300, 700])
+@pytest.mark.parametrize("method", ["auto", "permutation"])
+def test_intervals_cover_on_a_few_hundred_evaluations(method, cap):
+    background = truth.correlated(60, 10)
+
+    def confident(table):
+        return 1 / (1 + np.exp(6 - table @ (np.linspace(3, 0.1, 10) ** 2 / 3)))
+
+    expected = truth.marginal(confident, background[:8], background)
+    options = {"dependence": "marginal", "method": method, "max_evaluations": cap}
+    with pytest.warns(kinshap.ConvergenceWarning):
+        covered, _ = coverage(confident, background[:8], background, expected, **options)
+    assert 0.92 <= covered <= 0.995
+
+
+def test_features_that_seldom_matter_are_covered_by_a_pilot():
+    rng = np.random.default_rng(0)
+    background = (rng.random((2000, 40)) < np.repeat([0.5, 0.1], 20)).astype(float)
+    X, weights = background[:12], np.geomspace(1, 0.02, 10)
+
+    def model(T):
+        return (T[:, :10] * T[:, 20:30] * T[:, 30:] * weights).sum(axis=1) + T[:, 10:20].sum(
+            axis=1
+        ) / 50
+
+    expected = np.zeros(X.shape)
+    expected[:, 10:20] = (X - background.mean(axis=0))[:, 10:20] / 50
+    for k, weight in enumerate(weights):
+        three = [k, 20 + k, 30 + k]
+        found = truth.marginal(lambda T: T.prod(axis=1), X[:, three], background[:, three])
+        expected[:, three] = weight * found
+    options = {"dependence": "marginal", "tolerance": 0.1}
+    assert coverage(model, X, background, expected, 20, **options)[0] >= 0.93

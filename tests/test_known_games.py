@@ -66,6 +66,9 @@ def test_a_quadratic_model_on_correlated_normals(method, dependence):
         assert np.abs(explanation.values).max() < 3 * np.abs(marginal).max()
     elif dependence == "marginal":
         truth.assert_within_errors(explanation, marginal)
+    elif DEPENDENCES[dependence].question == "marginal":
+        error = np.abs(explanation.values - marginal).mean()
+        assert error < np.abs(explanation.values - conditional).mean()
     elif dependence == "gaussian":
         truth.assert_within_errors(explanation, conditional)
     else:

@@ -138,3 +138,13 @@ def test_a_reference_of_another_game_is_refused(rows, dependence, message):
         kinshap.compare_methods(
             curved, DATA[:2], DATA, [FEW], reference=reference, dependence=dependence
         )
+
+
+def test_skill_is_against_the_first_method_that_is_not_exact_under_one_bar(capsys):
+    options = {"dependence": "marginal", "progress": True}
+    found = kinshap.compare_methods(curved, DATA[:2], DATA[:20], ["exact", FEW], **options)
+    assert found.to_frame()["skill"].tolist() == [1, 0]
+    assert "Skill is against kernel" in repr(found)
+    bars = capsys.readouterr().err
+    assert "Comparing methods" in bars
+    assert "Explaining" not in bars

@@ -7,11 +7,11 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap.arrays import Floats, Ints
 from kinshap.association import player_association
 from kinshap.dependence import Plan, Sampler
 from kinshap.dependence.cluster_gaussian import with_clusters
@@ -51,13 +51,6 @@ class _Block:
     @property
     def starts(self) -> Ints:
         return self.piece.starts[self.coalitions.start : self.coalitions.stop + 1]
-
-
-class _Samples(NamedTuple):
-    block: _Block
-    matrix: Floats
-    source: Ints | slice
-    """Where in the matrix each of the block's (draws, rows) samples is."""
 
 
 class ModelGame(Game):
@@ -113,8 +106,8 @@ class ModelGame(Game):
     def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
         payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
 
-        def evaluate(samples: _Samples) -> _Block:
-            block, outputs = samples.block, self.model.predict(samples.matrix)[samples.source]
+        def evaluate(sampled: tuple[_Block, Floats]) -> _Block:
+            block, outputs = sampled[0], self.model.predict(sampled[1])
             self._average(block, outputs.reshape(block.starts[-1] - block.starts[0], -1), payoffs)
             return block
 
@@ -162,20 +155,12 @@ class ModelGame(Game):
             return _Piece(part.start, starts, self.sampler.exact_plan(known))
         return _Piece(part.start, starts, self.sampler.plan(known, starts, request.streams[part]))
 
-    def _sample(self, block: _Block) -> _Samples:
+    def _sample(self, block: _Block) -> tuple[_Block, Floats]:
         starts = block.starts
         shape = (self.rows.shape[1], starts[-1] - starts[0], block.rows.stop - block.rows.start)
         samples = np.empty(shape)
         block.piece.plan.fill(block.prepared, block.coalitions, samples)
-        flat = samples.reshape(len(samples), -1)
-        if self.exact_draws is not None and not self.model.thread_safe:
-            # Revealing a value that the drawn row has anyway repeats the sample before it.
-            new = _differs_from_previous(samples)
-            if new.mean() < 0.9:
-                source = np.where(new, np.cumsum(new).reshape(new.shape) - 1, 0)
-                distinct = flat.compress(new.ravel(), axis=1).T
-                return _Samples(block, distinct, np.maximum.accumulate(source, axis=0))
-        return _Samples(block, flat.T, slice(None))
+        return block, samples.reshape(len(samples), -1).T
 
     def _average(self, block: _Block, outputs: Floats, payoffs: Floats) -> None:
         starts, first = block.starts, block.piece.first + block.coalitions.start
@@ -212,10 +197,3 @@ def _average_runs(outputs: Floats, starts: Ints, means: Floats, offset: int) -> 
         count = float(starts[run + 1] - starts[run])
         for j in range(width):
             mean[j] /= count
-
-
-def _differs_from_previous(samples: Floats) -> Bools:
-    bits = samples.view(np.int64)
-    new = np.ones(samples.shape[1:], dtype=bool)
-    np.any(bits[:, 1:] != bits[:, :-1], axis=0, out=new[1:])
-    return new

@@ -8,13 +8,21 @@ import numpy as np
 
 from kinshap.arrays import Floats, Ints
 
+_GOLDEN, _LAST_SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(31)
+_MIXES = (
+    (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
+    (np.uint64(27), np.uint64(0x94D049BB133111EB)),
+)
+
 
 def scramble(keys: Ints) -> Ints:
     """A bijection of 64-bit words whose outputs pass for independent (SplitMix64's constants)."""
-    words = keys + np.uint64(0x9E3779B97F4A7C15)
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
+    words = keys + _GOLDEN
+    for shift, factor in _MIXES:
+        words ^= words >> shift
+        words *= factor
+    words ^= words >> _LAST_SHIFT
+    return words
 
 
 def bits_of(values: Floats) -> Ints:

@@ -74,7 +74,7 @@ class MarginalSampler(Sampler):
 
     def drawn(self, streams: Floats) -> Floats:
         """(streams, columns) Each stream's single draw."""
-        return self.background.matrix[self._donors(streams)]
+        return self.background.matrix.T.take(self._donors(streams), axis=1).T
 
     def _donors(self, uniforms: Floats) -> Ints:
         return self._cumulative.searchsorted(uniforms, side="right")

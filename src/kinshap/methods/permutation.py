@@ -16,6 +16,7 @@ from kinshap.methods.stopping import Ladder, climb
 _PILOT_ORDERS = (64, 512)
 """An effect too rare for the pilot to meet has to be about as small as the tolerance."""
 _ORDERS_FOR_CONTROLS = 48
+_TWOS_TO_FIT = 8
 _RIDGE = 2.0
 """Holds back a control's slope as so many more orders without one would."""
 _WORTH_SKIPPING = 0.75
@@ -112,19 +113,35 @@ class _Orders(Design):
         errors = contributions[:, ::2] - contributions[:, 1::2]
         values = coefficients[:, 0]
 
-        # The draws' own mean is not quite the empty payoff. Where it only differs by chance, the
-        # gap goes to the players whose errors move with it, and otherwise to all alike.
-        total = _sum_first(errors)
-        shares = np.full(values.shape, 1 / n_players)
-        if self.draws_match_empty:
-            together = _sum_orders(errors * total)
-            variance = _sum_first(together)
-            np.divide(together, variance, out=shares, where=variance > _noise_floor(errors, values))
-        values = values + shares * (full - empty - _sum_first(values))
-        errors -= shares[:, None] * total
+        gap = full - empty - _sum_first(values)
+        shares, errors = self._share_gap(gap, errors, values)
+        values = values + shares * gap
         buckets = np.arange(errors.shape[1]) % N_ERROR_DRAWS == np.arange(N_ERROR_DRAWS)[:, None]
         draws = product(np.tile(buckets, (n_players, 1, 1)), errors).transpose(1, 0, 2)
         return Combined(values, _sum_orders(np.square(errors, out=errors)), draws)
+
+    def _share_gap(self, gap: Floats, errors: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """Each player's share of the gap between the draws' own mean and the empty payoff.
+
+        Where they only differ by chance, it goes to the players whose errors move with it, and
+        otherwise to all alike. The second result is the errors that are then left.
+        """
+        n_players, n_twos, _ = errors.shape
+        total, shares = _sum_first(errors), np.full(values.shape, 1 / n_players)
+        if not self.draws_match_empty:
+            return shares, errors - total / n_players
+        is_fitted = n_twos >= _TWOS_TO_FIT
+        together = _sum_orders(errors * (total if is_fitted else errors))
+        variance = _sum_first(together)
+        varies = variance > _noise_floor(errors, values)
+        np.divide(together, variance, out=shares, where=varies)
+        if not is_fitted:
+            return shares, errors
+        # The shares are regression slopes, whose own error counts the more, the larger the gap.
+        surprise = np.divide(gap**2, variance, out=np.zeros_like(gap), where=varies)
+        errors -= shares[:, None] * total
+        errors *= np.sqrt((n_twos + surprise) / (n_twos - 1))
+        return shares, errors
 
 
 def _sum_first(array: Floats) -> Floats:

@@ -23,7 +23,7 @@ _DESIGN_CELLS = 2**21
 _NEAR_ENOUGH = 1.35
 """A design this much too small is taken, since a small one can top it up."""
 _PILOT_PROGRESS = 0.02
-_WIDE = 48
+_WIDE = 100
 """From this many players on, a row's later designs may leave out those that are settled."""
 _SETTLED = 0.5
 """The share of the allowed variance. The margin is for players whose error is low by chance."""

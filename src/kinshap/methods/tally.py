@@ -13,6 +13,10 @@ from kinshap.methods.design import Design
 _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
 _MISSED_EVENTS = 3.0
+_MISSED_STEPS, _STEADY_WALKS = 4.0, 32
+"""A player that seldom matters may have missed a step or two of the players' usual size."""
+_FEW_WALKS = 2.5
+"""A handful of walks mostly misses the draws that carry the variance. Set by measured coverage."""
 
 
 class Tally:
@@ -74,16 +78,22 @@ class Tally:
 
         Draws that all agree don't prove a value exact: a rarer event may have been missed. A game
         without a scale takes the size of its values. If those are all 0 too, nothing tells the
-        size of an event, so it is taken for a flag's, and to be about as rare as one walk in all.
+        size of an event, so it is taken for a flag's, which one walk in so many would have met.
         """
         game = self.game
         own = np.maximum(np.abs(game.full - game.empty), np.abs(self.values).max(axis=1))
         is_blank = (game.scale == 0) & (own <= 1e-12 * np.abs(game.full))
         own = np.where(is_blank, np.maximum(1, np.abs(game.full)), own)
-        scale = np.where(game.scale > 0, game.scale, own)
-        event = np.where(is_blank, (2 * game.n_players - 2) * scale, scale)
-        chance = ~self.is_exact[:, None] / self.evidence
-        return scale[:, None], (event + _MISSED_EVENTS * game.jump)[:, None] * chance[..., None]
+        scale = np.where(game.scale > 0, game.scale, own)[:, None]
+        evidence = self.evidence[..., None]
+        walks = np.maximum(2, evidence / (2 * game.n_players - 1))
+        shares = np.maximum(1 / evidence, _FEW_WALKS / np.sqrt(game.n_players * walks**3))
+        unseen = scale * np.where(is_blank[:, None], 1 / (walks + 1), shares)
+        unseen += _MISSED_EVENTS * game.jump / evidence
+        each = np.full((len(walks), 1, game.n_players), 1 / game.n_players)
+        usual = product(each, self.variances * walks)
+        unseen = np.sqrt(unseen**2 + _MISSED_STEPS * usual / (walks * (walks + _STEADY_WALKS)))
+        return scale, unseen * ~self.is_exact[:, None, None]
 
     def _add_up(self, rows: Ints) -> None:
         """Means over unequal designs miss the total. The gap goes where the variance is."""

@@ -44,7 +44,7 @@ class Stages(NamedTuple):
         return out if by_row else out.T
 
     def steps(self, outputs: Floats, full: Floats, watched: Ints) -> Floats:
-        """(watched + 1, orders, rows, outputs) Each one's mean step, and then that of all others."""
+        """(watched + 1, orders, rows, outputs) Each one's mean step, then all the others'."""
         out = np.zeros((len(watched) + 1, len(self.of_player) // len(full), *full.shape))
         outputs, full = (np.require(array, float, ["C", "W"]) for array in (outputs, full))
         _read_steps(outputs, full, watched, *self, out)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +14,14 @@ import pandas as pd
 
 from kinshap.arrays import Ints
 from kinshap.explanation import Explanation
-from kinshap.methods import METHODS, Kernel, Method
+from kinshap.methods import Kernel, Method
 from kinshap.methods.base import DEFAULT_MAX_EVALUATIONS, check_count
-from kinshap.options import resolve, settings_of
 from kinshap.reporting import ConvergenceWarning
 from kinshap.results.text import counted, printable, question
 from kinshap.studies import metrics
-from kinshap.studies.variants import VARIED, VariedExplainer
+from kinshap.studies.method_entries import read_entries
+from kinshap.studies.variants import VariedExplainer
+from kinshap.workers import SHARE, Share, Workers
 
 if TYPE_CHECKING:
     from kinshap.plots.method_errors import MethodPlots
@@ -121,9 +122,9 @@ def compare_methods(
     Parameters
     ----------
     methods : names or objects from `kinshap.methods`, or {label: one of those}
-        The first is the baseline of the skill score. In place of a method, a label may have a dict
-        with any of "method", "tolerance", "max_evaluations" and "dependence". By default,
-        KernelSHAP on 50 coalitions and the other samplers, within 50,000 evaluations a row.
+        The first that is not exact is the baseline of the skill score. In place of a method, a
+        label may have a dict with any of "method", "tolerance", "max_evaluations" and "dependence".
+        By default, KernelSHAP on 50 coalitions and the other samplers, within 50,000 evaluations.
     reference : Explanation
         The true values of `X`. By default they are exact where that is cheap, and otherwise
         sampled until their error is a quarter of the best method's.
@@ -132,7 +133,7 @@ def compare_methods(
     n_repeats : int
         The seeds to average over. All rows share a seed's coalitions, so one seed can be lucky.
     """
-    entries = _entries(_USUAL_METHODS if methods is None else methods)
+    entries = read_entries(_USUAL_METHODS if methods is None else methods)
     check_count("top_k", top_k, least=1)
     check_count("n_repeats", n_repeats, least=1)
     if "method" in options:
@@ -143,15 +144,17 @@ def compare_methods(
     fitted = VariedExplainer(model, X if background is None else background, **options)
     _check_same_dependence(reference, fitted.dependence)
     seeds = int(fitted.stopping.seed) + np.arange(int(n_repeats) + 1)
-    with warnings.catch_warnings():
-        # A method that runs out of evaluations shows it in its error.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    n_runs = len(entries) * (int(n_repeats) + _needs_warm_up(seeds[:-1])) + (reference is None)
+    with _one_bar(n_runs * np.shape(X)[0], options.get("progress")):
         runs = {label: _run(fitted, X, entry, seeds[:-1]) for label, entry in entries.items()}
         if reference is None:
             reference = _find_reference(fitted, X, list(runs.values()), int(seeds[-1]))
     _check_same_rows(reference, next(iter(runs.values())).explanations[0])
 
-    noise, baseline = _implied_error(reference), next(iter(runs))
+    noise = _implied_error(reference)
+    errors = {k: _beyond_rounding(own.error(reference), reference) for k, own in runs.items()}
+    # Nothing can be set against an error of 0.
+    baseline = max(errors, key=lambda label: errors[label] > 0)
     # Half the precision aimed for still keeps an MAE within an eighth of its true value.
     unresolved = [k for k, own in runs.items() if own.error(reference) < noise * _PRECISION / 2]
     info = {
@@ -162,7 +165,12 @@ def compare_methods(
         "unresolved": unresolved,
     }
     scores = [
-        {"method": label, **_score(own, reference, runs[baseline].error(reference), int(top_k))}
+        {
+            "method": label,
+            "mae": errors[label],
+            "skill": metrics.skill_score(errors[label], errors[baseline]) if errors[label] else 1.0,
+            **_score(own, reference, int(top_k)),
+        }
         for label, own in runs.items()
     ]
     first_runs = {label: own.explanations[0] for label, own in runs.items()}
@@ -172,12 +180,27 @@ def compare_methods(
     return comparison
 
 
+@contextmanager
+def _one_bar(n_rows: int, progress: bool | None) -> Iterator[None]:
+    """The runs share a bar and don't warn: running out of evaluations shows in the errors."""
+    with Workers(rows=n_rows, progress=progress, label="Comparing methods") as workers:
+        token = SHARE.set(Share(advance=workers.advance))
+        try:
+            yield
+        finally:
+            SHARE.reset(token)
+
+
+def _needs_warm_up(seeds: Ints) -> bool:
+    """The first run compiles the kernels. The median of three or more leaves that out anyway."""
+    return len(seeds) < 3
+
+
 def _run(fitted: VariedExplainer, X: Any, entry: dict[str, Any], seeds: Ints) -> _Runs:
     runs = _Runs([], [], own_dependence=entry.get("dependence") is not None)
     if runs.own_dependence:
         fitted, entry = fitted.vary(**entry), {**entry, "dependence": None}
-    # The first run compiles the kernels. The median of three or more leaves that out anyway.
-    if len(seeds) < 3:
+    if _needs_warm_up(seeds):
         fitted.vary(**entry)(X)
     for seed in seeds:
         explainer = fitted.vary(**entry, seed=int(seed))
@@ -206,59 +229,24 @@ def _find_reference(fitted: VariedExplainer, X: Any, runs: list[_Runs], seed: in
     return reference
 
 
-def _score(runs: _Runs, reference: Explanation, baseline: float, top_k: int) -> dict[str, float]:
-    error, truth, found = runs.error(reference), reference.values, runs.explanations
+def _score(runs: _Runs, reference: Explanation, top_k: int) -> dict[str, float]:
+    truth, found = reference.values, runs.explanations
     gaps = [np.abs(e.predictions - e.base_values - e.values.sum(axis=1)).mean() for e in found]
-    # Rounding counts as 0, or an exact baseline would give skills of minus billions.
-    sizes = np.array([error, baseline, np.mean(gaps)])
-    error, baseline, gap = np.where(sizes > _ROUNDING * np.abs(truth).mean(), sizes, 0.0)
     return {
-        "mae": error,
-        "skill": metrics.skill_score(error, baseline),
         "kendall_tau": float(np.mean([metrics.kendall_tau(e.values, truth) for e in found])),
         "top_k": float(np.mean([metrics.top_k_agreement(e.values, truth, top_k) for e in found])),
-        "gap": gap,
+        "gap": _beyond_rounding(float(np.mean(gaps)), reference),
         "evaluations": float(np.mean([e.n_evaluations.mean() for e in found])),
         "seconds": float(np.median(runs.seconds)),
     }
 
 
+def _beyond_rounding(size: float, reference: Explanation) -> float:
+    return size if size > _ROUNDING * np.abs(reference.values).mean() else 0.0
+
+
 def _implied_error(explanation: Explanation) -> float:
     return float(_ERROR_OF_NORMAL * explanation.std_errors.mean())
-
-
-def _entries(methods: Any) -> dict[str, dict[str, Any]]:
-    """Each label's options for `VariedExplainer.vary`."""
-    if not isinstance(methods, Mapping):
-        methods = _labelled([methods] if isinstance(methods, str | Method) else list(methods))
-    if not methods:
-        raise ValueError("methods is empty. Name a method, or leave it out for the usual ones.")
-    entries = {}
-    for label, given in methods.items():
-        entry = dict(given) if isinstance(given, Mapping) else {"method": given}
-        if unknown := [option for option in entry if option not in VARIED]:
-            raise ValueError(
-                f"{label!r} sets {unknown[0]!r}. A method's own options are {', '.join(VARIED)}: "
-                "pass any other to compare_methods itself."
-            )
-        entries[str(label)] = entry | {"method": _method(entry.get("method", "auto"))}
-    return entries
-
-
-def _method(given: Any) -> Method:
-    return resolve("A method", given, Method, METHODS)  # type: ignore[type-abstract]
-
-
-def _labelled(given: list[Any]) -> dict[str, Method]:
-    """Each method under its name, with the options that are not its defaults."""
-    labelled, seen = {}, Counter[str]()
-    for method in map(_method, given):
-        usual = settings_of(METHODS[method.name]()) if method.name in METHODS else {}
-        own = [f"{k}={v}" for k, v in settings_of(method).items() if v != usual.get(k)]
-        label = f"{method.name}({', '.join(own)})" if own else method.name
-        seen[label] += 1
-        labelled[label if seen[label] == 1 else f"{label} #{seen[label]}"] = method
-    return labelled
 
 
 def _check_reference_kind(reference: Any) -> None:
