@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kinshap.plots import bar, beeswarm, beside, heatmap, scatter, waterfall
+from kinshap.plots import bar, beeswarm, beside, heatmap, image, scatter, waterfall
 from kinshap.plots.selection import one_output, one_row
 
 if TYPE_CHECKING:
@@ -70,6 +70,15 @@ class Plots:
     ) -> Axes:
         """Values by feature and row, with rows in the order of their predictions."""
         return heatmap.draw(one_output(self._explanation, output), max_features, ax)
+
+    def image(
+        self, images: Any, row: Any = 0, output: int | str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """One image beside its map of values, by default for the class with the highest score.
+
+        `images` are those that were explained, the same slice of them, or the row's own image.
+        """
+        return image.draw(self._explanation, images, row, output, ax)
 
     def beside(
         self,

@@ -136,6 +136,15 @@ def low_to_high() -> Any:
     return shades.with_extremes(bad=NEUTRAL)
 
 
+def lowers_to_raises() -> Any:
+    """Colours for values, which are white at the centre."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    shades = ["#053A61", LOWERS, "#F7F7F7", RAISES, "#A84300"]
+    stops = list(zip([0, 0.2, 0.5, 0.8, 1], shades, strict=True))
+    return LinearSegmentedColormap.from_list("lowers to raises", stops)
+
+
 def color_bar(ax: Axes, mappable: Any, label: str, **options: Any) -> Any:
     bar = ax.figure.colorbar(mappable, cax=ax.inset_axes((1.025, 0.1, 0.022, 0.8)), **options)
     bar.set_label(label, fontsize=9, color=INK, **PLAIN)

@@ -19,8 +19,6 @@ _TICKS = 5
 
 
 def draw(explanation: Explanation, max_features: int, ax: Axes | None) -> Axes:
-    from matplotlib.colors import LinearSegmentedColormap
-
     shown = explanation.fold(strongest_features(explanation, max_features))
     labels = words.feature_labels(shown)
     rows = np.argsort(shown.predictions, kind="stable")[_evenly(len(shown), _MAX_ROWS)]
@@ -28,9 +26,7 @@ def draw(explanation: Explanation, max_features: int, ax: Axes | None) -> Axes:
     sizes = np.abs(values)
     # A few outliers would otherwise leave the rest of the picture white.
     limit = np.quantile(sizes, 0.995, method="higher") or sizes.max() or 1.0
-    shades = ["#053A61", canvas.LOWERS, "#F7F7F7", canvas.RAISES, "#A84300"]
-    stops = list(zip([0, 0.2, 0.5, 0.8, 1], shades, strict=True))
-    colors = LinearSegmentedColormap.from_list("lowers to raises", stops)
+    colors = canvas.lowers_to_raises()
 
     ax = canvas.line_axes(ax, labels)
     ax.grid(visible=False)

@@ -1,0 +1,64 @@
+"""Learned values against the true Shapley values of the same model."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kinshap.plots import canvas, words
+from kinshap.plots.selection import sample_rows
+from kinshap.results.text import counted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kinshap.via.fidelity import Fidelity
+
+_MAX_DOTS = 20_000
+
+
+class FidelityPlots:
+    """`fidelity.plot`. Calling it draws `scatter`."""
+
+    def __init__(self, fidelity: Fidelity) -> None:
+        self._fidelity = fidelity
+
+    def __call__(self, **options: Any) -> Axes:
+        return self.scatter(**options)
+
+    def scatter(self, *, ax: Axes | None = None) -> Axes:
+        """A dot for each row, feature and output. Perfect values lie on the diagonal."""
+        fidelity = self._fidelity
+        pairs = np.column_stack([fidelity.true.ravel(), fidelity.learned.ravel()])
+        # The worst misses are extremes of the third column, so they are always drawn.
+        dots = pairs[sample_rows(np.column_stack([pairs, np.diff(pairs)]), _MAX_DOTS)]
+        ax = canvas.new_axes(ax, 6.2, 6.2)
+        ax.grid(color=canvas.FAINT, linewidth=0.7)
+        ax.ticklabel_format(scilimits=(-3, 6))
+        ax.scatter(
+            *dots.T,
+            s=np.interp(len(dots), [100, 2000, _MAX_DOTS], [22, 9, 4]),
+            color=canvas.PALETTE[0],
+            alpha=0.6,
+            linewidths=0,
+            rasterized=len(dots) > canvas.MAX_VECTOR_DOTS,
+        )
+        margin = 0.05 * (np.ptp(pairs) or 1)
+        ends = (pairs.min() - margin, pairs.max() + margin)
+        ax.plot(ends, ends, color=canvas.INK, linewidth=0.8)
+        ax.set(xlim=ends, ylim=ends)
+        ax.set_ylabel("Learned value", fontsize=9.5, color=canvas.INK)
+        n_rows, n_features, n_outputs = fidelity.learned.shape
+        sizes = [counted(n_rows, "row"), counted(n_features, "feature")]
+        sizes += [counted(n_outputs, "output")] * (n_outputs > 1)
+        notes = [
+            f"A dot for each of {' × '.join(sizes)}, on the model’s raw scale.",
+            "Perfect values would lie on the line. The true values are estimates, against which "
+            f"perfect ones would reach R² {words.score(fidelity.r2_ceiling)}.",
+        ]
+        if len(dots) < len(pairs):
+            notes.append(f"{len(dots):,} dots are drawn: a random sample, and the extremes.")
+        subtitle = words.fidelity_scores(fidelity.summary())
+        title = "Fidelity of the learned values"
+        return canvas.caption(ax, title, subtitle, "True Shapley value", notes)
