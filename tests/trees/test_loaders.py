@@ -190,7 +190,9 @@ def test_a_fast_evaluator_that_is_wrong_is_not_used(monkeypatch):
     np.testing.assert_allclose(result.values, right.values, atol=1e-12)
 
 
-def test_one_background_row_that_differs_is_noticed():
+@pytest.mark.parametrize("patience", [-1, 1], ids=["evaluator", "reading"])
+def test_one_background_row_that_differs_is_noticed(patience, monkeypatch):
+    monkeypatch.setattr("kinshap.trees.tree_model._SECONDS_ONCE", patience)
     X, score = make_table("plain")
     model = skl("DecisionTreeRegressor").fit(X, score)
     own = model.predict

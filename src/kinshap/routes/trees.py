@@ -44,7 +44,7 @@ class TreeEvaluator:
         )
         if trees is None:
             return None
-        evaluator, evaluate = cls(trees, setting), trees.cheapest_for(len(matrix))
+        evaluator, evaluate = cls(trees, setting), trees.cheapest_for(len(matrix), once=True)
         each = workers.stream if evaluator.thread_safe else map
         if not evaluator._gives_background(evaluate, each):
             raise Unrepresentable("The loaded trees differ from the model on the background.")

@@ -19,9 +19,7 @@ _MOST_CUT_LEAVES = 3 * _LEAVES_PER_PIECE
 """Up to this size, blending a tree's pieces was measured to beat walking it."""
 _MOST_SET_TABLES = 2048
 """Blending spreads every distinct set over a block of rows, and those blocks must fit a cache."""
-_STEPS_WORTH_A_NODE = 20
-_STEPS_WORTH_COMPILING = 4_000_000
-"""These take about a hundredth of a second, and spare the first call two seconds."""
+_SECONDS_TO_READ_A_STEP, _SECONDS_TO_PLAN_A_NODE = 3.3e-9, 7e-8
 
 
 class Evaluator:
@@ -63,10 +61,10 @@ def seconds_per_row(ensemble: Ensemble) -> float:
     return 1e-9 * float(2 + 2.2 * used + routing.sum() + adding)
 
 
-def is_worth_planning(ensemble: Ensemble, n_rows: int) -> bool:
-    """Whether so many rows are too many to read off the nodes, from the ensemble's shape alone."""
+def seconds_saved(ensemble: Ensemble, n_rows: int) -> float:
+    """What the evaluator saves over reading rows off the nodes, from the ensemble's shape alone."""
     steps = n_rows * np.log2(_count_leaves(ensemble) + 1).sum()
-    return bool(steps > _STEPS_WORTH_A_NODE * len(ensemble.left) + _STEPS_WORTH_COMPILING)
+    return float(steps * _SECONDS_TO_READ_A_STEP - len(ensemble.left) * _SECONDS_TO_PLAN_A_NODE)
 
 
 def _count_leaves(ensemble: Ensemble) -> Ints:

@@ -14,7 +14,7 @@ from kinshap.calling import probing
 from kinshap.tables import Schema
 from kinshap.trees.bins import Bins, distinct_edges
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.evaluator import Evaluator, is_worth_planning, seconds_per_row
+from kinshap.trees.evaluator import Evaluator, seconds_per_row, seconds_saved
 from kinshap.trees.links import IDENTITY
 from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
@@ -30,6 +30,8 @@ _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""
 _MOST_TRANSFORMED_CELLS = 2**27
 """Exact values hold the whole transformed background in memory."""
+_SECONDS_ONCE, _SECONDS_A_CALL = 0.04, 0.01
+"""How much longer a check may take, to spare the first call the evaluator's compilation."""
 
 
 class TreeModel:
@@ -86,10 +88,11 @@ class TreeModel:
         """`predict` without the fast evaluator: slower for each row, but with nothing to set up."""
         return self._outputs(partial(read_scores, self._loaded.ensemble), matrix)
 
-    def cheapest_for(self, n_rows: int) -> Callable[[Floats], Floats]:
+    def cheapest_for(self, n_rows: int, *, once: bool = False) -> Callable[[Floats], Floats]:
         """`predict` or `read`. Only exact values can do without the fast evaluator."""
         planned = not self.additive or "_scores" in vars(self)
-        worth_it = planned or is_worth_planning(self._loaded.ensemble, n_rows)
+        patience = _SECONDS_ONCE if once else _SECONDS_A_CALL
+        worth_it = planned or seconds_saved(self._loaded.ensemble, n_rows) > patience
         return self.predict if worth_it else self.read
 
     def _outputs(self, scores_of: Callable[[Floats], Floats], matrix: Floats) -> Floats:
@@ -149,7 +152,7 @@ def _verify(
     ensemble = trees.ensemble if trees.thread_safe else None
     edges = [np.zeros(0)] * len(schema.columns) if ensemble is None else distinct_edges(ensemble)
     trees.probes = probe(predict, schema, background, edges)
-    evaluate = trees.cheapest_for(len(background))
+    evaluate = trees.cheapest_for(len(background), once=True)
     if not all(trees.agrees(evaluate(rows), expected) for rows, expected in trees.probes):
         raise Unrepresentable("The trees as kinshap reads them don't give the model's predictions.")
 
