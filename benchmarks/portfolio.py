@@ -1,6 +1,6 @@
 """A whole portfolio: the command's memory and time, two workers beside one, and a projection.
 
-    python benchmarks/portfolio.py [memory] [workers] [--rows 1000000 10000000] [--sampled 20000]
+    python benchmarks/portfolio.py [memory] [workers] [--rows 1000000 10000000] [--sampled 8192]
 
 `memory` runs exact tree values in a fresh process for each size. The peak is that process's, and
 the seconds include its start-up. `workers` runs conditional values at the default tolerance on
@@ -29,12 +29,13 @@ from distributed import Client, LocalCluster
 from measuring import print_header, print_row, timed
 
 import kinshap
-from kinshap.batch.folder import Folder
+from kinshap.batch.parts import usual_part_rows
 from kinshap.cli import app
 
 FILES = ["--background", "background.parquet", "--model", "model.json"]
 EXACT = ["--dependence", "marginal", "--output", "raw"]
 WRITTEN_ROWS = 500_000
+QUICK_PARTS, IDLE_SECONDS = 200, 3
 PROJECTED_ROWS, PROJECTED_CORES = 100_000_000, 1000
 # A process's own peak: getrusage would count the parent's too.
 MEASURED = """
@@ -102,8 +103,10 @@ def on_cluster(cluster, rows, *more):
     return seconds, time.process_time() - before
 
 
-def workers(background, n_rows):
-    for name, size in (("few", 4), ("rows", n_rows), ("many", 5 * n_rows)):
+def workers(model, background, n_rows):
+    explainer = kinshap.Explainer(model, background, dependence="copula")
+    part_rows = usual_part_rows(explainer, PROJECTED_ROWS, background.shape[1], PROJECTED_CORES)
+    for name, size in (("few", 128), ("rows", n_rows), ("many", QUICK_PARTS * part_rows)):
         write_rows(f"{name}.parquet", size, background)
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     seconds, values = {}, {}
@@ -112,14 +115,17 @@ def workers(background, n_rows):
             cluster.scale(count)
             client.wait_for_workers(count)
             # The first run loads the kernels on each worker.
-            fixed = [on_cluster(cluster, "few.parquet", "--part-rows", "1") for _ in range(2)][-1]
+            on_cluster(cluster, "few.parquet", "--part-rows", "32")
+            fixed = on_cluster(cluster, "few.parquet", "--sample", "1")
             seconds[count] = on_cluster(cluster, "rows.parquet")[0]
             values[count] = kinshap.load("out").values
-            if count == 1:
-                part_rows = Folder.open(Path("out")).manifest.part_rows
         # Parts of the same size and shape, but quick ones, show what the client spends on each.
-        quick = ["--tolerance", "1", "--part-rows", str(part_rows)]
-        client_seconds = on_cluster(cluster, "many.parquet", *quick)[1] - fixed[1]
+        quick = ["--max-evaluations", "300", "--tolerance", "10", "--part-rows", str(part_rows)]
+        wall, cpu = np.subtract(on_cluster(cluster, "many.parquet", *quick), fixed)
+        # Heartbeats go by the clock, and not by the parts.
+        before = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        client_seconds = cpu - wall * (time.process_time() - before) / IDLE_SECONDS
     assert np.array_equal(values[1], values[2])
     print_header("Workers", "Rows", "Seconds", "Rows a second")
     for count, took in seconds.items():
@@ -127,7 +133,7 @@ def workers(background, n_rows):
     print(f"\nTwo workers are {seconds[1] / seconds[2]:.2f}× as fast as one (target 1.7).")
 
     on_worker = (2 * seconds[2] - 2 * fixed[0]) * part_rows / n_rows
-    on_client = client_seconds * part_rows / (5 * n_rows)
+    on_client = client_seconds / QUICK_PARTS
     n_parts = math.ceil(PROJECTED_ROWS / part_rows)
     computing, serial = math.ceil(n_parts / PROJECTED_CORES) * on_worker, n_parts * on_client
     print(
@@ -145,7 +151,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("what", nargs="*", help="memory, workers or both")
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
-    parser.add_argument("--sampled", type=int, default=20_000, help="the rows for the workers")
+    parser.add_argument("--sampled", type=int, default=8_192, help="the rows for the workers")
     arguments = parser.parse_args()
     model, _, background = make_case(10_000)
     with TemporaryDirectory() as folder, chdir(folder):
@@ -154,7 +160,7 @@ def main():
         if arguments.what != ["workers"]:
             memory(model, background, arguments.rows)
         if arguments.what != ["memory"]:
-            workers(background, arguments.sampled)
+            workers(model, background, arguments.sampled)
 
 
 if __name__ == "__main__":

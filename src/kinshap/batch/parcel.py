@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 import pickle
+import platform
 import threading
 from dataclasses import replace
 from functools import partial
@@ -18,6 +21,9 @@ from kinshap.models import Model
 from kinshap.models.wrappers import comes_from, final_estimator
 from kinshap.version import __version__
 from kinshap.workers import Share, one_thread
+
+_DASK_TRIM = ("MALLOC_TRIM_THRESHOLD_", "65536")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Parcel:
@@ -55,11 +61,23 @@ class Parcel:
             raise ValueError(
                 f"The worker has kinshap {__version__}, and the client has {self._version}."
             )
+        _reuse_freed_memory()
         explain = pickle.loads(self._data)
         if isinstance(explain, Explainer):
             _keep_to_one_thread(explain.fitted.setting.model)
         # Only now are the model's libraries loaded, and their pools there to be found.
         return explain, ThreadpoolController()
+
+
+def _reuse_freed_memory() -> None:
+    """Dask starts workers with a setting under which glibc maps each temporary array anew.
+
+    That doubles the time of sampling. These are the thresholds that glibc reaches when left alone.
+    """
+    if _DASK_TRIM in os.environ.items() and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**26)
 
 
 def _keep_to_one_thread(model: Model) -> None:
@@ -72,4 +90,5 @@ def _keep_to_one_thread(model: Model) -> None:
         elif hasattr(final, "set_param"):
             final.set_param("nthread", 1)
     elif comes_from(predictor.model, "catboost"):
-        model.predictor = replace(predictor, function=partial(predictor.function, thread_count=1))
+        predict: Any = predictor.function
+        model.predictor = replace(predictor, function=partial(predict, thread_count=1))

@@ -149,7 +149,7 @@ def read_index(arrays: list[Any], note: Note) -> pd.Index:
 def common_index_note(notes: Sequence[Note]) -> Note:
     """The note for an index whose parts have these, in order."""
     levels = zip(*(note["levels"] for note in notes), strict=True)
-    common = {key: notes[0][key] for key in ("names", "multi") if key in notes[0]}
+    common: Note = {key: notes[0][key] for key in ("names", "multi") if key in notes[0]}
     common["levels"] = list(map(common_note, levels))
     if all("range" in note for note in notes):
         first, *rest = (pd.RangeIndex(*note["range"]) for note in notes)
