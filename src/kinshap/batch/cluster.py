@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
@@ -11,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
+from distributed.utils import silence_logging_cmgr
 
 from kinshap.batch.parcel import Parcel
 from kinshap.batch.parts import Explain, Finished, Part, explain_part, finish
@@ -32,7 +34,8 @@ def connect(address: str) -> Iterator[Client]:
             f"There is no Dask scheduler at {address} ({error}). Start one with `dask scheduler`, "
             "and pass the address that it prints."
         ) from error
-    with client:
+    # The client logs a traceback for a lost connection, of which the user gets a message.
+    with silence_logging_cmgr(logging.CRITICAL), client:
         if not client.nthreads():
             warnings.warn(
                 f"The cluster has no workers yet, so the work waits for `dask worker {address}`.",

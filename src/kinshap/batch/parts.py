@@ -17,7 +17,9 @@ from kinshap.workers import SHARE, Share
 Explain = Callable[[pd.DataFrame], Explanation]
 """An `Explainer`, or anything else that explains each row on its own. Workers need it pickled."""
 
-_PART_VALUES = 2**19
+_PART_VALUES = (2**19, 2**21)
+_WIDE_ROWS = 4096
+"""Each column of a part has a fixed cost, so wide parts get these rows, or the most values."""
 _PART_EVALUATIONS = 2**26
 _FEWEST_SAMPLED_ROWS = 256
 _PARTS_A_THREAD = 8
@@ -42,13 +44,13 @@ def usual_part_rows(explain: Explain, n_rows: int, n_columns: int, cluster_threa
     from kinshap.explainer import Explainer
     from kinshap.routes.sampled import SampledRoute
 
-    size = _PART_VALUES // n_columns
-    if isinstance(explain, Explainer):
-        setting = explain.fitted.setting
-        size //= setting.outputs.shape[1]
-        if isinstance(explain.fitted.route, SampledRoute):
-            evaluations = max(1.0, min(setting.stopping.usual_evaluations, setting.stopping.cap))
-            size = min(size, max(_FEWEST_SAMPLED_ROWS, int(_PART_EVALUATIONS / evaluations)))
+    fitted = explain.fitted if isinstance(explain, Explainer) else None
+    width = n_columns * (fitted.setting.outputs.shape[1] if fitted else 1)
+    size = min(max(_PART_VALUES[0] // width, _WIDE_ROWS), _PART_VALUES[1] // width)
+    if fitted and isinstance(fitted.route, SampledRoute):
+        stopping = fitted.setting.stopping
+        evaluations = max(1.0, min(stopping.usual_evaluations, stopping.cap))
+        size = min(size, max(_FEWEST_SAMPLED_ROWS, int(_PART_EVALUATIONS / evaluations)))
     if cluster_threads:
         shared = -(-n_rows // (_PARTS_A_THREAD * cluster_threads))
         size = min(size, max(_FEWEST_SAMPLED_ROWS, shared))

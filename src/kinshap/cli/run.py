@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import dis
+import gc
 import io
 import json
 import re
@@ -43,6 +45,9 @@ class Run:
     def __enter__(self) -> Run:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        # Collecting the libraries' objects at exit takes a fifth of a short command's time.
+        atexit.unregister(gc.freeze)
+        atexit.register(gc.freeze)
         self._filters.__enter__()
         warnings.showwarning = self._show_warning
         # A model without column names gets the table's, in an order that a note states.
