@@ -95,11 +95,15 @@ def test_a_tie_on_data_that_are_not_normal_does_not_go_to_gaussian(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_tie_on_heavy_tails_does_not_go_to_the_copula(seed):
+def test_on_heavy_tails_the_copula_has_to_win_clearly(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(2000, 4)) / np.sqrt(rng.chisquare(3, (2000, 1)))
-    explanation = kinshap.explain(lambda T: np.tanh(T).sum(axis=1), X[:1], X, tolerance=0.1)
-    assert explanation.info["dependence"] not in ("gaussian", "copula")
+    assert choice(lambda T: np.cos(T).sum(axis=1), X)["choice"] not in ("gaussian", "copula")
+    # An odd function has the same conditional means under a copula, whose fit has less noise.
+    record = choice(lambda T: np.tanh(T).sum(axis=1), X)
+    mixture = record["scores"][scored(record).index("mixture")]
+    clear = mixture["difference"] > 2 * mixture["difference_std_error"]
+    assert record["choice"] != "gaussian" and (record["choice"] != "copula" or clear)
 
 
 def test_a_flexible_model_wins_where_dependence_is_curved():
@@ -238,3 +242,11 @@ def test_a_fit_never_sees_the_rows_that_it_is_scored_on(n_rows):
         training = held_out.training(block.fold).matrix
         assert len(training) >= 0.78 * n_rows
         assert not np.isin(held_out.background.matrix[block.rows, 0], training[:, 0]).any()
+
+
+def test_ctree_is_tried_only_where_empirical_leads():
+    X = np.exp(normal(3000, 3) / 2)
+    assert "empirical" in choice(lambda X: np.log(X).sum(axis=1), X)["not_scored"]["ctree"]
+    flags = np.random.default_rng(0).integers(2, size=(3000, 5))
+    flags[:, 0] = flags[:, 1:4].sum(axis=1) % 2
+    assert {"empirical", "ctree"} <= set(scored(choice(lambda X: X[:, 0], flags)))

@@ -10,9 +10,10 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 import kinshap
-from kinshap.dependence.mixture import Mixture
-from kinshap.dependence.mixture.algebra import Workspace, invert, packed, weigh
+from kinshap.dependence.mixture import Mixture, planning
+from kinshap.dependence.mixture.algebra import Workspace, packed, weigh
 from kinshap.dependence.mixture.layout import to_lanes
+from kinshap.dependence.mixture.solving import invert
 from kinshap.inputs import read_inputs
 
 N = 4
@@ -224,3 +225,28 @@ def test_error_bars_cover_the_games_own_values():
     ]
     covered = np.mean([np.abs(run.values - truth) <= 1.96 * run.std_errors for run in runs])
     assert 0.92 <= covered <= 0.985
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 20, 70])
+def test_conditionals_are_those_of_each_components_normal(n):
+    rng = np.random.default_rng(n)
+    correlations = np.array([np.corrcoef(rng.normal(size=(n + 1, 2 * n + 5))) for _ in range(3)])
+    correlations = correlations[:, :n, :n]
+    lanes = to_lanes(packed(correlations))
+    precisions, log_roots = invert(lanes, n)
+    joint = planning.Joint(lanes, precisions, 0 * log_roots, log_roots, to_lanes(np.ones((3, n))))
+    order = np.array([rng.permutation(n) for _ in range(n + 1)])
+    found = planning.condition(joint, order, np.arange(n + 1))
+    for known, (k, matrix) in product(range(n + 1), enumerate(correlations)):
+        seen, hidden = np.split(order[known], [known])
+        inverse = np.linalg.inv(matrix[np.ix_(seen, seen)])
+        width = planning.whole_vectors(n - known)
+        slopes = found.slopes[known, k, : known * width].reshape(known, width)[:, : n - known]
+        np.testing.assert_allclose(slopes, inverse @ matrix[np.ix_(seen, hidden)], atol=1e-4)
+        triangle = packed(inverse[None])[0]
+        np.testing.assert_allclose(
+            found.precisions[known, 0, : len(triangle), k], triangle, atol=1e-3
+        )
+        assert found.priors[known, 0, k] == pytest.approx(
+            np.linalg.slogdet(inverse)[1] / 2, abs=1e-3
+        )

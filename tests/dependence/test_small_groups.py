@@ -63,7 +63,8 @@ def test_five_distinct_rows_can_be_compared_and_pictured():
 
 
 @pytest.mark.parametrize(
-    ("mark", "share"), [("label", 0.006), ("gap", 0.006), (0.0, 0.04), (0.0, 0.1), (999.0, 0.015)]
+    ("mark", "share"),
+    [("label", 0.003), ("label", 0.005), ("gap", 0.006), (0.0, 0.04), (0.0, 0.1), (999.0, 0.015)],
 )
 def test_a_small_group_that_stands_apart_tells_what_it_should(mark, share):
     rng = np.random.default_rng(0)
@@ -80,4 +81,26 @@ def test_a_small_group_that_stands_apart_tells_what_it_should(mark, share):
         lambda rows: rows["level"], table[:3], table, dependence="mixture", **OPTIONS
     )
     half = (table["level"][group].mean() - table["level"].mean()) / 2
-    np.testing.assert_allclose(found.values[:, 0], half, rtol=0.15)
+    np.testing.assert_allclose(found.values[:, 0], half, rtol=0.06)
+
+
+@pytest.mark.parametrize("dependence", ["auto", "empirical"])
+def test_many_small_groups_beside_other_structure_tell_what_they_should(dependence):
+    rng = np.random.default_rng(0)
+    size, n_groups = 4000 if dependence == "auto" else 20_000, 12
+    turn, group = 12 * rng.random(size), np.minimum(np.arange(size) // 10, n_groups)
+    rare = group < n_groups
+    side = np.where(group % 2, 1, -1)
+    table = pd.DataFrame(
+        {
+            "mark": [f"g{k}" for k in group],
+            "level": np.where(rare, 6 * side + rng.normal(size=size) / 3, np.cos(turn)),
+            "x": turn * np.cos(turn),
+            "y": turn * np.sin(turn),
+        }
+    )
+    rows, options = table[rare][::10], {"groups": {"place": ["x", "y"]}, **OPTIONS}
+    seen = kinshap.Explainer(lambda t: t["level"], table, dependence=dependence, **options)
+    # The mark tells all if it comes before the level, and the place tells nothing of a group.
+    found, truth = seen(rows).values[:, 0], 6 * side[rare][::10] / 2
+    assert (found / truth).mean() == pytest.approx(1, abs=0.12)

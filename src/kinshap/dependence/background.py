@@ -57,6 +57,16 @@ class Background:
             surprise=None if self.surprise is None else self.surprise[rows],
         )
 
+    def select(self, columns: Ints) -> Background:
+        """The same rows in some of the columns, where they may no longer be distinct."""
+        return replace(
+            self,
+            matrix=np.asfortranarray(self.matrix[:, columns]),
+            schema=self.schema.select(columns),
+            players=replace(self.players, of_column=self.players.of_column[columns]),
+            priority=None if self.priority is None else self.priority.argsort()[columns].argsort(),
+        )
+
     def mean(self, values: Floats) -> Floats:
         """The weighted mean over the first axis. It is exact where all values are equal."""
         return values[0] + np.einsum("r,r...->...", self.weights, values - values[0])

@@ -39,6 +39,8 @@ class Sampler(ABC):
     """The number of rows, if unknown values always come from one fixed set of weighted rows."""
     usual_draws: int = 2
     """The draws over which the work on one coalition is worth spreading."""
+    seconds_per_draw: float = float("inf")
+    """About what a draw costs one core when 100 rows share the plans. It breaks `auto`'s ties."""
     identity: Hashable = None
     """Tells apart samplers whose plans are kept in one memo."""
 

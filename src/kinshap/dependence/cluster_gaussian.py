@@ -12,6 +12,7 @@ from kinshap.association import player_association
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, Plan, Sampler
 from kinshap.dependence.blind import BlindSampler
+from kinshap.dependence.conditioning import Normal
 from kinshap.dependence.draws import spread_uniforms
 from kinshap.dependence.gaussian import Gaussian, GaussianSampler
 from kinshap.dependence.latent import numeric_columns
@@ -49,7 +50,7 @@ class ClusterSampler(Sampler):
         modelled = self.cluster_of_column[whole.columns]
         correlation = whole.normal.correlation * (modelled[:, None] == modelled)
         self.blocks = GaussianSampler(
-            whole.background, whole.columns, correlation, whole.decoder, whole.info
+            whole.background, whole.columns, Normal(correlation), whole.decoder, whole.info
         )
         self.usual_draws = whole.usual_draws
         self._cumulative = np.cumsum(self.background.weights)[:-1]

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
-from kinshap.dependence.donor_codes import GAP_BIN, N_BINS
+from kinshap.dependence.donor_variables import GAP_BIN, N_BINS
 from kinshap.lanes import LANES, add_scaled, load, lowest_bit, part_of_kernel, routine, splat, store
 
 NO_SPLIT = -1
@@ -118,12 +118,12 @@ def _best_cut(
     keys: Floats,
 ) -> tuple[float, int, float]:
     """A variable's largest gain, the bins that go left, and the log of the cuts on offer."""
-    taken = 0
+    taken = np.int64(0)
     for i in own:
         level = bins[i]
         taken |= 1 << level
         store(scratch, (level, 0), load(scratch, (level, 0)) + load(rows, (i, 0)))
-    n_taken, rest = 0, taken
+    n_taken, rest = np.int64(0), taken
     while rest:
         sequence[n_taken] = lowest_bit(rest)
         n_taken, rest = n_taken + 1, rest & (rest - 1)

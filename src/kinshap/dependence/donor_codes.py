@@ -1,141 +1,32 @@
-"""Mixed columns as small integers, on which `empirical` and `ctree` compare rows."""
+"""The variables on which `empirical` and `ctree` compare rows, and how they go together."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from hashlib import sha256
-
 import numpy as np
-import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import ndtr
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import NotApplicable
+from kinshap.dependence.donor_variables import (
+    N_BINS,
+    N_TRAITS,
+    REACH,
+    STEPS,
+    Category,
+    Number,
+    find_variables,
+)
 from kinshap.dependence.observations import count_observations
-from kinshap.dependence.scores import NormalScores
+from kinshap.dependence.small_groups import standing_apart
 
-MAX_VARIABLES = 2000
-N_BINS = 32
-GAP_BIN = N_BINS - 1
-STEPS = 40
-"""Positions to one standard deviation of the normal scores."""
-FAR = 100
-"""No two positions count as further apart than this. Categories are this far apart, as are gaps."""
-
-_REACH = 4 * STEPS
-_LEVELS = 256
-_TRAITS = 8
-_INDICATOR = 1.5
 _STUDY_ROWS = 4096
-
-
-class Variable(ABC):
-    """A column that varies, or a one-hot block. Its values have codes, and each code has a bin."""
-
-    columns: Ints
-    positions: Ints
-    """(codes,)"""
-    bins: Ints
-    """(codes,)"""
-    traits: Floats
-    """(bins, traits) Numbers that describe a bin: what is worth predicting of the variable."""
-    groups: Ints
-    """(bins,) A few runs of bins."""
-    n_values: int
-    fingerprint: bytes | None = None
-    """Equal for numbers that rank the rows alike, and for categories that part them alike."""
-
-    @abstractmethod
-    def codes(self, matrix: Floats) -> Ints:
-        """(rows,)"""
-
-    @abstractmethod
-    def unreadable(self, matrix: Floats) -> Bools:
-        """(rows,) Where the value is like none in the background."""
-
-
-class Number(Variable):
-    def __init__(self, background: Background, column: int) -> None:
-        self.columns = np.array([column])
-        values = background.matrix[:, column]
-        present = ~np.isnan(values)
-        self._has_gaps = not present.all()
-        margin = NormalScores(values[present], background.weights[present])
-        self.fingerprint = sha256(present.tobytes() + margin.of_rows.tobytes()).digest()
-        # Values between these knots are interpolated, and a long column needs few of them.
-        steps = np.rint(margin.scores * STEPS)
-        knots = np.ones(len(steps), dtype=bool)
-        knots[1:-1] = steps[:-2] != steps[2:]
-        self._values, self._steps = margin.values[knots], steps[knots].clip(-_REACH, _REACH)
-        self.n_values = len(steps)
-        line = np.arange(-_REACH, _REACH + 1)
-        self.positions = np.append(line, _REACH + FAR)
-        taken = np.unique(self._steps)
-        if len(taken) <= GAP_BIN:
-            bins = ((taken[1:] + taken[:-1]) / 2).searchsorted(line)
-        else:
-            # Narrower in the tails than quantiles would be.
-            bins = (ndtr(line / STEPS / 1.3) * GAP_BIN).astype(int)
-        self.bins = np.append(bins, GAP_BIN)
-        self.groups = np.append(np.arange(GAP_BIN) // -(-(bins.max() + 1) // 8), 8).clip(0, 8)
-        in_bin = self.bins[np.rint(steps.clip(-_REACH, _REACH)).astype(int) + _REACH]
-        shares = np.bincount(in_bin, margin.shares, N_BINS)
-        self.traits = np.zeros((N_BINS, _TRAITS))
-        self.traits[:, 0] = np.bincount(in_bin, margin.shares * margin.scores, N_BINS)
-        self.traits[:, 0] /= np.where(shares > 0, shares, 1)
-        self.traits[GAP_BIN, 1] = _INDICATOR
-
-    def codes(self, matrix: Floats) -> Ints:
-        values = matrix[:, self.columns[0]]
-        steps = np.rint(np.interp(values, self._values, self._steps).round(6))
-        return np.where(np.isnan(values), _REACH + 1, steps).astype(np.int16) + _REACH
-
-    def unreadable(self, matrix: Floats) -> Bools:
-        return np.isnan(matrix[:, self.columns[0]]) & (not self._has_gaps)
-
-
-class Category(Variable):
-    """Levels are coded from the commonest down. Among many, lone ones share the last code."""
-
-    def __init__(self, background: Background, columns: Ints) -> None:
-        self.columns = columns
-        levels = self._levels(background.matrix)
-        shares, rows = np.bincount(levels, background.weights), np.bincount(levels)
-        self.n_values = int(np.count_nonzero(rows))
-        is_common = (rows > 1) | ((rows == 1) & (self.n_values <= N_BINS))
-        ranked = np.argsort(-shares.round(12), kind="stable")
-        ranked = ranked[is_common[ranked]][: _LEVELS - 1]
-        self._has_others = len(ranked) < self.n_values
-        self._code_of_level = np.full(len(shares) + 1, _LEVELS - 1, np.int16)
-        self._code_of_level[ranked] = np.arange(len(ranked))
-        if len(columns) == 1 and not self._has_others:
-            self.fingerprint = sha256(pd.factorize(levels)[0].tobytes()).digest()
-        self.positions = np.arange(_LEVELS) * FAR
-        self.bins = np.arange(_LEVELS).clip(0, N_BINS - 1)
-        self.groups = np.arange(N_BINS).clip(0, 15)
-        self.traits = _INDICATOR * np.eye(N_BINS, _TRAITS)
-
-    def _levels(self, matrix: Floats) -> Ints:
-        """A gap, or a block with no 1, is level 0."""
-        values = matrix[:, self.columns]
-        if len(self.columns) == 1:
-            return np.nan_to_num(values[:, 0] + 1).astype(int)
-        return ((values == 1) * np.arange(1, len(self.columns) + 1)).max(axis=1)
-
-    def codes(self, matrix: Floats) -> Ints:
-        return self._code_of_level.take(self._levels(matrix), mode="clip")
-
-    def unreadable(self, matrix: Floats) -> Bools:
-        return (self.codes(matrix) == _LEVELS - 1) & (not self._has_others)
 
 
 class Coding:
     """The background's variables, and how they go together."""
 
     def __init__(self, background: Background, name: str, rng: np.random.Generator) -> None:
-        self.variables = _variables(background, name)
+        self.variables = find_variables(background, name)
         self.columns = np.array([variable.columns[0] for variable in self.variables], dtype=int)
         self.is_category = np.array([isinstance(v, Category) for v in self.variables], dtype=bool)
         n_rows = len(background.matrix)
@@ -146,7 +37,7 @@ class Coding:
             rows = np.sort(rng.choice(n_rows, _STUDY_ROWS, p=background.weights))
             self._weights = np.full(_STUDY_ROWS, 1 / _STUDY_ROWS)
         self._bins = self.bins(background.matrix[rows])
-        self.traits = np.array([v.traits for v in self.variables]).reshape(-1, N_BINS, _TRAITS)
+        self.traits = np.array([v.traits for v in self.variables]).reshape(-1, N_BINS, N_TRAITS)
         for traits, bins in zip(self.traits, self._bins, strict=True):
             traits -= (
                 np.einsum("r,rt->t", self._weights, traits[bins] - traits[bins[0]])
@@ -159,6 +50,31 @@ class Coding:
         """(variables, rows)"""
         found = [v.positions[v.codes(matrix)].astype(np.int16) for v in self.variables]
         return np.array(found, np.int16).reshape(-1, len(matrix))
+
+    def small_groups(self, background: Background, most: float) -> dict[int, Floats]:
+        """By code, the shares below `most` of labels or gaps that stand apart, and otherwise 1.
+
+        Variables that have none are left out.
+        """
+        matrix, weights = background.matrix, background.weights
+        scores = self.positions(matrix)[~self.is_category].T
+        found = {}
+        for k, variable in enumerate(self.variables):
+            codes = variable.codes(matrix)
+            shares = np.bincount(codes, weights, len(variable.positions))
+            small = shares < most
+            # A number's last code is its gap, and a category's holds its lone labels.
+            small[slice(-1) if isinstance(variable, Number) else -1] = False
+            rows = np.flatnonzero(small[codes])
+            if len(rows):
+                counts = weights[rows] / weights[rows].max()
+                groups = csr_array(
+                    (counts, (codes[rows], np.arange(len(rows)))), (len(small), len(rows))
+                )
+                own = np.where(scores[rows] > REACH, 0, scores[rows]) / np.float32(STEPS)
+                if (apart := standing_apart(groups, own) > 0).any():
+                    found[k] = np.where(apart, shares, 1.0)
+        return found
 
     def bins(self, matrix: Floats) -> Ints:
         """(variables, rows)"""
@@ -204,7 +120,7 @@ class Coding:
     def _explained(self) -> Floats:
         n = len(self.variables)
         varies = [np.ptp(t[b], axis=0) > 0 for t, b in zip(self.traits, self._bins, strict=True)]
-        owners, which = np.nonzero(np.reshape(varies, (n, _TRAITS)))
+        owners, which = np.nonzero(np.reshape(varies, (n, N_TRAITS)))
         values = np.ascontiguousarray(self.traits[owners, self._bins[owners].T, which])
         variances = np.einsum("r,rt,rt->t", self._weights, values, values)
         size = min(self.n_observations, len(values) if len(values) == _STUDY_ROWS else np.inf)
@@ -217,22 +133,3 @@ class Coding:
             by_chance = variances * (len(sums) - 1) / max(size, 1)
             explained[k] = np.bincount(owners, between - by_chance, n)
         return explained.clip(0)
-
-
-def _variables(background: Background, name: str) -> list[Variable]:
-    single = ~background.constant
-    blocks = [block for block in background.one_hot_blocks if single[block].any()]
-    for block in blocks:
-        single[block] = False
-    if (count := single.sum() + len(blocks)) > MAX_VARIABLES:
-        raise NotApplicable(
-            f'dependence="{name}" takes at most {MAX_VARIABLES:,} columns that vary, and the '
-            f'background has {count:,}. Use dependence="marginal".'
-        )
-    variables: list[Variable] = [Category(background, block) for block in blocks]
-    for column in np.flatnonzero(single):
-        if background.schema.columns[column].kind == "category":
-            variables.append(Category(background, np.array([column])))
-        else:
-            variables.append(Number(background, int(column)))
-    return variables

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
@@ -20,6 +19,7 @@ from kinshap.dependence.base import SHARED, Plan, Sampler
 from kinshap.dependence.donor_codes import Coding
 from kinshap.dependence.donor_twins import find_twins
 from kinshap.dependence.draws import sobol_uniforms
+from kinshap.lanes import kernel
 from kinshap.linalg import product
 
 _PADDING = 64
@@ -43,10 +43,15 @@ class Parts(NamedTuple):
 
 
 def deal(
-    weights: Floats, along: Floats, n_parts: int, n_deals: int, rng: np.random.Generator
+    weights: Floats,
+    along: Floats,
+    n_parts: int,
+    n_deals: int,
+    rng: np.random.Generator,
+    least_copies: Ints | int = 1,
 ) -> Parts:
     """Deal the rows into `n_parts`, `n_deals` times over. A heavy row is shared among parts."""
-    copies = np.rint(weights * len(weights)).clip(1, n_parts).astype(int)
+    copies = np.maximum(np.rint(weights * len(weights)), least_copies).clip(1, n_parts).astype(int)
     width = -(-copies.sum() // (n_parts * _PADDING)) * _PADDING
     ordered = np.argsort(along, kind="stable")
     dealt = np.zeros((n_deals * n_parts, width), np.int32)
@@ -86,8 +91,6 @@ class DonorSampler(Sampler):
     parts: Parts
     most_known: int
     """A coalition is conditioned on at most this many of its variables, the most telling."""
-    seconds_per_draw: float
-    """About what a draw costs one core when 100 rows share the plans."""
 
     def __init__(self, background: Background, name: str, rng: np.random.Generator) -> None:
         self.background = background
@@ -101,7 +104,7 @@ class DonorSampler(Sampler):
     def unreadable(self, rows: Floats) -> Bools:
         return self.coding.unreadable(rows)
 
-    def prepare(self, rows: Floats) -> tuple[Floats, Ints, list[Ints]]:
+    def prepare(self, rows: Floats) -> tuple[Floats, Any, list[Ints]]:
         return super().prepare(rows), self.encode(rows), [twins.match(rows) for twins in self.twins]
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
@@ -110,15 +113,15 @@ class DonorSampler(Sampler):
         return _DonorPlan(self, known, starts, runs, work)
 
     @abstractmethod
-    def encode(self, rows: Floats) -> Ints:
-        """(variables, rows) The codes that `find` reads."""
+    def encode(self, rows: Floats) -> Any:
+        """The codes that `find` reads."""
 
     @abstractmethod
     def plan_runs(self, known: Bools, runs: Runs) -> Any:
         """The work that all rows share. `known` is (coalitions, variables)."""
 
     @abstractmethod
-    def find(self, work: Any, runs: Runs, some: slice, codes: Ints, donors: Ints) -> None:
+    def find(self, work: Any, runs: Runs, some: slice, codes: Any, donors: Ints) -> None:
         """Write background rows for some of the runs into `donors`, (draws, rows)."""
 
     def telling(self, known: Bools) -> Finder:
@@ -157,7 +160,7 @@ class _DonorPlan(Plan):
     runs: Runs
     work: Any
 
-    def fill(self, rows: tuple[Floats, Ints, list[Ints]], coalitions: slice, out: Floats) -> None:
+    def fill(self, rows: tuple[Floats, Any, list[Ints]], coalitions: slice, out: Floats) -> None:
         values, codes, matches = rows
         some = slice(*self.runs.coalitions.searchsorted([coalitions.start, coalitions.stop]))
         donors = np.empty(out.shape[1:], np.uint32)
@@ -170,7 +173,7 @@ class _DonorPlan(Plan):
             twins.complete(background.T, match, known, out)
 
 
-@njit(cache=True, nogil=True)
+@kernel(cache=True)
 def _copy(
     background: Floats, known: Bools, starts: Ints, donors: Ints, values: Floats, out: Floats
 ) -> None:
@@ -186,7 +189,7 @@ def _copy(
                         out[column, draw, row] = background[column, donors[draw, row]]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(cache=True)
 def pick_evenly(weights: Floats, count: int, total: float, offset: float, picks: Ints) -> None:
     """Systematic sampling from the first `count` weights. The last of `picks` is left over."""
     n_draws = len(picks) - 1

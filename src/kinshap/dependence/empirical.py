@@ -13,12 +13,13 @@ import numpy as np
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence
-from kinshap.dependence.donor_codes import FAR
+from kinshap.dependence.donor_variables import FAR
 from kinshap.dependence.donors import DonorSampler, Finder, Runs, deal
-from kinshap.dependence.empirical_search import WHOLE, find_neighbours
+from kinshap.dependence.empirical_search import WHOLE, Room, find_neighbours
 
 _PART_ROWS = 2048
 _FEWEST_NEIGHBOURS = 20
+_GROUP_ROWS_A_PART = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +55,12 @@ class EmpiricalSampler(DonorSampler):
         # An explained row may be in the background, and has to stay a small part of its neighbours.
         usual = max(size**0.5 / 2, min(_FEWEST_NEIGHBOURS, size / 4), 4)
         self.n_neighbours = float(n_neighbours or round(usual))
-        self._share = min(self.n_neighbours / size, 2.0)
+        shares = np.minimum(self.n_neighbours / size * np.array([2, 1, 0.5]), 1.0)
+        self._needs = np.ceil(shares * WHOLE).astype(np.int64)
+        self._groups = self.coding.small_groups(background, shares[0])
         n_parts = -(-len(matrix) // _PART_ROWS)
-        self.parts = deal(background.weights, self.coding.main_axis(matrix, rng), n_parts, 1, rng)
+        along = self.coding.main_axis(matrix, rng)
+        self.parts = deal(background.weights, along, n_parts, 1, rng, self._copies(n_parts))
         self._positions = self.parts.arrange(self.coding.positions(matrix))
         self._masses = np.ceil(self.parts.shares * WHOLE).astype(np.int32)
         n_known = min(len(self.coding.variables) / 2, self.most_known)
@@ -71,8 +75,22 @@ class EmpiricalSampler(DonorSampler):
             **super().info,
         }
 
-    def encode(self, rows: Floats) -> Ints:
-        return self.coding.positions(rows)
+    def encode(self, rows: Floats) -> tuple[Ints, Floats]:
+        """Positions, and the share of each one's small group, or 1."""
+        shares = np.ones((len(self.coding.variables), len(rows)))
+        for k, by_code in self._groups.items():
+            shares[k] = by_code[self.coding.variables[k].codes(rows)]
+        return self.coding.positions(rows), shares
+
+    def _copies(self, n_parts: int) -> Ints:
+        """(rows,) How many parts each row should be in, so that every part has its small group."""
+        matrix = self.background.matrix
+        shares = np.ones(len(matrix))
+        for k, by_code in self._groups.items():
+            shares = np.minimum(shares, by_code[self.coding.variables[k].codes(matrix)])
+        copies = np.ceil(_GROUP_ROWS_A_PART * n_parts / (shares * len(matrix))).clip(1, n_parts)
+        # Where small groups are the rule, the parts may not grow to more than twice their size.
+        return (copies / max(1, copies.mean() / 2)).astype(int)
 
     def plan_runs(self, known: Bools, runs: Runs) -> Finder:
         counts, variables, credit = self.telling(known)
@@ -82,8 +100,11 @@ class EmpiricalSampler(DonorSampler):
         weights *= budget / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
         return Finder(counts, variables, np.ceil(weights.round(6)).astype(np.int16, order="C"))
 
-    def find(self, work: Finder, runs: Runs, some: slice, codes: Ints, donors: Ints) -> None:
+    def find(
+        self, work: Finder, runs: Runs, some: slice, codes: tuple[Ints, Floats], donors: Ints
+    ) -> None:
+        room = Room.of(self._masses.shape[1], len(donors))
         find_neighbours(
-            self._positions, self._masses, self.parts, self._share,
-            work, runs, some.start, some.stop, codes, donors,
+            self._positions, self._masses, self.parts, self._needs,
+            work, runs, some.start, some.stop, *codes, room, donors,
         )  # fmt: skip

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence.donor_codes import FAR
+from kinshap.dependence.donor_variables import FAR
 from kinshap.dependence.donors import Finder, Parts, Runs, pick_evenly
+from kinshap.lanes import kernel, part_of_kernel, routine
 
 WHOLE = 2**30
 """A part's mass. Masses are integers, so that they are summed in vectors and exactly."""
@@ -20,59 +20,91 @@ _int: Any = np.int32
 _long: Any = np.int64
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+class Room(NamedTuple):
+    """What a search writes, for each row of a part."""
+
+    distances: Ints
+    flags: Ints
+    packed_flags: Ints
+    words: Ints
+    near: Ints
+    near_distances: Ints
+    near_masses: Ints
+    weights: Floats
+    picks: Ints
+
+    @classmethod
+    def of(cls, width: int, n_draws: int) -> Room:
+        flags = np.empty(width, np.uint8)
+        words, near = np.empty((2, width + 1), np.uint32)
+        distances, masses = np.empty((2, width), np.int32)
+        return cls(
+            np.empty(width, np.int16), flags, flags.view(np.uint64), words, near,
+            distances, masses, np.empty(width), np.empty(n_draws + 1, np.uint32),
+        )  # fmt: skip
+
+
+@kernel(cache=True)
 def find_neighbours(
     positions: Ints,
     masses: Ints,
     parts: Parts,
-    share: float,
+    needs: Ints,
     finder: Finder,
     runs: Runs,
     first: int,
     last: int,
     codes: Ints,
+    group_shares: Floats,
+    room: Room,
     donors: Ints,
 ) -> None:
-    """Draw each row's donors from the nearest `share` / 2, `share` and 2 × `share` of a part."""
+    """Draw each row's donors from a part's nearest rows: a third from each mass in `needs`."""
     width = masses.shape[1]
-    distances, flags = np.empty(width, np.int16), np.empty(width, np.uint8)
-    words, near = np.empty(width, np.uint32), np.empty(width + 1, np.uint32)
-    near_distances, near_masses = np.empty(width, np.int32), np.empty(width, np.int32)
-    weights, all_picks = np.empty(width), np.empty(len(donors) + 1, np.uint32)
-    widest = int(np.ceil(min(2 * share, 1.0) * WHOLE))
+    distances, flags, packed, words, near, near_distances, near_masses, weights, all_picks = room
     for run in range(first, last):
         part, coalition = runs.parts[run], runs.coalitions[run]
         variables = finder.variables[coalition, : finder.counts[coalition]]
         start = runs.starts[run] - runs.starts[first]
         picks = all_picks[: runs.starts[run + 1] - runs.starts[run] + 1]
-        radius = 1024
+        radius = _long(1024)
         for row in range(codes.shape[1]):
             _measure(positions[part], variables, finder.weights[coalition], codes, row, distances)
+            smallest, mark, own = 1.0, -1, 0
+            for variable in variables:
+                if group_shares[variable, row] < smallest:
+                    smallest, mark = group_shares[variable, row], variable
+            # A small group that stands apart comes before all other rows, and takes their place.
+            for i in range(width if mark >= 0 else 0):
+                stranger = positions[part, mark, i] != codes[mark, row]
+                distances[i] = (distances[i] >> 1) + (stranger << 14)
+                own += 0 if stranger else masses[part, i]
+            widest = own if 0 < own < needs[0] else needs[0]
             wanted, mass, count = widest * width // WHOLE + 1, 0, 0
             while mass < widest:
                 # Any radius that holds enough gives the same draws, so the last one is a start.
                 radius = _radius_for(distances, min(wanted, width), radius)
-                count = _within(distances, radius, flags, words, near)
+                count = _within(distances, radius, flags, packed, words, near)
                 mass, wanted = 0, 2 * count
                 for k in range(count):
                     near_distances[k], near_masses[k] = distances[near[k]], masses[part, near[k]]
                     weights[k] = 0.0
                     mass += near_masses[k]
             edge = radius
-            for step in range(3):
-                needed = int(np.ceil(min(2 * share / 2**step, 1.0) * WHOLE))
+            for usual in needs:
+                needed = min(usual, widest)
                 edge = _add_nearest(near_distances, near_masses, count, needed, edge, weights)
             pick_evenly(weights, count, 3.0, runs.offsets[run], picks)
             for draw in range(len(picks) - 1):
                 donors[start + draw, row] = parts.rows[part, near[picks[draw]]]
 
 
-@njit(inline="always")
+@part_of_kernel
 def _apart(position: Any, own: Any, weight: Any) -> Any:
     return _short(min(_short(abs(_short(position - own))), _short(FAR)) * weight)
 
 
-@njit(nogil=True)
+@routine
 def _measure(
     positions: Ints, variables: Ints, weights: Ints, codes: Ints, row: int, distances: Ints
 ) -> None:
@@ -88,7 +120,7 @@ def _measure(
             distances[i] += _short(_apart(first[i], x, a) + _apart(second[i], y, b))
 
 
-@njit(nogil=True)
+@routine
 def _radius_for(distances: Ints, wanted: int, guess: int) -> int:
     """A radius that holds `wanted` rows, and not many more unless they tie."""
     low, high = -1, 2**15 - 1
@@ -106,13 +138,14 @@ def _radius_for(distances: Ints, wanted: int, guess: int) -> int:
     return high
 
 
-@njit(nogil=True)
-def _within(distances: Ints, radius: int, flags: Ints, words: Ints, near: Ints) -> int:
+@routine
+def _within(
+    distances: Ints, radius: int, flags: Ints, packed: Ints, words: Ints, near: Ints
+) -> int:
     """List the rows within the radius, skipping eight at a time and without branches."""
     limit = _short(radius)
     for i in range(len(distances)):
         flags[i] = distances[i] <= limit
-    packed = flags.view(np.uint64)
     n_words, count = np.uint64(0), np.uint64(0)
     for word in range(len(packed)):
         words[n_words] = word
@@ -125,7 +158,7 @@ def _within(distances: Ints, radius: int, flags: Ints, words: Ints, near: Ints) 
     return _long(count)
 
 
-@njit(nogil=True)
+@routine
 def _mass_within(distances: Ints, masses: Ints, count: int, radius: int) -> int:
     mass, limit = _int(0), _int(radius)
     for k in range(count):
@@ -133,7 +166,7 @@ def _mass_within(distances: Ints, masses: Ints, count: int, radius: int) -> int:
     return mass
 
 
-@njit(nogil=True, error_model="numpy")
+@routine
 def _add_nearest(
     distances: Ints, masses: Ints, count: int, needed: int, edge: int, weights: Floats
 ) -> int:

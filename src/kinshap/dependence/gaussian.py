@@ -11,6 +11,7 @@ import pandas as pd
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence
+from kinshap.dependence.conditioning import Normal
 from kinshap.dependence.correlation import NEAR_SINGULAR, moments, regularise, split_covariance
 from kinshap.dependence.latent import Decoder, LatentSampler, numeric_columns
 from kinshap.tables.schema import find_columns
@@ -49,7 +50,7 @@ class Gaussian(Dependence):
         spreads, correlation = split_covariance(covariance)
         correlation, info = regularise(correlation, n_rows)
         decoder = _decoder(background, columns, mean[columns], spreads * units)
-        return GaussianSampler(background, columns, correlation, decoder, info)
+        return GaussianSampler(background, columns, Normal(correlation), decoder, info)
 
 
 class GaussianSampler(LatentSampler):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import ndtri
 
 from kinshap.arrays import Bools, Floats, Ints
@@ -15,6 +14,7 @@ from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, NotApplicable, Plan, Sampler
 from kinshap.dependence.conditioning import Normal, Regressions
 from kinshap.dependence.draws import sobol_uniforms
+from kinshap.lanes import kernel
 from kinshap.tables.schema import listed
 
 MAX_DIMENSIONS = 2000
@@ -43,14 +43,14 @@ class LatentSampler(Sampler):
         self,
         background: Background,
         columns: Ints,
-        correlation: Floats,
+        normal: Normal,
         decoder: Decoder,
         info: dict[str, Any],
     ) -> None:
         self.background = background
         self.columns = columns
         """The column of each of the normal's dimensions. The other columns are constant."""
-        self.normal = Normal(correlation)
+        self.normal = normal
         self.decoder = decoder
         self._info = info
         # A coalition's regression costs dimensions³, so wide tables spread it over more draws.
@@ -82,7 +82,7 @@ class LatentSampler(Sampler):
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
         # Draws come in mirrored pairs, which cancels the linear part of the model's response.
         pairs = (np.diff(starts) + 1) // 2
-        uniforms = sobol_uniforms(pairs, streams, len(self.columns))
+        uniforms = sobol_uniforms(pairs, streams, self.normal.n_normals)
         found = self.normal.regressions(known[:, self.columns])
         noise = self.normal.conditional_noise(found, pairs, ndtri(uniforms))
         dither = np.modf(uniforms * 2**20)[0] if self.decoder.is_integer.any() else noise[:0]
@@ -107,7 +107,7 @@ class _LatentPlan(Plan):
         _fill(
             found.order[coalitions], found.n_known[coalitions], found.offsets[coalitions],
             found.slopes, starts, self.first_pair[coalitions], self.noise, self.dither,
-            sampler.columns, sampler.decoder, values, scores, out,
+            sampler.columns, sampler.decoder, values, scores, np.empty(values.shape[1]), out,
         )  # fmt: skip
         if len(sampler.columns) < len(values):
             constant = np.flatnonzero(sampler.constant)
@@ -142,7 +142,7 @@ def numeric_columns(background: Background, name: str) -> Ints:
     return varying if priority is None else priority[np.isin(priority, varying)]
 
 
-@njit(cache=True, nogil=True)
+@kernel(cache=True)
 def _fill(
     order: Ints,
     n_known: Ints,
@@ -156,10 +156,10 @@ def _fill(
     decoder: Decoder,
     values: Floats,
     scores: Floats,
+    mean: Floats,
     out: Floats,
 ) -> None:
     n_dimensions, n_rows = scores.shape
-    mean = np.empty(n_rows)
     for coalition in range(len(order)):
         known, dimensions = n_known[coalition], order[coalition]
         first, last = starts[coalition], starts[coalition + 1]

@@ -10,6 +10,11 @@ from kinshap.arrays import Floats
 TABLE_ENTRIES = 4096
 TABLE_REACH = 4.5
 """The quantile table covers scores within this distance of zero, in equal steps."""
+ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
+_TAIL = 1.5
+"""The last so many units of score give a tail its slope."""
+_BEYOND = 4.0
+"""How far past the background's last score a value can count."""
 
 
 class NormalScores:
@@ -17,18 +22,34 @@ class NormalScores:
 
     def __init__(self, values: Floats, weights: Floats) -> None:
         """`values` has no gaps."""
-        self.values, position = np.unique(values, return_inverse=True)
-        self.shares = np.bincount(position, weights) / weights.sum()
+        self.values, self.positions = np.unique(values, return_inverse=True)
+        self.shares = np.bincount(self.positions, weights) / weights.sum()
         self.cumulative = np.cumsum(self.shares)[:-1]
         middles = np.append(0, self.cumulative) + self.shares / 2
         self.scores = ndtri(middles.clip(1e-12, 1 - 1e-12))
-        self.of_rows = self.scores[position]
-        """The scores of the values that it was made from."""
 
     def quantile_table(self) -> Floats:
         """The value at the middle of each step of scores, so only values that occur."""
         steps = (np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES * 2 - 1
         return self.values[self.cumulative.searchsorted(ndtr(steps * TABLE_REACH))]
+
+
+def with_tails(values: Floats, scores: Floats) -> tuple[Floats, Floats]:
+    """Rising values and their scores, with a further knot at each end for `np.interp`.
+
+    Beyond the range, scores go on at the slope of that tail. It is no steeper than a normal's,
+    since scores soar at a hard bound, and that says nothing of what lies past it.
+    """
+    if len(values) < 2:
+        return values, scores
+    low, high = np.interp([-1, 1], scores, values)
+    ends, inwards = scores[[0, -1]], min(_TAIL, scores[-1] - scores[0]) * np.array([1, -1])
+    tails = np.abs(np.interp(ends + inwards, scores, values) - values[[0, -1]]) / inwards[0]
+    steps = np.maximum(tails, high / 2 - low / 2) * _BEYOND
+    return (
+        np.concatenate([[values[0] - steps[0]], values, [values[-1] + steps[1]]]),
+        np.concatenate([[ends[0] - _BEYOND], scores, [ends[1] + _BEYOND]]),
+    )
 
 
 def slice_moments(shares: Floats) -> tuple[Floats, Floats]:

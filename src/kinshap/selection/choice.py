@@ -35,6 +35,7 @@ _TREE_SECONDS = 2.0
 _EVALUATIONS_A_ROW = 1024
 _USUAL_COLUMNS = 64
 _CLEARLY_NOT_NORMAL = 4.0
+_NO_DONORS = "It is tried only where empirical, which also draws background rows, scores best."
 
 
 def choose_dependence(
@@ -63,10 +64,11 @@ def choose_dependence(
         order = [candidate.dependence.name for candidate in ranking]
         order += [name for name in names if name not in order and name not in failures]
 
+    fitted = {candidate.dependence.name: candidate.whole for candidate in ranking}
     for name in order:
         dependence = DEPENDENCES[name]()
         try:
-            sampler = dependence.fit(setting.background, FIT_SEED)
+            sampler = fitted.get(name) or dependence.fit(setting.background, FIT_SEED)
         except NotApplicable as failure:
             failures[name] = failure
             continue
@@ -77,7 +79,7 @@ def choose_dependence(
             **_scores(race, ranking),
         }
         record["not_scored"] = {
-            other: str(failures.get(other) or why)
+            other: str(failures.get(other) or why or _NO_DONORS)
             for other in DEPENDENCES
             if other not in (name, *_NEVER_CHOSEN, *(each.dependence.name for each in ranking))
         }
@@ -124,18 +126,22 @@ def _budget(setting: Setting, model: Evaluator, n_rows: int) -> int:
 
 def _run(race: Race, names: list[str], normal: bool) -> tuple[list[Candidate], str | None]:
     """The candidates from the winner down, and the reason if it is not their scores."""
-    waiting = [Candidate(DEPENDENCES[name]()) for name in names]
+    waiting = {name: Candidate(DEPENDENCES[name]()) for name in names}
     if normal:
         # No model can beat the right one, so the costly ones are fitted only if doubt arises.
-        gaussian, copula, *waiting = waiting
+        gaussian, copula = waiting.pop("gaussian"), waiting.pop("copula")
         race.enter(gaussian)
         race.enter(copula)
         if not race.failures and not race.beats(copula, gaussian, _CLEARLY_NOT_NORMAL):
             reason = "The background passes tests of joint normality, so no other model can gain."
             return [gaussian, copula], reason
-    for candidate in waiting:
+    # ctree is by far the slowest, and it gains where other donors of rows do.
+    ctree = waiting.pop("ctree")
+    # The mixture's fit is most of the set-up, and it usually wins.
+    race.scorer.fit_ahead(waiting["mixture"])
+    for candidate in waiting.values():
         race.enter(candidate)
-    race.run()
+    race.run(reserve=ctree, like=waiting["empirical"])
     return race.ranking(), None
 
 

@@ -35,10 +35,20 @@ class Race:
         self.running.append(candidate)
         self._catch_up(candidate)
 
-    def run(self) -> None:
+    def run(self, reserve: Candidate, like: Candidate) -> None:
+        """Race those that entered, and then `reserve` if its `like` leads or has failed."""
+        self._narrow(keeps_room=like)
+        leader = min(self.running, key=lambda each: self.scorer.mse_v(each).value, default=None)
+        if leader is like or like.dependence.name in self.failures:
+            self.enter(reserve)
+            self._narrow(keeps_room=None)
+
+    def _narrow(self, keeps_room: Candidate | None) -> None:
         """Double the blocks until one candidate is left, or the rows or the budget are used up."""
         self._drop_beaten()
-        while len(self.running) > 1 and (n_blocks := self._affordable()) > self.n_blocks:
+        while len(self.running) > 1:
+            if (n_blocks := self._affordable(keeps_room in self.running)) == self.n_blocks:
+                break
             self.n_blocks = n_blocks
             for candidate in list(self.running):
                 self._catch_up(candidate)
@@ -49,7 +59,8 @@ class Race:
         if not self.running:
             return self.beaten[::-1]
         ranked = sorted(self.running, key=lambda candidate: self.scorer.mse_v(candidate).value)
-        trusted = [each for each in ranked if not self.is_refuted(each)] or ranked
+        trusted = [each for each in ranked if not self.is_refuted(each)]
+        trusted = trusted or [each for each in ranked if each.dependence.name == "copula"] or ranked
         winner = min((each for each in trusted if self._ties(each, trusted[0])), key=slowness)
         return [winner, *(each for each in ranked if each is not winner), *self.beaten[::-1]]
 
@@ -78,10 +89,13 @@ class Race:
             self.running.remove(candidate)
             self.failures[candidate.dependence.name] = failure
 
-    def _affordable(self) -> int:
-        each = (self.budget - self.n_evaluations) / len(self.running)
+    def _affordable(self, with_newcomer: bool) -> int:
+        def cost(n_blocks: int) -> int:
+            further = len(self.running) * self.scorer.evaluations(self.n_blocks, n_blocks)
+            return further + with_newcomer * self.scorer.evaluations(0, n_blocks)
+
         n_blocks = min(2 * self.n_blocks, len(self.scorer.held_out.blocks))
-        while n_blocks > self.n_blocks and self.scorer.evaluations(self.n_blocks, n_blocks) > each:
+        while n_blocks > self.n_blocks and cost(n_blocks) > self.budget - self.n_evaluations:
             n_blocks -= 1
         return n_blocks
 
@@ -108,5 +122,4 @@ def slowness(candidate: Candidate) -> tuple[float, int]:
     name, sampler = candidate.dependence.name, candidate.samplers[0]
     if name in _FASTEST_FIRST:
         return 0.0, _FASTEST_FIRST.index(name)
-    seconds = getattr(sampler, "seconds_per_draw", float("inf")) + _MODEL_SECONDS
-    return seconds * sampler.usual_draws, 0
+    return (sampler.seconds_per_draw + _MODEL_SECONDS) * sampler.usual_draws, 0

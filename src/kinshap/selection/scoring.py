@@ -6,13 +6,14 @@ without knowing the truth.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from kinshap.arrays import Floats
-from kinshap.dependence import Dependence, Sampler
+from kinshap.dependence import Background, Dependence, NotApplicable, Sampler
 from kinshap.dependence.base import FIT_SEED
 from kinshap.game import Request
 from kinshap.model_game import ModelGame
@@ -40,6 +41,8 @@ class Candidate:
     samplers: dict[int, Sampler] = field(default_factory=dict)
     losses: list[Floats] = field(default_factory=list)
     """One (coalitions, rows) array a block."""
+    whole: Sampler | None = None
+    """Its fit to the whole background, if that was made ahead."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +62,7 @@ class Scorer:
         """Score the first `n_blocks` blocks. Raises `NotApplicable` or `ModelFailure`."""
         blocks = self.held_out.blocks[len(candidate.losses) : n_blocks]
         for fold in sorted({block.fold for block in blocks} - set(candidate.samplers)):
-            training = self.held_out.training(fold, self.most_training_rows)
-            candidate.samplers[fold] = candidate.dependence.fit(training, FIT_SEED)
+            candidate.samplers[fold] = candidate.dependence.fit(self._training(fold), FIT_SEED)
 
         def score(block: Block) -> Floats:
             return self._losses(candidate.samplers[block.fold], block)
@@ -69,6 +71,18 @@ class Scorer:
         for losses in each(score, blocks):
             candidate.losses.append(losses)
             self.workers.advance(losses.shape[1])
+
+    def fit_ahead(self, candidate: Candidate) -> None:
+        """With a thread to spare, fit the whole background beside the first fold."""
+        if self.workers.n_threads > 1:
+            with suppress(NotApplicable):
+                candidate.samplers[0], candidate.whole = self.workers.map(
+                    lambda rows: candidate.dependence.fit(rows, FIT_SEED),
+                    [self._training(0), self.setting.background],
+                )
+
+    def _training(self, fold: int) -> Background:
+        return self.held_out.training(fold, self.most_training_rows)
 
     def evaluations(self, start: int, stop: int) -> int:
         """What some blocks cost one candidate."""

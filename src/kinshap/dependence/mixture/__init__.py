@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
+from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Sampler
-from kinshap.dependence.mixture.components import Estimator
-from kinshap.dependence.mixture.fitting import fit_components, fitting_rows, order_labels
-from kinshap.dependence.mixture.sampler import MixtureSampler
+from kinshap.dependence.independent import IndependentParts
+from kinshap.dependence.mixture.fitting import Fitting, Sample
+from kinshap.dependence.mixture.unrelated import unrelated_sets
 from kinshap.dependence.mixture.variables import Variables
+from kinshap.dependence.observations import count_observations
 
 __all__ = ["Mixture"]
 
@@ -47,10 +52,53 @@ class Mixture(Dependence):
                 f'background has {n_varying:,}. Use dependence="marginal".'
             )
         rng = np.random.default_rng(seed)
-        variables = Variables(background)
-        rows = fitting_rows(background, variables, rng)
-        estimator = Estimator(variables)
-        order_labels(estimator, variables, rows, rng)
-        size = None if self.n_components is None else int(self.n_components)
-        components = fit_components(estimator, rows, size, rng)
-        return MixtureSampler(background, variables, estimator, components, rows)
+        n_observations = count_observations(background)
+        variables = Variables(background, n_observations)
+        sample = Sample.of(background, n_observations, len(variables), rng)
+        whole = Fitting(background, variables, sample, rng)
+        if not len(variables):
+            return whole.finish()
+        if self.n_components is not None:
+            whole.grow_to(int(self.n_components))
+            return whole.finish()
+
+        def grown(columns: Ints) -> _Part:
+            own = background.select(columns)
+            fitting = Fitting(own, Variables(own, n_observations), sample, rng)
+            return _Part(columns, fitting, fitting.grow_while_better())
+
+        scores, parts = whole.grow_while_better(), _parts(whole, grown)
+        # Pairs of columns can look unrelated although three are not, which held-out rows show.
+        if not parts or whole.is_gain(scores - sum(part.scores for part in parts), errors=2):
+            return whole.finish()
+        samplers = [part.fitting.finish() for part in parts]
+        info = max((sampler.info for sampler in samplers), key=itemgetter("n_components"))
+        names = background.schema.names
+        apart = [[names[k] for k in part.columns] for part in parts[:-1]]
+        columns = [part.columns for part in parts]
+        return IndependentParts(background, columns, samplers, info | {"modelled_apart": apart})
+
+
+class _Part(NamedTuple):
+    columns: Ints
+    fitting: Fitting
+    scores: Floats
+    """The log densities of the held-out rows."""
+
+
+def _parts(whole: Fitting, grown: Callable[[Ints], _Part]) -> list[_Part]:
+    """Each unrelated set that needs several components, and then the rest; or none.
+
+    Components that follow one set's shape would part the other columns' rows by chance, and so
+    make the set seem to tell about them.
+    """
+    standard = whole.estimator.standard_scores(whole.rows)
+    sets = unrelated_sets(whole.variables, whole.rows, standard)
+    apart = [part for part in map(grown, sets) if len(part.fitting.found) > 1]
+    if not apart:
+        return []
+    left = np.ones(whole.background.matrix.shape[1], dtype=bool)
+    left[np.concatenate([part.columns for part in apart])] = False
+    if whole.background.constant[left].all():
+        left[apart.pop().columns] = True
+    return [*apart, grown(np.flatnonzero(left))]

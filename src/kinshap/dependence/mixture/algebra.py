@@ -12,6 +12,7 @@ import numpy as np
 from kinshap.arrays import Floats, Ints
 from kinshap.lanes import (
     LANES,
+    aligned,
     kernel,
     larger,
     load,
@@ -23,9 +24,7 @@ from kinshap.lanes import (
     store,
 )
 
-_LEAST_PIVOT = 1e-5
-"""Below every eigenvalue of a fitted correlation matrix, so only rounding can reach it."""
-_FACTORS_PER_LOG = 12
+FACTORS_PER_LOG = 12
 """Logarithms are slow, and this many roots of pivots multiply within the range of float32."""
 
 
@@ -47,7 +46,7 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, n: int) -> Workspace:
         slots, gaps = np.empty((2, n), dtype=np.int32)
-        standard, pull, spare = np.empty((3, n + 1, LANES), dtype=np.float32)
+        standard, pull, spare = aligned((3, n + 1, LANES), np.float32)
         factor = np.empty((n * (n + 1) // 2, LANES), dtype=np.float32)
         return cls(np.empty(n, dtype=np.float32), slots, gaps, standard, factor, pull, spare)
 
@@ -65,34 +64,6 @@ def unpacked(triangles: Floats, n: int) -> Floats:
 def at(i: int, j: int) -> int:
     high = max(i, j)
     return (high * (high + 1) >> 1) + min(i, j)
-
-
-@kernel(cache=True)
-def sweep(matrix: Floats, n: int, first: int, last: int, log_root: Floats, column: Floats) -> None:
-    """Sweep the pivots `first` to `last`, and add half their block's log determinant to `log_root`.
-
-    The block becomes minus its inverse, the entries beside it the slopes of the other variables
-    on it, and the rest the covariance that it leaves (Goodnight 1979).
-    """
-    product = splat32(1.0)
-    for pivot in range(first, last):
-        for i in range(n):
-            store(column, i, load(matrix, at(i, pivot)))
-        diagonal = larger(load(column, pivot), splat32(_LEAST_PIVOT))
-        product = product * sqrt(diagonal)
-        if (last - pivot) % _FACTORS_PER_LOG == 1:
-            store(log_root, 0, load(log_root, 0) + log(product))
-            product = splat32(1.0)
-        inverse = splat32(1.0) / diagonal
-        start = 0
-        for i in range(n):
-            slope = load(column, i) * inverse
-            for j in range(i + 1):
-                store(matrix, start + j, load(matrix, start + j) - slope * load(column, j))
-            start += i + 1
-        for i in range(n):
-            store(matrix, at(i, pivot), load(column, i) * inverse)
-        store(matrix, at(pivot, pivot), splat32(0.0) - inverse)
 
 
 @part_of_kernel
@@ -171,7 +142,7 @@ def gap_evidence(n_gaps: int, work: Workspace) -> Any:
     for a in range(n_gaps):
         total = total + splat32(0.5) * load(work.gap_pull, a) * load(work.gap_pull, a)
         product = product * load(work.gap_factor, at(a, a))
-        if (n_gaps - a) % _FACTORS_PER_LOG == 1:
+        if (n_gaps - a) % FACTORS_PER_LOG == 1:
             total, product = total + log(product), splat32(1.0)
     return total
 
@@ -237,12 +208,3 @@ def weigh(
     for group in range(n_groups):
         store(weights, group, load(weights, group) * splat32(1.0 / total))
     return float(peak + np.log(total))
-
-
-def invert(correlations: Floats, n: int) -> tuple[Floats, Floats]:
-    """The precisions and half the log determinants of packed matrices in lanes."""
-    swept = correlations.copy()
-    log_roots = np.zeros((len(swept), LANES), dtype=np.float32)
-    for matrix, log_root in zip(swept, log_roots, strict=True):
-        sweep(matrix, n, 0, n, log_root, np.empty((n, LANES), dtype=np.float32))
-    return -swept, log_roots

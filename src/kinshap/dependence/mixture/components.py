@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence.mixture.algebra import Workspace, invert, packed, unpacked
+from kinshap.dependence.mixture.algebra import Workspace, packed, unpacked
 from kinshap.dependence.mixture.layout import from_lanes, to_lanes
 from kinshap.dependence.mixture.moments import Rows, add_products, assign, count_slots
+from kinshap.dependence.mixture.solving import invert
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import slice_moments
-from kinshap.lanes import LANES
+from kinshap.lanes import LANES, aligned
 from kinshap.workers import slices
 
 _RIDGE = 1e-4
@@ -23,6 +24,7 @@ _TIE_SHARE = 0.25
 _LEVEL_PRIOR = 3.0
 _SPREAD_PRIOR = 2.0
 """The pooled estimates count as this many rows of a component."""
+_PURITY = 0.98
 _LEAST_EXPLAINED = 0.15
 """It bounds the gain of a rare level, whose correlations rest on a few rows."""
 _ROWS_PER_SUM = 2048
@@ -50,6 +52,9 @@ class Components:
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    def take(self, some: Ints) -> Components:
+        return Components(*(getattr(self, field.name)[some] for field in fields(self)))
 
     def tables(self, linked: bool = False) -> Floats:
         """(groups, slots, 3, lanes) A slot's standard score, as slope and shift, and log weight.
@@ -83,6 +88,10 @@ class Components:
         )  # fmt: skip
         return memberships, log_densities
 
+    def memberships(self, rows: Rows) -> Floats:
+        """(components, rows)"""
+        return from_lanes(np.moveaxis(self.assign(rows)[0], 0, 1), len(self))
+
 
 class Estimator:
     """The maximisation step of EM, with every estimate shrunk towards what all components share."""
@@ -101,6 +110,10 @@ class Estimator:
         zeros = np.zeros((1, self.n_continuous))
         shares, unit = self.shares[None], np.eye(self.n_continuous)[None]
         return Components(np.ones(1), zeros, zeros + 1, shares, self.slices(shares)[0], unit)
+
+    def standard_scores(self, rows: Rows) -> Floats:
+        """(rows, variables) With a level at the middle of its slice of the whole background."""
+        return rows.scores + self.start().level_scores[0, rows.slots]
 
     def level_slots(self) -> list[Ints]:
         firsts = self.first_slot[self.n_continuous : -1]
@@ -124,7 +137,8 @@ class Estimator:
         count_slots(rows, memberships, by_slot)
         counts = from_lanes(by_slot, len(old)).astype(float)
         sizes = counts.sum(axis=1, keepdims=True) / rows.slots.shape[1] + 1e-6
-        probabilities = (counts + _LEVEL_PRIOR * self.shares) / (sizes + _LEVEL_PRIOR)
+        priors = self._level_priors(counts / sizes)
+        probabilities = (counts + priors * self.shares) / (sizes + priors)
         c = self.n_continuous
         probabilities[:, : 1 + c] = 1.0
         level_scores = self.slices(probabilities)[0] if linked else old.level_scores
@@ -143,6 +157,12 @@ class Estimator:
         weights = sizes[:, 0] / sizes.sum()
         return Components(weights, means, spreads, probabilities, level_scores, correlations)
 
+    def _level_priors(self, own_shares: Floats) -> Floats:
+        """(components, slots) Weak where a component is all of one rare level, to keep it so."""
+        firsts = np.append(0, self.first_slot)
+        excess = np.maximum.reduceat(own_shares - self.shares, firsts[:-1], axis=1).clip(0, 1)
+        return _LEVEL_PRIOR * (1 - _PURITY * excess**2).repeat(np.diff(firsts), axis=1)
+
 
 def _scatter(
     old: Components, level_scores: Floats, rows: Rows, memberships: Floats, n: int
@@ -153,10 +173,19 @@ def _scatter(
     totals = np.zeros((len(tables), (n + 1) * (n + 2) // 2, LANES))
     work = Workspace.of(rows.slots.shape[1])
     for group, precision in enumerate(old.continuous_inverse[0]):
-        own = np.ascontiguousarray(memberships[:, group])
-        for part in slices(len(own), _ROWS_PER_SUM):
-            sums = np.zeros(totals.shape[1:], dtype=np.float32)
-            add_products(rows.take(part), own[part], tables[group], precision, c, n, work, sums)
+        for part in slices(len(memberships), _ROWS_PER_SUM):
+            sums = aligned(totals.shape[1:], np.float32)
+            add_products(
+                rows.take(part),
+                memberships[part],
+                group,
+                tables[group],
+                precision,
+                c,
+                n,
+                work,
+                sums,
+            )
             totals[group] += sums
     products = unpacked(from_lanes(totals, len(old)), n + 1)
     products /= products[:, n:, n:] + 1e-12

@@ -10,13 +10,14 @@ from scipy.special import ndtri
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
-from kinshap.dependence.mixture.layout import from_lanes
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import LEAST_MASS, Variables
-from kinshap.dependence.scores import TABLE_ENTRIES, TABLE_REACH
+from kinshap.dependence.scores import ENTRIES_PER_UNIT, TABLE_ENTRIES, TABLE_REACH
 from kinshap.lanes import routine
 
-_ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
+_NORMAL = ndtri((np.arange(128) + 0.5) / 128)
+_MOST_ASTRAY = 0.2
+"""How far the mean of a component's draws may be from its rows', in their standard deviations."""
 
 
 class Decoder(NamedTuple):
@@ -27,7 +28,8 @@ class Decoder(NamedTuple):
     """
 
     lines: Floats
-    """(continuous variables, components, 2) The entry's shift and slope on the standard score."""
+    """(continuous variables, components, 4) The entry's shift and slope on the standard score,
+    and the least and the largest entry."""
     mass_entries: Ints
     """(continuous variables, 2) The entries of a point mass, from and before; equal if none."""
     mass_cuts: Floats
@@ -79,7 +81,9 @@ def make_decoder(
         first, shares = slots.min(), found.probabilities[:, slots]
         cuts[:, np.sort(slots)] = ndtri((np.cumsum(shares, axis=1) - shares).clip(0, 1))
         levels[np.sort(slots)] = slots - first
-    lines = np.array([found.means + TABLE_REACH, found.spreads]).T * _ENTRIES_PER_UNIT
+    counts = found.memberships(rows) * rows.counts if len(found) > 1 else rows.counts[None]
+    lines = np.array([found.means + TABLE_REACH, found.spreads]).T * ENTRIES_PER_UNIT
+    lines = np.dstack([lines, _limits(variables, lines, counts, rows)])
     firsts: dict[object, int] = {}
     copy_of = [
         firsts.setdefault((variable[k], column.kind, str(column.dtype), values[k].tobytes()), k)
@@ -88,25 +92,49 @@ def make_decoder(
         for k, column in enumerate(background.schema.columns)
     ]
     return Decoder(
-        np.ascontiguousarray(lines, dtype=np.float32), *_point_masses(variables, found, rows),
+        np.ascontiguousarray(lines, dtype=np.float32), *_point_masses(variables, counts, rows),
         cuts, levels, variables.first_slot,
         variable, gap_variable, gap_level, np.cumsum([0, *map(len, values)]),
-        np.concatenate(values), np.array(copy_of),
-        np.array([reading.columns[0] for reading in variables.readings], dtype=int),
+        np.concatenate(values), np.array(copy_of), variables.column_of_reading,
     )  # fmt: skip
 
 
-def _point_masses(variables: Variables, found: Components, rows: Rows) -> tuple[Ints, Floats]:
+def _limits(variables: Variables, lines: Floats, counts: Floats, rows: Rows) -> Floats:
+    """(continuous variables, components, 2) Entries that keep a component's draws near its rows.
+
+    Scores close the distance between a group that stands apart and the other rows, so its normal
+    spills into values that are nothing like its own. It is cut off where its mean is theirs again.
+    """
+    limits = np.zeros(lines.shape)
+    limits[..., 1] = TABLE_ENTRIES - 1
+    for k, margin in enumerate(variables.margins if len(counts) > 1 else []):
+        numbers = variables.leaders[k].numbers
+        numbers = numbers / np.abs(numbers).max()
+        ranks = margin.scores.astype(np.float32).searchsorted(rows.scores[:, k])
+        own, present = numbers.take(ranks, mode="clip"), rows.slots[:, k] > 0
+        common = (ranks == margin.shares.argmax()) & (margin.shares.max() >= LEAST_MASS)
+        terms = np.array([present, common, own - own[0], np.square(own - own[0])]) * present
+        size, *sums = np.einsum("kr,tr->tk", counts, terms)
+        at_mass, mean, square = sums / (size + 1e-12)
+        entries = (lines[k, :, :1] + lines[k, :, 1:] * _NORMAL).clip(0, TABLE_ENTRIES - 1)
+        drawn = numbers[margin.quantile_table()[entries.astype(int)].astype(int)] - own[0]
+        excess = drawn.mean(axis=1) - mean
+        astray = np.square(excess) > _MOST_ASTRAY**2 * (square - mean**2) + 1e-24
+        for c in np.flatnonzero(astray & (size >= 1) & (at_mass < LEAST_MASS)):
+            side = int(excess[c] > 0)
+            means = (np.minimum if side else np.maximum).outer(drawn[c], drawn[c]).mean(axis=1)
+            limits[k, c, side] = entries[c, np.abs(means - mean[c]).argmin()]
+    return limits
+
+
+def _point_masses(variables: Variables, counts: Floats, rows: Rows) -> tuple[Ints, Floats]:
     """Give each column's commonest value the share that it has among a component's own rows.
 
     A normal that is fitted to the values beside a point mass would spill into it.
     """
     entries = np.zeros((variables.n_continuous, 2), dtype=np.int32)
-    cuts = np.zeros((variables.n_continuous, len(found), 2), dtype=np.float32)
+    cuts = np.zeros((variables.n_continuous, len(counts), 2), dtype=np.float32)
     heavy = [k for k, margin in enumerate(variables.margins) if margin.shares.max() >= LEAST_MASS]
-    if not heavy:
-        return entries, cuts
-    counts = from_lanes(np.moveaxis(found.assign(rows)[0], 0, 1), len(found)) * rows.counts
     for k in heavy:
         margin = variables.margins[k]
         rank = int(margin.shares.argmax())
@@ -147,7 +175,8 @@ def decode(
             for row in range(n_rows):
                 component = np.uintp(chosen[row])
                 entry = lines[component, 0] + lines[component, 1] * latent[row, np.uintp(u)]
-                index[row] = min(entry, TABLE_ENTRIES - 1.0) if entry > 0 else 0.0
+                entry = entry if entry > lines[component, 2] else lines[component, 2]
+                index[row] = entry if entry < lines[component, 3] else lines[component, 3]
             start, stop = decoder.mass_entries[variable, 0], decoder.mass_entries[variable, 1]
             cuts = decoder.mass_cuts[variable]
             for row in range(n_rows if start < stop else 0):

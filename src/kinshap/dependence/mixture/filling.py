@@ -47,7 +47,7 @@ class Draws(NamedTuple):
 
 class Scratch(NamedTuple):
     weights: Floats
-    """(rows, components)"""
+    """(rows, groups, lanes)"""
     chosen: Ints
     passed: Floats
     """The weight of each row's components up to the chosen one."""
@@ -66,7 +66,7 @@ class Scratch(NamedTuple):
     def of(cls, n_rows: int, n_components: int, n: int) -> Scratch:
         width = whole_vectors(n)
         return cls(
-            np.empty((n_rows, whole_vectors(n_components)), dtype=np.float32),
+            np.empty((n_rows, whole_vectors(n_components) // LANES, LANES), dtype=np.float32),
             np.zeros(n_rows, dtype=np.int64),
             np.empty(n_rows),
             np.zeros((n_rows, width), dtype=np.float32),
@@ -97,7 +97,7 @@ def fill(
         own, sources = draws.distinct[coalition], draws.sources[coalition]
         order, known = found.order[own], found.n_known[own]
         for row in range(n_rows):
-            scratch.chosen[row], scratch.passed[row], scratch.weights[row, 0] = -1, 0.0, 1.0
+            scratch.chosen[row], scratch.passed[row], scratch.weights[row, 0, 0] = -1, 0.0, 1.0
             if len(factors) > 1:
                 _read(rows, row, sources, order, known, work)
                 weights = scratch.weights[row]
@@ -136,13 +136,13 @@ def _draw_pair(
         component, passed = scratch.chosen[row], scratch.passed[row]
         while passed <= uniform and component < len(factors) - 1:
             component += 1
-            passed += scratch.weights[row, component]
+            passed += scratch.weights[row, component // LANES, component % LANES]
         group, lane = component // LANES, component % LANES
         slopes, mean = found.slopes[own, component], scratch.means[row]
         noise = scratch.noises[component]
         if scratch.noise_pair[component] != pair:
             scratch.noise_pair[component] = pair
-            _noise(factors[component], normals, slopes, order, known, scratch.vectors, noise)
+            _noise(factors[component, 0], normals, slopes, order, known, scratch.vectors, noise)
         has_gaps = False
         if rows.has_gaps[row]:
             for k in range(known):
@@ -193,9 +193,20 @@ def _draw_gaps(precision: Floats, known: int, normals: Floats, work: Workspace) 
     return n_gaps
 
 
-@part_of_kernel
+@routine
 def _regress(matrix: Floats, inputs: Floats, n_inputs: int, n_vectors: int, out: Floats) -> None:
-    for v in range(n_vectors):
+    """Four vectors at a time where there are so many, since a sum waits for its last term."""
+    for v in range(0, n_vectors - 3, 4):
+        a = b = c = d = splat32(0.0)
+        for k in range(n_inputs):
+            factor, entry = splat32(inputs[k]), k * n_vectors + v
+            a, b = a + factor * load(matrix, entry), b + factor * load(matrix, entry + 1)
+            c, d = c + factor * load(matrix, entry + 2), d + factor * load(matrix, entry + 3)
+        store(out, v, a)
+        store(out, v + 1, b)
+        store(out, v + 2, c)
+        store(out, v + 3, d)
+    for v in range(n_vectors - n_vectors % 4, n_vectors):
         total = splat32(0.0)
         for k in range(n_inputs):
             total = total + splat32(inputs[k]) * load(matrix, k * n_vectors + v)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
-from kinshap.dependence.mixture.layout import from_lanes, to_lanes
 from kinshap.dependence.mixture.moments import Rows
-from kinshap.dependence.mixture.outlying import outlying_levels
+from kinshap.dependence.mixture.outlying import add_outlying
+from kinshap.dependence.mixture.sampler import MixtureSampler
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.observations import count_copies
 from kinshap.lanes import LANES
@@ -28,76 +29,82 @@ _STEPS = 12
 _SETTLED = 2e-3
 
 
-def fitting_rows(background: Background, variables: Variables, rng: np.random.Generator) -> Rows:
-    """The rows in random order: all of them, or a sample in proportion to their weights."""
-    most = min(_FIT_ROWS, _FIT_CELLS // max(1, len(variables)))
-    copies = count_copies(background, variables.n_observations, most)
-    chosen = rng.permutation(np.repeat(np.arange(len(copies)), copies))
-    weights = (background.weights / copies)[chosen]
-    if len(chosen) > most:
-        hits = np.diff(np.floor(np.cumsum(weights) * most + rng.random()), prepend=0)
-        chosen, weights = chosen[hits > 0], hits[hits > 0] / hits.sum()
-    scores, slots, _ = variables.read(background.matrix[chosen], variables.leaders)
-    return Rows(scores, slots, weights * min(variables.n_observations, len(chosen)))
+class Sample(NamedTuple):
+    """The background rows that a mixture is fitted to, in random order."""
+
+    rows: Ints
+    counts: Floats
+
+    @classmethod
+    def of(
+        cls, background: Background, n_observations: float, width: int, rng: np.random.Generator
+    ) -> Sample:
+        """All rows, or a sample in proportion to their weights."""
+        most = min(_FIT_ROWS, _FIT_CELLS // max(1, width))
+        copies = count_copies(background, n_observations, most)
+        chosen = rng.permutation(np.repeat(np.arange(len(copies)), copies))
+        weights = (background.weights / copies)[chosen]
+        if len(chosen) > most:
+            hits = np.diff(np.floor(np.cumsum(weights) * most + rng.random()), prepend=0)
+            chosen, weights = chosen[hits > 0], hits[hits > 0] / hits.sum()
+        return cls(chosen, weights * min(n_observations, len(chosen)))
 
 
-def fit_components(
-    estimator: Estimator, rows: Rows, n_components: int | None, rng: np.random.Generator
-) -> Components:
-    """With `n_components`, that many or as many as the rows support."""
-    found = estimator.start()
-    if not rows.slots.size:
-        return found
-    if n_components is None:
-        found = _add_outlying(estimator, _grow_while_better(estimator, rows, rng), rows)
-    else:
-        found = _settle(estimator, found, rows)
+class Fitting:
+    """A mixture on its way from one component to its last estimate."""
+
+    def __init__(
+        self, background: Background, variables: Variables, sample: Sample, rng: np.random.Generator
+    ) -> None:
+        self.background, self.variables, self._rng = background, variables, rng
+        scores, slots, _ = variables.read(background.matrix[sample.rows], variables.leaders)
+        self.rows, self.estimator = Rows(scores, slots, sample.counts), Estimator(variables)
+        _order_labels(self.estimator, variables, self.rows, rng)
+        self.found = self.estimator.start()
+
+    def grow_while_better(self) -> Floats:
+        """Returns the held-out rows' log densities."""
+        estimator, n_held = self.estimator, len(self.rows.counts) // _HELD_OUT
+        held, kept = self.rows.take(slice(n_held)), self.rows.take(slice(n_held, None))
+        most = _most_components(self.rows)
+        self.found = latest = _settle(estimator, self.found, kept)
+        best_scores, failures = latest.assign(held)[1], 0
+        for _ in range(most.bit_length() + 1):
+            if n_held < 4 or failures == 2 or len(latest) > 0.9 * most:
+                break
+            latest = _settle(estimator, _split(estimator, latest, kept, most, self._rng), kept)
+            scores = latest.assign(held)[1]
+            if self.is_gain(scores - best_scores):
+                self.found, best_scores, failures = latest, scores, 0
+            else:
+                failures += 1
+        self.found = add_outlying(estimator, self.found, self.rows, most - len(self.found))
+        return best_scores
+
+    def is_gain(self, gains: Floats, errors: float = 1.0) -> bool:
+        """Whether the held-out rows' mean gain is above so many standard errors."""
+        shares = self.rows.counts[: len(gains)] / self.rows.counts[: len(gains)].sum()
+        gain = np.sum(shares * gains)
+        return bool(gain > errors * np.sqrt(np.sum(np.square(shares * (gains - gain)))))
+
+    def grow_to(self, n_components: int) -> None:
+        """That many components, or as many as the rows support."""
+        estimator, rows = self.estimator, self.rows
+        self.found = _settle(estimator, self.found, rows)
         for _ in range(2 * n_components.bit_length()):
-            if len(found) < n_components:
-                found = _settle(estimator, _split(estimator, found, rows, n_components, rng), rows)
-    return _link(estimator, _settle(estimator, found, rows), rows)
+            if len(self.found) < n_components:
+                halves = _split(estimator, self.found, rows, n_components, self._rng)
+                self.found = _settle(estimator, halves, rows)
+
+    def finish(self) -> MixtureSampler:
+        estimator, rows, found = self.estimator, self.rows, self.found
+        if rows.slots.size:
+            found = _link(estimator, _settle(estimator, found, rows), rows)
+        return MixtureSampler(self.background, self.variables, estimator, found, rows)
 
 
 def _most_components(rows: Rows) -> int:
     return min(_MOST_COMPONENTS, max(1, _MATRIX_CELLS // rows.slots.shape[1] ** 2 // LANES) * LANES)
-
-
-def _grow_while_better(estimator: Estimator, rows: Rows, rng: np.random.Generator) -> Components:
-    n_held = len(rows.counts) // _HELD_OUT
-    held, kept = rows.take(slice(n_held)), rows.take(slice(n_held, None))
-    most = _most_components(rows)
-    best = latest = _settle(estimator, estimator.start(), kept)
-    best_scores, failures = best.assign(held)[1], 0
-    for _ in range(most.bit_length() + 1):
-        if n_held < 4 or failures == 2 or len(latest) > 0.9 * most:
-            break
-        latest = _settle(estimator, _split(estimator, latest, kept, most, rng), kept)
-        scores = latest.assign(held)[1]
-        gains, shares = scores - best_scores, held.counts / held.counts.sum()
-        gain = np.sum(shares * gains)
-        if gain > np.sqrt(np.sum(np.square(shares * (gains - gain)))):
-            best, best_scores, failures = latest, scores, 0
-        else:
-            failures += 1
-    return best
-
-
-def _add_outlying(estimator: Estimator, found: Components, rows: Rows) -> Components:
-    """Start a component from each level that stands apart, as far as there is room."""
-    memberships = from_lanes(np.moveaxis(found.assign(rows)[0], 0, 1), len(found))
-    room = min(LANES, _most_components(rows) - len(found))
-    levels = outlying_levels(found, rows, memberships.T)[:room]
-    if not len(levels):
-        return found
-    parents, free = list(range(len(found))), np.ones(len(rows.counts), dtype=bool)
-    for level in levels:
-        members = (rows.slots == level).any(axis=1) & free
-        if members.sum() >= _LEAST_TO_KEEP:
-            parents.append(int(memberships[:, members].sum(axis=1).argmax()))
-            memberships = np.vstack([memberships * ~members, members])
-            free &= ~members
-    shared_out = np.moveaxis(to_lanes(memberships, 0.0), 1, 0).copy()
-    return estimator.update(_take(found, np.array(parents)), rows, shared_out, linked=False)
 
 
 def _settle(estimator: Estimator, found: Components, rows: Rows) -> Components:
@@ -108,7 +115,7 @@ def _settle(estimator: Estimator, found: Components, rows: Rows) -> Components:
         found = estimator.update(found, rows, memberships, linked=False)
         alive = found.weights * rows.counts.sum() >= _LEAST_TO_KEEP
         if alive.any() and not alive.all():
-            found = _take(found, np.flatnonzero(alive))
+            found = found.take(np.flatnonzero(alive))
         now = float(np.average(log_densities, weights=rows.counts))
         if abs(now - before) < _SETTLED:
             break
@@ -131,7 +138,7 @@ def _split(
     parents = np.repeat(np.arange(len(found)), copies)
     sides = np.where(np.diff(parents, prepend=-1), 1.0, -1.0) * (copies[parents] - 1)
     moves = 0.7 * _principal_axes(found.correlations, rng)[parents] * sides[:, None]
-    halves, c = _take(found, parents), estimator.n_continuous
+    halves, c = found.take(parents), estimator.n_continuous
     probabilities = halves.probabilities.copy()
     for k, slots in enumerate(estimator.level_slots()):
         tilted = probabilities[:, slots] * np.exp(moves[:, [c + k]] * halves.level_scores[:, slots])
@@ -157,12 +164,12 @@ def _principal_axes(covariances: Floats, rng: np.random.Generator) -> Floats:
     return axes
 
 
-def order_labels(
+def _order_labels(
     estimator: Estimator, variables: Variables, rows: Rows, rng: np.random.Generator
 ) -> None:
     """Line each category's labels up along the direction in which the other variables differ."""
     c = variables.n_continuous
-    standard = rows.scores + estimator.start().level_scores[0, rows.slots]
+    standard = estimator.standard_scores(rows)
     for k, slots in enumerate(estimator.level_slots()):
         if variables.leaders[c + k].ordered or len(slots) < 3:
             continue
@@ -176,7 +183,3 @@ def order_labels(
         estimator.orders[k] = order = np.argsort(places, kind="stable")
         places[order] = estimator.slices(estimator.shares[None])[0][0, slots[order]]
         standard[:, c + k] = places[levels]
-
-
-def _take(found: Components, some: Ints) -> Components:
-    return Components(*(getattr(found, field.name)[some] for field in fields(found)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from kinshap.arrays import Floats
-from kinshap.lanes import LANES
+from kinshap.lanes import LANES, aligned
 
 
 def to_lanes(array: Floats, filler: float | None = None) -> Floats:
@@ -17,7 +17,9 @@ def to_lanes(array: Floats, filler: float | None = None) -> Floats:
     spare = np.repeat(array[-1:], -len(array) % LANES, axis=0)
     padded = np.concatenate([array, spare if filler is None else np.full_like(spare, filler)])
     grouped = padded.reshape(len(padded) // LANES, LANES, *array.shape[1:])
-    return np.ascontiguousarray(np.moveaxis(grouped, 1, -1), dtype=np.float32)
+    lanes = aligned((len(grouped), *array.shape[1:], LANES), np.float32)
+    lanes[:] = np.moveaxis(grouped, 1, -1)
+    return lanes
 
 
 def from_lanes(array: Floats, n_components: int) -> Floats:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+from scipy.sparse import csc_array
+
 from kinshap.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import (
     Workspace,
@@ -27,6 +30,13 @@ class Rows(NamedTuple):
 
     def take(self, some: Ints | slice) -> Rows:
         return Rows(self.scores[some], self.slots[some], self.counts[some])
+
+    def by_level(self, n_continuous: int, n_slots: int) -> csc_array:
+        """(slots, rows) Each row's count, at the slots of its levels."""
+        slots = self.slots[:, n_continuous:]
+        starts = np.arange(len(slots) + 1) * slots.shape[1]
+        entries = self.counts.repeat(slots.shape[1]), slots.ravel(), starts
+        return csc_array(entries, shape=(n_slots, len(slots)))
 
 
 @kernel(cache=True)
@@ -61,6 +71,7 @@ def count_slots(rows: Rows, memberships: Floats, counts: Floats) -> None:
 def add_products(
     rows: Rows,
     memberships: Floats,
+    group: int,
     table: Floats,
     precision: Floats,
     n_continuous: int,
@@ -76,10 +87,10 @@ def add_products(
     for row in range(len(rows.counts)):
         largest = 0.0
         for lane in range(LANES):
-            largest = max(largest, memberships[row, lane])
+            largest = max(largest, memberships[row, group, lane])
         if largest < _NEGLIGIBLE:
             continue
-        weight = load(memberships, row) * splat32(rows.counts[row])
+        weight = load(memberships[row], group) * splat32(rows.counts[row])
         _read(rows, row, work)
         standardise(table, n, work)
         n_gaps = find_gaps(work, n_continuous)

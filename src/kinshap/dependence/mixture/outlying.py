@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence.mixture.components import Components
+from kinshap.dependence.mixture.components import Components, Estimator
+from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.dependence.mixture.moments import Rows
+from kinshap.dependence.small_groups import standing_apart
+from kinshap.lanes import LANES
 
-_LEAST_ROWS = 4
-_LEAST_SHIFT = 1.0
-"""How far a level's rows have to lie from their components' means, in standard deviations."""
-_LEAST_EVIDENCE = 5.0
-"""The same in standard errors. Chance gives that to one pair of level and column in a million."""
+_RARE = 0.02
+_MOST_RARE = 4 * LANES
+"""So many rare levels get a component even where the mixture has no room left."""
 
 
-def outlying_levels(found: Components, rows: Rows, memberships: Floats) -> Ints:
-    """The slots of the levels whose rows the mixture misplaces, the clearest first.
+def add_outlying(estimator: Estimator, found: Components, rows: Rows, room: int) -> Components:
+    """Start a component from each level that stands apart."""
+    memberships = found.memberships(rows)
+    levels = _outlying_levels(found, rows, memberships)
+    rare = estimator.shares[levels] < _RARE
+    levels = np.append(levels[rare][:_MOST_RARE], levels[~rare][: np.clip(room, 0, LANES)])
+    parents, owners = list(range(len(found))), np.full(len(rows.counts), -1)
+    for level in levels:
+        members = (rows.slots == level).any(axis=1) & (owners < 0)
+        if members.sum() > 1:
+            owners[members] = len(parents)
+            parents.append(int(memberships[:, members].sum(axis=1).argmax()))
+    if len(parents) == len(found):
+        return found
+    own = owners == np.arange(len(found), len(parents))[:, None]
+    shared_out = np.moveaxis(to_lanes(np.vstack([memberships * (owners < 0), own]), 0.0), 1, 0)
+    return estimator.update(found.take(np.array(parents)), rows, shared_out.copy(), linked=False)
 
-    `memberships` is (rows, components).
-    """
-    c, own = found.means.shape[1], memberships.argmax(axis=1)
+
+def _outlying_levels(found: Components, rows: Rows, memberships: Floats) -> Ints:
+    """The slots of the levels whose rows the mixture misplaces, the clearest first."""
+    c, own = found.means.shape[1], memberships.argmax(axis=0)
     residuals = (rows.scores[:, :c] - found.means[own]) / found.spreads[own]
     residuals *= rows.slots[:, :c] > 0
-    slots = rows.slots[:, c:]
-    entries = rows.counts.repeat(slots.shape[1]), slots.ravel()
-    starts = np.arange(len(slots) + 1) * slots.shape[1]
-    by_level = csr_array((*entries, starts), shape=(len(slots), found.probabilities.shape[1])).T
-    counts = by_level.sum(axis=1) + 1e-12
-    shifts = np.abs(by_level @ residuals).max(axis=1, initial=0) / counts
-    sizes = counts**2 / (by_level.power(2).sum(axis=1) + 1e-12)
-    evidence = shifts * np.sqrt(sizes) * (shifts > _LEAST_SHIFT) * (sizes.round() >= _LEAST_ROWS)
-    return np.argsort(-evidence, kind="stable")[: np.count_nonzero(evidence > _LEAST_EVIDENCE)]
+    evidence = standing_apart(rows.by_level(c, found.probabilities.shape[1]), residuals)
+    return np.argsort(-evidence, kind="stable")[: np.count_nonzero(evidence)]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence.mixture.algebra import at, sweep
+from kinshap.dependence.mixture.algebra import at
+from kinshap.dependence.mixture.solving import OVERRUN, make_panel, solve, subtract_rows, whiten
 from kinshap.lanes import (
     LANES,
     kernel,
@@ -57,75 +58,88 @@ def condition(joint: Joint, order: Ints, n_known: Ints) -> Conditionals:
     found = Conditionals(
         order,
         n_known,
-        np.empty((len(order), n_groups, most * (most + 1) // 2, LANES), dtype=np.float32),
+        np.empty((len(order), n_groups, most * (most + 1) // 2 + OVERRUN, LANES), np.float32),
         np.empty((len(order), n_groups, LANES), dtype=np.float32),
         np.empty((len(order), n_groups * LANES, widest), dtype=np.float32),
         np.empty((len(order), n_groups * LANES, 2, whole_vectors(n)), dtype=np.float32),
     )
-    column = np.empty((n, LANES), dtype=np.float32)
-    blocks = np.empty((2, LANES, LANES), dtype=np.float32)
-    _condition(joint, found, np.empty_like(joint.correlations[0]), column, blocks)
+    # The smaller side comes first. The precision's unknown block tells as much as the known one.
+    turns = np.where(2 * n_known <= n, 0, n_known)
+    sides = np.take_along_axis(order, (np.arange(n) + turns[:, None]) % max(n, 1), axis=1)
+    panel = make_panel(int(np.minimum(n_known, n - n_known).max()), n)
+    left, blocks = np.empty((n, LANES), np.float32), np.empty((2, LANES, LANES), np.float32)
+    _condition(joint, found, sides, panel, left, blocks)
     return found
 
 
 @kernel(cache=True)
 def _condition(
-    joint: Joint, found: Conditionals, matrix: Floats, column: Floats, blocks: Floats
+    joint: Joint, found: Conditionals, sides: Ints, panel: Floats, left: Floats, blocks: Floats
 ) -> None:
-    """Sweep the smaller side: the precision's unknown pivots give the same matrix, negated."""
-    n = joint.gains.shape[1]
-    for coalition in range(len(found.order)):
-        order, known = found.order[coalition], found.n_known[coalition]
+    """`left` is for the variance that the known variables leave of each unknown one."""
+    n, width = joint.gains.shape[1], panel.shape[1]
+    for coalition in range(len(sides)):
+        order, known = sides[coalition], found.n_known[coalition]
         few_known = 2 * known <= n
-        first, last, sign = (0, known, 1.0) if few_known else (known, n, -1.0)
+        size = known if few_known else n - known
         for group in range(len(joint.priors)):
             source = joint.correlations[group] if few_known else joint.precisions[group]
-            for i in range(n):
-                start = at(i, 0)
-                for j in range(i + 1):
-                    store(matrix, start + j, load(source, at(order[i], order[j])))
-            prior = found.priors[coalition, group]
+            prior, precision = found.priors[coalition, group], found.precisions[coalition, group]
             store(prior, 0, splat32(0.0) if few_known else load(joint.log_roots, group))
-            sweep(matrix, n, first, last, prior, column)
+            whiten(source, order, size, panel, prior)
             store(prior, 0, load(joint.priors, group) - load(prior, 0))
-            precision = found.precisions[coalition, group]
-            for entry in range(at(known, 0)):
-                store(precision, entry, splat32(-sign) * load(matrix, entry))
-            _store_regression(joint.gains[group], matrix, sign, found, coalition, group, blocks)
+            for i in range(n - size):
+                if few_known:
+                    variance = splat32(1.0)
+                    for entry in range(size + i, size * width, width):
+                        variance = variance - load(panel, entry) * load(panel, entry)
+                    store(left, i, variance)
+                    continue
+                row, factors = precision[at(i, 0) :], panel[size]
+                for j in range(i + 1):
+                    store(row, j, load(source, at(order[size + i], order[size + j])))
+                for k in range(size):
+                    store(factors, k, load(panel, k * width + size + i))
+                subtract_rows(row, size, size + i + 1, factors, panel, np.int64(0), size)
+            solve(n, size, panel)
+            for i in range(size):
+                if few_known:
+                    for j in range(i + 1):
+                        store(precision, at(i, 0) + j, load(panel, i * width + n + j))
+                else:
+                    store(left, i, load(panel, i * width + n + i))
+            slopes = found.slopes[coalition, group * LANES :]
+            _store_slopes(panel, known, n - known, slopes, blocks)
+            scales = found.scales[coalition, group * LANES :]
+            unknown = found.order[coalition, known:]
+            _store_scales(joint.gains[group], unknown, left, scales, blocks)
 
 
 @part_of_kernel
-def _store_regression(
-    gains: Floats,
-    swept: Floats,
-    sign: float,
-    found: Conditionals,
-    coalition: int,
-    group: int,
-    blocks: Floats,
-) -> None:
+def _store_slopes(panel: Floats, known: int, unknown: int, slopes: Floats, block: Floats) -> None:
     """Draws use one component at a time, so their vectors run along the unknown variables."""
-    order, known = found.order[coalition], found.n_known[coalition]
-    n, one, first, second = len(order), splat32(1.0), blocks[0], blocks[1]
-    n_vectors = (n - known + LANES - 1) // LANES
-    slopes, scales = (
-        found.slopes[coalition, group * LANES :],
-        found.scales[coalition, group * LANES :],
-    )
-    width = scales.shape[2] // LANES
-    for v in range(n_vectors):
-        for k in range(known):
+    width, n_vectors = panel.shape[1], (unknown + LANES - 1) // LANES
+    sign, by_known, by_unknown = (1.0, width, 1) if known <= unknown else (-1.0, 1, width)
+    for k in range(known):
+        first = min(known, unknown) + k * by_known
+        for v in range(n_vectors):
             for lane in range(LANES):
-                u = min(known + v * LANES + lane, n - 1)
-                store(first, lane, splat32(sign) * load(swept, at(u, 0) + k))
-            store_transposed(slopes, k * n_vectors + v, slopes.shape[1] // LANES, first, 0)
+                u = min(v * LANES + lane, unknown - 1)
+                store(block, lane, splat32(sign) * load(panel, first + u * by_unknown))
+            store_transposed(slopes, k * n_vectors + v, slopes.shape[1] // LANES, block, 0)
+
+
+@part_of_kernel
+def _store_scales(
+    gains: Floats, unknown: Ints, variances: Floats, scales: Floats, blocks: Floats
+) -> None:
+    one, width, first, second = splat32(1.0), scales.shape[2] // LANES, blocks[0], blocks[1]
+    for v in range((len(unknown) + LANES - 1) // LANES):
         for lane in range(LANES):
-            u = min(known + v * LANES + lane, n - 1)
-            left = smaller(
-                larger(splat32(sign) * load(swept, at(u, u)), splat32(1e-6)), splat32(1 - 1e-6)
-            )
+            u = min(v * LANES + lane, len(unknown) - 1)
+            left = smaller(larger(load(variances, u), splat32(1e-6)), splat32(1 - 1e-6))
             # The latent normal keeps unit variance, so that levels keep their shares.
-            gain = load(gains, order[u])
+            gain = load(gains, unknown[u])
             squared = smaller(gain * gain, one / (one - left))
             store(first, lane, sqrt(squared))
             store(second, lane, sqrt(larger((one - squared) / left + squared, splat32(0.0))))

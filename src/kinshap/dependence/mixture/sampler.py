@@ -11,15 +11,17 @@ from scipy.special import ndtri
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler
-from kinshap.dependence.draws import sobol_uniforms, spread_uniforms
-from kinshap.dependence.mixture.algebra import Workspace, invert, packed
+from kinshap.dependence.draws import sobol_uniforms
+from kinshap.dependence.mixture.algebra import Workspace, packed
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.decoding import make_decoder
 from kinshap.dependence.mixture.filling import Draws, Prepared, Scratch, fill
 from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.planning import Conditionals, Joint, condition, whole_vectors
+from kinshap.dependence.mixture.solving import invert
 from kinshap.dependence.mixture.variables import Variables
+from kinshap.lanes import aligned
 
 
 class MixtureSampler(Sampler):
@@ -48,7 +50,6 @@ class MixtureSampler(Sampler):
         weighing = 0.24 * len(correlations) * n**2 * (1 + n / 400) / self.usual_draws
         n_gaps = np.average((rows.slots == 0).sum(axis=1), weights=rows.counts)
         self.seconds_per_draw = 1e-9 * float(weighing + n * (4 + 3 * n_gaps))
-        """About what a draw costs one core when 100 rows share the plans."""
 
     @property
     def info(self) -> dict[str, Any]:
@@ -66,9 +67,7 @@ class MixtureSampler(Sampler):
         return Prepared(rows.T.copy(), scores, slots, levels, (slots == 0).any(axis=1))
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
-        sources = np.full((len(known), len(self.variables)), -1)
-        for k, reading in reversed(list(enumerate(self.variables.readings))):
-            sources[known[:, reading.columns[0]], reading.variable] = k
+        sources = self.variables.sources(known)
         shown = sources >= 0
         # Replicates of a coalition follow each other, and share its matrices.
         is_new = np.append(True, (shown[1:] != shown[:-1]).any(axis=1))
@@ -81,7 +80,7 @@ class MixtureSampler(Sampler):
             np.cumsum(is_new) - 1,
             starts.astype(int),
             pair_starts,
-            spread_uniforms(pair_starts, streams),
+            _pair_uniforms(np.diff(starts), streams),
             ndtri(sobol_uniforms(pairs, streams, max(1, self._n_normals))).astype(np.float32),
         )
         return _MixturePlan(self, condition(self.joint, order, shown[is_new].sum(axis=1)), draws)
@@ -103,6 +102,14 @@ class _MixturePlan(Plan):
         )  # fmt: skip
 
 
+def _pair_uniforms(counts: Ints, streams: Floats) -> Floats:
+    """Each pair of draws gets a slice of the unit interval, and a last single draw half as much."""
+    pairs = (counts + 1) // 2
+    count, before = counts.repeat(pairs), (np.cumsum(pairs) - pairs).repeat(pairs)
+    first = 2 * (np.arange(len(count)) - before)
+    return (first + streams.repeat(pairs) * np.minimum(2, count - first)) / count
+
+
 def _factors(correlations: Floats, order: Ints) -> Floats:
     """Cholesky factors in this order, with padded rows. LAPACK's change with its threads."""
     n_components, n, _ = correlations.shape
@@ -111,4 +118,6 @@ def _factors(correlations: Floats, order: Ints) -> Floats:
         earlier = factors[:, :i, :n]
         row = correlations[:, variable] - np.einsum("kj,kjm->km", earlier[:, :, variable], earlier)
         factors[:, i, :n] = row / np.sqrt(row[:, [variable]])
-    return factors.astype(np.float32)
+    singles = aligned(factors.shape, np.float32)
+    singles[:] = factors
+    return singles

@@ -18,8 +18,7 @@ import pandas as pd
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.observations import count_observations
-from kinshap.dependence.scores import NormalScores
+from kinshap.dependence.scores import NormalScores, with_tails
 
 Kind = Literal["scores", "levels", "pattern", "gap", "spike"]
 
@@ -54,12 +53,16 @@ class Reading:
     def has_gaps(self) -> bool:
         return bool(np.isnan(self.values[-1]))
 
+    @property
+    def numbers(self) -> Floats:
+        return self.values[: len(self.values) - self.has_gaps]
+
     def keys(self, rows: Floats) -> Floats:
         return _keys(self.kind, rows[:, self.columns], self.spike)
 
     def positions(self, rows: Floats) -> Ints:
         """Where in `values` each row is, or the nearest place."""
-        keys, numbers = self.keys(rows), self.values[: len(self.values) - self.has_gaps]
+        keys, numbers = self.keys(rows), self.numbers
         above = numbers.searchsorted(keys).clip(max=len(numbers) - 1)
         below = (above - 1).clip(0)
         nearest = np.where(keys - numbers[below] < numbers[above] - keys, below, above)
@@ -77,16 +80,14 @@ class Reading:
 class Variables:
     """The variables of a background, continuous ones first."""
 
-    def __init__(self, background: Background) -> None:
+    def __init__(self, background: Background, n_observations: float) -> None:
         self.readings: list[Reading] = []
         self.margins: list[NormalScores] = []
         """One for each continuous variable."""
         self.shares: list[Floats] = []
         """For each discrete variable, the probabilities of its levels."""
-        self.n_observations = count_observations(background)
-        """How much the background says of how its columns go together."""
         alike: dict[tuple[bool, bytes], list[Reading]] = {}
-        for reading, positions in _readings(background, self.n_observations):
+        for reading, positions in _readings(background, n_observations):
             continuous = reading.kind == "scores"
             partition = positions if continuous else pd.factorize(positions)[0]
             group = alike.setdefault((continuous, sha256(partition.tobytes()).digest()), [])
@@ -106,7 +107,15 @@ class Variables:
         for k, group in enumerate(sorted(alike.values(), key=lambda g: g[0].kind != "scores")):
             self.readings += [replace(reading, variable=k) for reading in group]
             self.leaders.append(self.readings[-len(group)])
+        self.column_of_reading = np.array([each.columns[0] for each in self.readings], dtype=int)
+        shown = [reading.variable for reading in self.readings]
+        self._first_reading = np.flatnonzero(np.diff(shown, prepend=-1))
         self.n_continuous = len(self.margins)
+        self._knots = {
+            reading.columns[0]: with_tails(reading.numbers, self.margins[reading.variable].scores)
+            for reading in self.readings
+            if reading.kind == "scores"
+        }
         sizes = [1] * self.n_continuous + [len(shares) for shares in self.shares]
         self.first_slot = np.cumsum([1, *sizes])
         """A continuous variable has one slot, a discrete one has one a level, and a gap slot 0."""
@@ -122,6 +131,13 @@ class Variables:
         readings = sorted(self.readings, key=lambda reading: place[reading.columns].min())
         return np.array(list(dict.fromkeys(reading.variable for reading in readings)), dtype=int)
 
+    def sources(self, known: Bools) -> Ints:
+        """(coalitions, variables) The first reading among the known columns, or -1."""
+        n = len(self.readings)
+        readings = np.where(known[:, self.column_of_reading], np.arange(n), n)
+        first = np.minimum.reduceat(readings, self._first_reading, axis=1)
+        return np.ascontiguousarray(np.where(first < n, first, -1))
+
     def read(self, rows: Floats, readings: list[Reading]) -> tuple[Floats, Ints, Ints]:
         """Scores, slots and levels, each (rows, readings). A discrete variable's score is 0."""
         scores = np.zeros((len(rows), len(readings)), dtype=np.float32)
@@ -132,9 +148,9 @@ class Variables:
             if reading.kind != "scores":
                 slots[:, k] = first + levels[:, k]
                 continue
-            keys, known = reading.keys(rows), self.margins[reading.variable].scores
+            keys = reading.keys(rows)
             present = ~np.isnan(keys)
-            scores[present, k] = np.interp(keys[present], reading.values[: len(known)], known)
+            scores[present, k] = np.interp(keys[present], *self._knots[reading.columns[0]])
             slots[present, k] = first
         return scores, slots, levels
 

@@ -1,0 +1,76 @@
+"""Samplers for parts of the columns that say nothing of each other, as one sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import SHARED, Plan, Sampler
+from kinshap.dependence.draws import sobol_uniforms
+
+
+class IndependentParts(Sampler):
+    """Each sampler's background has its own columns alone, and every column is in one part."""
+
+    def __init__(
+        self,
+        background: Background,
+        columns: list[Ints],
+        samplers: Sequence[Sampler],
+        info: dict[str, Any],
+    ) -> None:
+        self.background, self._info = background, info
+        self.parts = list(zip(columns, samplers, strict=True))
+        self.usual_draws = max(sampler.usual_draws for sampler in samplers)
+        self.seconds_per_draw = sum(sampler.seconds_per_draw for sampler in samplers)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self._info
+
+    @property
+    def bytes_per_coalition(self) -> int:
+        return sum(sampler.bytes_per_coalition for _, sampler in self.parts)
+
+    def unreadable(self, rows: Floats) -> Bools:
+        found = np.empty(rows.shape, dtype=bool)
+        for columns, sampler in self.parts:
+            found[:, columns] = sampler.unreadable(rows[:, columns])
+        return found
+
+    def prepare(self, rows: Floats) -> list[Any]:
+        return [sampler.prepare(rows[:, columns]) for columns, sampler in self.parts]
+
+    def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
+        uniforms = sobol_uniforms(np.ones(len(streams), int), streams, 2 * len(self.parts))
+        own_streams, turns = np.split(uniforms.T, 2)
+        plans = [
+            sampler.plan(known[:, columns], starts, own)
+            for (columns, sampler), own in zip(self.parts, own_streams, strict=True)
+        ]
+        # Every part spreads its draws in the same order, so each is turned by a random step.
+        counts = np.diff(starts)
+        first, count = starts[:-1].repeat(counts), counts.repeat(counts)
+        steps = (turns * counts).astype(int).repeat(counts, axis=1)
+        return _PartsPlan(self, plans, starts, first + (np.arange(starts[-1]) + steps) % count)
+
+
+@dataclass(frozen=True, eq=False)
+class _PartsPlan(Plan):
+    sampler: IndependentParts = field(metadata=SHARED)
+    plans: list[Plan]
+    starts: Ints
+    sources: Ints
+    """(parts, draws) The part's own draw behind each draw."""
+
+    def fill(self, rows: list[Any], coalitions: slice, out: Floats) -> None:
+        first, last = self.starts[coalitions.start], self.starts[coalitions.stop]
+        for k, (columns, _) in enumerate(self.sampler.parts):
+            own = np.empty((len(columns), *out.shape[1:]))
+            self.plans[k].fill(rows[k], coalitions, own)
+            out[columns] = own[:, self.sources[k, first:last] - first]
