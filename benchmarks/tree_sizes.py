@@ -56,7 +56,7 @@ def cell(name, model, rows, background):
 
 def main(names):
     warnings.simplefilter("ignore")
-    print_header("Model", "Features", "Dependence", *(f"{n:,} rows" for n in ROWS))
+    print_header("Model", "Features", "Dependence", *(f"Rows: {n:,}" for n in ROWS))
     for name in names or MODELS:
         for n_features in FEATURES:
             X, y = table(n_features)

@@ -1,6 +1,7 @@
 """The kernels' cache, on a small package that is laid out like kinshap."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -75,3 +76,12 @@ def test_read_only_and_without_a_home_a_second_process_compiles_nothing(folder):
     # Kernels that others could have written are not run, which leaves no cache at all.
     private.chmod(0o777)
     assert run(folder, "read-only") == "1 compiled"
+
+
+def test_no_kernel_goes_round_this_cache():
+    own = Path(caching.__file__)
+    direct = re.compile(r"numba\.n?jit\b|^from numba import .*\bn?jit\b", re.MULTILINE)
+    files = [
+        file for file in own.parents[1].rglob("*.py") if direct.search(file.read_text("utf-8"))
+    ]
+    assert files == [own]
