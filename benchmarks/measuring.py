@@ -15,6 +15,14 @@ def timed(work, repeats=1):
     return result, min(seconds)
 
 
+def warm_timed(work):
+    """`timed`, with the more repeats the quicker the work is."""
+    result, seconds = timed(work)
+    if seconds < 0.3:
+        seconds = min(seconds, timed(work, 1 if seconds > 0.03 else 5)[1])
+    return result, seconds
+
+
 def relative_error(values, truth):
     """Mean |values − truth| / mean |truth|."""
     return np.abs(values - truth).mean() / np.abs(truth).mean()
