@@ -27,7 +27,8 @@ def njit(function: Any = None, *, cache: bool = False, **options: Any) -> Any:
     """`numba.njit` with our cache. Without any place to write, each process compiles."""
     if function is None:
         return functools.partial(njit, cache=cache, **options)
-    compiled = numba.njit(function, no_cfunc_wrapper=True, **options)
+    options["no_cfunc_wrapper"] = True
+    compiled = numba.njit(function, **options)
     if cache:
         with suppress(RuntimeError):
             compiled._cache = KernelCache(function)

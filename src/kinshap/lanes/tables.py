@@ -10,9 +10,8 @@ from numba.core import cgutils, codegen
 
 from kinshap.lanes.compiling import ADDRESS, INT32, INT64, instruction, read, repeat, shuffle, write
 
-HAS_BYTE_TABLES = "+avx2" in (
-    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-)
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+HAS_BYTE_TABLES = "+avx2" in (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN)
 TABLE_ROWS = 32
 PAGE = 16
 """The entries that one shuffle reads."""

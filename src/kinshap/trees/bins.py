@@ -157,7 +157,8 @@ def bin_run(
     columns: Floats, feature: int, start: int, size: int, guide: Guide, lag: int, out: Ints
 ) -> None:
     """The bins of `size` values of one feature from row `start` on, into the uint32 `out`."""
-    done, row = np.int64(0), lag
+    done: Any = np.int64(0)
+    row = lag
     while done < size:
         # The rows from `done` to `first` are searched, and those from there to `row` repeat.
         first = row

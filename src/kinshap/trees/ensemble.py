@@ -55,4 +55,6 @@ class Ensemble:
         # Kernels are compiled for one type and one layout.
         for dtype, names in _FIELDS_OF_TYPE.items():
             for name in names:
-                object.__setattr__(self, name, np.require(getattr(self, name), dtype, "CWA"))
+                object.__setattr__(
+                    self, name, np.require(getattr(self, name), dtype, ["C", "W", "A"])
+                )

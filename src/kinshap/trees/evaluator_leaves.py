@@ -121,7 +121,7 @@ def add_fixed(
 def _move_sums(sums: Ints, bias: int, unit: float, totals: Floats, start: int, size: int) -> None:
     for tile in range((size + TABLE_ROWS - 1) // TABLE_ROWS):
         for pair in range(PAGE):
-            even = odd = -bias
+            even = odd = np.int64(-bias)
             for digit in range(DIGITS):
                 both, second = sums[tile, digit, 0, pair], sums[tile, digit, 1, pair]
                 sums[tile, digit, 0, pair] = sums[tile, digit, 1, pair] = 0

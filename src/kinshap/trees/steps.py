@@ -68,7 +68,7 @@ class Walk:
     @classmethod
     def of(cls, ensemble: Ensemble, player_of_feature: Ints, n_players: int) -> Walk:
         """A child's share is its part of the two children's cover, or half if both have none."""
-        e, player_of_feature = ensemble, np.require(player_of_feature, np.int64, "CWA")
+        e, player_of_feature = ensemble, np.require(player_of_feature, np.int64, ["C", "W", "A"])
         unplayed = (player_of_feature < 0) | (player_of_feature >= n_players)
         if unplayed.any() and unplayed[e.feature[e.left >= 0]].any():
             raise ValueError("Every feature that the trees split on needs a player.")

@@ -149,8 +149,9 @@ def _verify(
     trees: TreeModel, predict: Callable[[Floats], Floats], schema: Schema, background: Floats
 ) -> None:
     # Behind a transform, the edges are not values of the table's own columns.
-    ensemble = trees.ensemble if trees.thread_safe else None
-    edges = [np.zeros(0)] * len(schema.columns) if ensemble is None else distinct_edges(ensemble)
+    edges: list[Floats] = [np.zeros(0)] * len(schema.columns)
+    if trees.thread_safe and trees.ensemble is not None:
+        edges = distinct_edges(trees.ensemble)
     trees.probes = probe(predict, schema, background, edges)
     evaluate = trees.cheapest_for(len(background), once=True)
     if not all(trees.agrees(evaluate(rows), expected) for rows, expected in trees.probes):
