@@ -39,7 +39,7 @@ class ViaSHAP(BaseEstimator):
     masking = "baseline"
     training: str
     batch_size: int | None
-    learning_rate: float
+    learning_rate: float | None
     weight_decay: float
     max_epochs: int
     early_stopping: bool
@@ -57,8 +57,8 @@ class ViaSHAP(BaseEstimator):
         """The targets, and the attributes that the fitted model keeps of them."""
         raise NotImplementedError
 
-    def _sizes(self, n_rows: int) -> tuple[int, int]:
-        """The default batch size and number of refining steps."""
+    def _defaults(self, n_rows: int) -> dict[str, Any]:
+        """The batch size, learning rate and refining steps, where those options are None."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Any:
@@ -81,7 +81,8 @@ class ViaSHAP(BaseEstimator):
             course = Course(
                 inputs.to(device),
                 targets.tensor(device),
-                *(torch.tensor(rows, device=device) for rows in (training, validation)),
+                training=torch.tensor(training, device=device),
+                validation=torch.tensor(validation, device=device),
                 is_marginal=background is not None,
                 loss=targets.loss,
                 augment=reader.augment,
@@ -91,11 +92,11 @@ class ViaSHAP(BaseEstimator):
             recipe = self._recipe(len(training), is_fast and torch.cuda.is_bf16_supported(False))
             trainer = Trainer(network.to(device), course, recipe)
             network = trainer.run().to(reader.precision)
-            scores = network.over_rows(network.scores, inputs[validation])
-            targets.finish(network, scores.double(), validation)
+            held_out = inputs[validation]
+            targets.finish(network, network.over_rows(network.scores, held_out), validation)
+        scores = targets.judge(network.over_rows(network.scores, held_out), validation)
         network.anchor(background)
-        checked = inputs[validation[: reader.fidelity_rows]]
-        fidelity = self._measure(reader, network, checked, background)
+        fidelity = self._measure(reader, network, held_out[: reader.fidelity_rows], background)
         info = {
             "question": self.masking,
             "network": reader.network,
@@ -103,7 +104,8 @@ class ViaSHAP(BaseEstimator):
             "seed": seed,
         }
         # Nothing is set until all has worked, so a failed refit leaves the old model whole.
-        vars(self).update(attributes, history_=pd.DataFrame(trainer.history), fidelity_=fidelity)
+        self.__dict__.update(attributes, history_=pd.DataFrame(trainer.history), fidelity_=fidelity)
+        self.validation_scores_ = scores
         self._adopt(reader, network.cpu(), background, ErrorModel.fit(fidelity), info)
         return self
 
@@ -182,7 +184,7 @@ class ViaSHAP(BaseEstimator):
         )
         self.n_features_in_, self.n_iter_ = len(reader.names), len(self.history_)
         self.output_names_: list[str]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if reader.has_names:
             self.feature_names_in_ = np.array(reader.names, dtype=object)
 
@@ -220,17 +222,17 @@ class ViaSHAP(BaseEstimator):
         return measure(network, inputs, background, evaluations, self.progress)
 
     def _recipe(self, n_rows: int, half_precision: bool) -> Recipe:
-        batch_size, refine_steps = self._sizes(n_rows)
+        chosen = {name: getattr(self, name) or own for name, own in self._defaults(n_rows).items()}
         return Recipe(
             is_joint=self.training == "joint",
             beta=float(self.beta),
             n_pairs=int(self.n_coalitions) // 2,
-            batch_size=int(self.batch_size or batch_size),
-            learning_rate=float(self.learning_rate),
+            batch_size=int(chosen["batch_size"]),
+            learning_rate=float(chosen["learning_rate"]),
             weight_decay=float(self.weight_decay),
             max_epochs=int(self.max_epochs),
             patience=int(self.patience) if self.early_stopping else None,
-            refine_steps=int(self.refine_steps or refine_steps),
+            refine_steps=int(chosen["refine_steps"]),
             half_precision=half_precision,
             progress=self.progress,
         )
@@ -243,15 +245,17 @@ class ViaSHAP(BaseEstimator):
             raise ValueError(
                 f"n_coalitions is {self.n_coalitions}. Pass an even number: they come in pairs."
             )
-        for name in ("max_epochs", "patience", "batch_size", "refine_steps"):
-            if getattr(self, name) is not None or name in ("max_epochs", "patience"):
-                check_count(name, getattr(self, name), least=1)
-        limits = {"beta": np.inf, "weight_decay": np.inf, "learning_rate": 1}
-        for name, limit in (limits | {"validation_fraction": 1}).items():
-            value, may_be_zero = getattr(self, name), limit > 1
-            if not (isinstance(value, Real) and 0 <= value < limit and (value or may_be_zero)):
-                wanted = "of 0 or more" if may_be_zero else "between 0 and 1"
-                raise ValueError(f"{name} is {value!r}. Pass a number {wanted}.")
+        optional = ("batch_size", "refine_steps", "learning_rate")
+        for name, value in self.get_params().items():
+            if value is None and name in optional:
+                continue
+            number = value if isinstance(value, Real) else np.nan
+            if name in ("max_epochs", "patience", "batch_size", "refine_steps"):
+                check_count(name, value, least=1)
+            elif name in ("beta", "weight_decay") and not 0 <= float(number) < np.inf:
+                raise ValueError(f"{name} is {value!r}. Pass a number of 0 or more.")
+            elif name in ("learning_rate", "validation_fraction") and not 0 < float(number) < 1:
+                raise ValueError(f"{name} is {value!r}. Pass a number between 0 and 1.")
 
 
 def check_choice(option: str, given: Any, choices: tuple[str, ...]) -> None:

@@ -79,7 +79,7 @@ class _OnTables(ViaSHAP):
         masking: str = "baseline",
         training: str = "staged",
         batch_size: int | None = None,
-        learning_rate: float = 0.01,
+        learning_rate: float | None = None,
         weight_decay: float = 0.3,
         max_epochs: int = 300,
         early_stopping: bool = True,
@@ -101,8 +101,12 @@ class _OnTables(ViaSHAP):
         dropout = 0.0 if self.training == "joint" else _DROPOUT
         return TableReader.fit(X, self.network, hidden, dropout)
 
-    def _sizes(self, n_rows: int) -> tuple[int, int]:
-        return 256, int(np.clip(n_rows * 2, 100, 1500))
+    def _defaults(self, n_rows: int) -> dict[str, Any]:
+        return {
+            "batch_size": np.clip(n_rows // 8, 64, 256),
+            "learning_rate": 0.01 if self.network.startswith("mlp") else 0.003,
+            "refine_steps": np.clip(2 * n_rows, 100, 1500),
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -162,7 +166,7 @@ class ViaSHAPClassifier(_Classifying, _OnTables):
     class_weight : None, "balanced" or {class: weight}
         Weighs the loss and `predict`'s choice. Probabilities stay calibrated.
     batch_size, learning_rate, weight_decay, max_epochs
-        AdamW's settings.
+        AdamW's settings. The first two by default suit the table and the network.
     early_stopping, patience, validation_fraction
         Stop after `patience` epochs without gain on the validation rows. Those rows also
         calibrate the probabilities and measure the fidelity.
@@ -185,7 +189,7 @@ class ViaSHAPClassifier(_Classifying, _OnTables):
         training: str = "staged",
         class_weight: Any = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.01,
+        learning_rate: float | None = None,
         weight_decay: float = 0.3,
         max_epochs: int = 300,
         early_stopping: bool = True,
@@ -230,7 +234,7 @@ class ViaSHAPImageClassifier(_Classifying):
         training: str = "staged",
         class_weight: Any = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.005,
+        learning_rate: float | None = None,
         weight_decay: float = 0.1,
         max_epochs: int = 30,
         early_stopping: bool = True,
@@ -257,13 +261,14 @@ class ViaSHAPImageClassifier(_Classifying):
             flips=bool(options["flips"]),
         )
 
-    def _sizes(self, n_rows: int) -> tuple[int, int]:
-        batch_size = int(np.clip(n_rows // 32, 32, 256))
-        return batch_size, max(100, self.max_epochs * n_rows // (2 * batch_size))
+    def _defaults(self, n_rows: int) -> dict[str, Any]:
+        batch_size = self.batch_size or int(np.clip(n_rows // 32, 32, 256))
+        steps = max(100, self.max_epochs * n_rows // (2 * batch_size))
+        return {"batch_size": batch_size, "learning_rate": 0.005, "refine_steps": steps}
 
 
 def _keep_options(estimator: ViaSHAP, arguments: dict[str, Any]) -> None:
-    vars(estimator).update({name: given for name, given in arguments.items() if name != "self"})
+    estimator.__dict__.update({name: given for name, given in arguments.items() if name != "self"})
 
 
 def _complete(y: Any) -> Any:

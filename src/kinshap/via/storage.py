@@ -48,6 +48,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         "info": model._info,
         "output_names": model.output_names_,
         "history": model.history_.to_dict("records"),
+        "validation_scores": model.validation_scores_,
         "fidelity": model.fidelity_.summary(),
     }
     if kind != "regressor":
@@ -107,6 +108,7 @@ def _restore(record: dict[str, Any], tensors: dict[str, torch.Tensor]) -> ViaSHA
     model, reader = estimator(**options), reader_type.from_json(record["reader"])
     model.output_names_, model.history_ = record["output_names"], pd.DataFrame(record["history"])
     model.fidelity_ = Fidelity(**record["fidelity"], **arrays("fidelity"))
+    model.validation_scores_ = record["validation_scores"]
     n_outputs = len(model.output_names_)
     if "classes" in record:
         model.classes_ = np.array(record["classes"]["labels"], record["classes"]["dtype"])

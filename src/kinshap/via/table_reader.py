@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,14 +95,14 @@ class TableReader:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> TableReader:
         features = [(Category if "levels" in f else Quantity)(**f) for f in saved["features"]]
-        return cls(**saved | {"features": features})
+        return replace(cls(**saved), features=features)
 
 
 def _open(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
     if not hasattr(X, "columns"):
         is_text = isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U"
         dtype = object if is_text else None
-        X = X.astype(float).filled(np.nan) if isinstance(X, np.ma.MaskedArray) else X
+        X = np.ma.filled(X.astype(float), np.nan) if isinstance(X, np.ma.MaskedArray) else X
         X = check_array(X, accept_sparse=True, dtype=dtype, ensure_all_finite=False)
         X = sparse.csr_array(X) if sparse.issparse(X) else X
     frame, container = open_table(X, "X")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 from torch import Tensor
 from torch.nn import functional
 
@@ -61,7 +62,7 @@ class Classes:
 
         def objective() -> Tensor:
             optimiser.zero_grad()
-            logits = as_logits((scores - tilt) * free[0].exp() + free[1:])
+            logits = as_logits((scores.double() - tilt) * free[0].exp() + free[1:])
             value = functional.cross_entropy(logits, codes)
             value = value + (free / spread).square().sum() / (2 * len(codes))
             value.backward()
@@ -71,6 +72,14 @@ class Classes:
         slope, intercepts = free.detach()[0].exp(), free.detach()[1:]
         network.gain *= slope.item()
         network.shift.copy_((network.shift.cpu() - tilt) * slope + intercepts)
+
+    def judge(self, scores: Tensor, rows: Ints) -> dict[str, float]:
+        """The AUC is the mean of each class's against the rest."""
+        logs, codes = as_logits(scores.double()).log_softmax(1).numpy(), self.codes[rows]
+        present = np.unique(codes)
+        aucs = [roc_auc_score(codes == k, logs[:, k]) for k in present if len(present) > 1]
+        log_loss = -logs[np.arange(len(codes)), codes].mean()
+        return {"auc": float(np.mean(aucs or np.nan)), "log_loss": float(log_loss)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +111,11 @@ class Numbers:
     def finish(self, network: ValueNetwork, scores: Tensor, rows: Ints) -> None:
         network.gain.copy_(torch.tensor(self.values.std(axis=0)))
         network.shift.copy_(torch.tensor(self.values.mean(axis=0)))
+
+    def judge(self, scores: Tensor, rows: Ints) -> dict[str, float]:
+        true, predicted = self.values[rows], scores.numpy()
+        r2 = r2_score(true, predicted) if len(rows) > 1 else np.nan
+        return {"r2": float(r2), "rmse": float(root_mean_squared_error(true, predicted))}
 
 
 def as_logits(scores: Tensor) -> Tensor:
