@@ -170,10 +170,10 @@ AXES = {
         for model in MODELS
     ],
     "dependences": [
-        *(Cell("boosted probability", rows=20, dependence=name) for name in CONDITIONAL),
+        *(Cell("boosted probability", rows=10, dependence=name) for name in CONDITIONAL),
         *(Cell(model, dependence="tree_path") for model in ("boosted margin", "deep forest")),
         Cell("linear margin", dependence="gaussian"),
-        *(Cell(model, rows=20, dependence="auto") for model in ("deep forest", "MLP")),
+        *(Cell(model, rows=10, dependence="auto") for model in ("deep forest", "MLP")),
         Cell("scorecard Pipeline", STRINGS, rows=20, dependence="auto", through="pandas"),
     ],
     "methods": [

@@ -67,8 +67,9 @@ class Estimate:
         return cls(values, np.zeros(values.shape), None, counts, converged, method)
 
     def place(self, rows: Ints, players: Ints, part: Estimate) -> None:
-        """Write the estimate of some rows and players into this one."""
-        cells = np.ix_(rows, players)
+        """Write the estimate of some rows and players, in their order, into this one."""
+        is_whole = len(players) == self.values.shape[1]
+        cells = rows if is_whole else np.ix_(rows, players)
         self.values[cells], self.std_errors[cells] = part.values, part.std_errors
         self.n_evaluations[rows], self.converged[rows] = part.n_evaluations, part.converged
         self.method = self.method or part.method

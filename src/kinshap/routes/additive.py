@@ -50,13 +50,14 @@ class AdditiveRoute(Route):
         return bool((np.abs(start + terms.sum(axis=1) - predictions) <= allowed).all())
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
-        estimate = self._blank(predictions)
-        centred = self.terms(rows) - self.means
-        for column, player in enumerate(self.setting.players.of_column):
-            estimate.values[:, player] += centred[:, column]
+        players, values = self.setting.players, self.terms(rows) - self.means
+        if len(players) < rows.shape[1]:
+            by_column, values = values, self._blank(predictions).values
+            for column, player in enumerate(players.of_column):
+                values[:, player] += by_column[:, column]
         workers.advance(len(rows))
-        estimate.method = self.name
-        return estimate
+        # Adding 0 turns -0.0 into 0.0.
+        return Estimate.exact(np.add(values, 0.0, order="C"), method=self.name)
 
 
 class LinearRoute(AdditiveRoute):
