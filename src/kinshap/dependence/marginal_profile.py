@@ -57,7 +57,7 @@ class Profile:
 
     def _count_labels(self, codes: Ints, column: int) -> None:
         shares = np.bincount(codes, self._weights, N_CONTROLS)
-        self.rarity += (1 / shares[codes] - 1) / max(1, np.count_nonzero(shares) - 1)
+        self.rarity += (1 / shares[codes] - 1) / max(1, int(np.count_nonzero(shares)) - 1)
         self._common[column] = np.argsort(-shares.round(12), kind="stable")[:N_CONTROLS] - 1
 
     def _mean(self, values: Floats) -> Floats:

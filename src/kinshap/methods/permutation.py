@@ -111,11 +111,11 @@ class _Orders(Design):
         contributions -= product(self.basis, coefficients)
         contributions *= self.error_weights[:, :, None]
         errors = contributions[:, ::2] - contributions[:, 1::2]
-        values = coefficients[:, 0]
+        values: Floats = coefficients[:, 0]
 
         gap = full - empty - _sum_first(values)
         shares, errors = self._share_gap(gap, errors, values)
-        values = values + shares * gap
+        values += shares * gap
         buckets = np.arange(errors.shape[1]) % N_ERROR_DRAWS == np.arange(N_ERROR_DRAWS)[:, None]
         draws = product(np.tile(buckets, (n_players, 1, 1)), errors).transpose(1, 0, 2)
         return Combined(values, _sum_orders(np.square(errors, out=errors)), draws)

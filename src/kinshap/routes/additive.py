@@ -50,7 +50,8 @@ class AdditiveRoute(Route):
         return bool((np.abs(start + terms.sum(axis=1) - predictions) <= allowed).all())
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
-        players, values = self.setting.players, self.terms(rows) - self.means
+        players = self.setting.players
+        values: Floats = self.terms(rows) - self.means
         if len(players) < rows.shape[1]:
             by_column, values = values, self._blank(predictions).values
             for column, player in enumerate(players.of_column):

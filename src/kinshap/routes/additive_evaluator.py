@@ -23,9 +23,7 @@ from kinshap.trees.links import Link
 from kinshap.trees.pipeline_tracing import Unfoldable
 
 _MOST_OUTPUTS = 16
-"""With more, a linear model's own matrix product is as fast."""
-_MOST_WEIGHTS = 2**16
-"""In one layer. With more, they leave the cache, and a network's own products are as fast."""
+_MOST_FIRST_WEIGHTS, _MOST_LATER_WEIGHTS = 2**16, 20_000
 _TILE_CELLS = 60_000
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "identity": np.positive,
@@ -47,8 +45,6 @@ class AdditiveEvaluator:
             margin = make_predictor(model.predictor.model, "raw")
         else:
             first, *self.layers = map(Dense, network.coefs_, network.intercepts_)
-            if max(layer.weights.size for layer in (first, *self.layers)) > _MOST_WEIGHTS:
-                raise Unfoldable
             self.name, self.activation = "network", network.activation
             function = partial(_first_layer, split_steps(model.predictor.model)[0], first)
             margin = Predictor(model.predictor.model, function, raw=True, scale="margin")
@@ -65,7 +61,7 @@ class AdditiveEvaluator:
     ) -> AdditiveEvaluator | None:
         """None unless the model has this form, and the form gives the background's outputs."""
         link = link_name(model.predictor)
-        if link is None or (outputs.shape[1] > _MOST_OUTPUTS and not network_of(model.predictor)):
+        if link is None or not _gains(network_of(model.predictor), outputs.shape[1]):
             return None
         try:
             evaluator = cls(model, background, scale, link)
@@ -99,6 +95,18 @@ class AdditiveEvaluator:
             inputs, min(self.tile_rows, 64 + 2 * _TILE_CELLS // inputs.shape[1])
         )
         return np.concatenate([self.finish(self.terms(tile)) for tile in tiles])
+
+
+def _gains(network: Any, n_outputs: int) -> bool:
+    """Whether the form measured faster than the model's own products, for models of this size."""
+    if network is None:
+        return n_outputs <= _MOST_OUTPUTS
+    first, *later = (weights.size for weights in network.coefs_)
+    # The form is in double precision, which is slower, and much so for smooth activations.
+    is_single = network.coefs_[0].dtype == np.float32
+    if is_single and network.activation != "relu":
+        return False
+    return first <= _MOST_FIRST_WEIGHTS and sum(later) <= _MOST_LATER_WEIGHTS // (1 + 3 * is_single)
 
 
 def _first_layer(transformers: list[Any], layer: Dense, table: Any) -> Any:

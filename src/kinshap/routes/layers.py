@@ -56,7 +56,7 @@ class TermSum:
 
     def __init__(self, slots: Slots, start: Floats, changes: Floats) -> None:
         near, far = slots.firsts[:-1] + NEAR_SLOT, slots.firsts[:-1] + FAR_SLOT
-        self.slots, self.has_line = slots, ~np.isnan(changes[near]).any(axis=1)
+        self.slots, self.has_line = slots, ~np.isnan(changes[near].sum(axis=1))
         at_near = np.where(self.has_line[:, None], changes[near], 0)
         lengths = np.where(self.has_line, slots.values[far] - slots.values[near], 1)
         slopes = np.nan_to_num(changes[far] - at_near) / lengths[:, None]

@@ -21,6 +21,7 @@ _BATCH_CELLS = 2**19
 """A batch stays in the processor's cache, unless the calls would then be too many."""
 _LEAST_BATCH = 2048
 _MOST_CELLS = 2**22
+_TILES_A_BLOCK = 8
 _BATCHES_A_BLOCK = 4
 """Steps that change nothing drop out, and a user's model should still get full batches."""
 
@@ -83,7 +84,7 @@ class _ByTerms:
     def __init__(
         self, form: AdditiveEvaluator, rows: Floats, donors: Floats, owners: Ints, nobody: int
     ) -> None:
-        self.form, self.block_samples = form, form.batch_rows
+        self.form, self.block_samples = form, min(form.batch_rows, _TILES_A_BLOCK * form.tile_rows)
         self.rows = form.terms.ends(form.model.select_inputs(rows))
         self.donors = form.terms.ends(form.model.select_inputs(donors))
         read = form.model.inputs[form.terms.is_read]

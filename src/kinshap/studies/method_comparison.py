@@ -145,7 +145,8 @@ def compare_methods(
     _check_same_dependence(reference, fitted.dependence)
     seeds = int(fitted.stopping.seed) + np.arange(int(n_repeats) + 1)
     n_runs = len(entries) * (int(n_repeats) + _needs_warm_up(seeds[:-1])) + (reference is None)
-    with _one_bar(n_runs * np.shape(X)[0], options.get("progress")):
+    n_rows = len(fitted.fitted.setting.background.schema.encode(X).matrix)
+    with _one_bar(n_runs * n_rows, options.get("progress")):
         runs = {label: _run(fitted, X, entry, seeds[:-1]) for label, entry in entries.items()}
         if reference is None:
             reference = _find_reference(fitted, X, list(runs.values()), int(seeds[-1]))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -137,7 +136,7 @@ def read_table(
         names = list(default_names)
     named = container.has_names or names == list(default_names or ())
     if _are_plain_floats(dtypes := frame.dtypes.tolist()):
-        columns = tuple(map(Column, names, repeat("real"), dtypes))
+        columns = tuple(Column(name, "real", d) for name, d in zip(names, dtypes, strict=True))
     else:
         columns = tuple(map(Column.describe, names, (series for _, series in frame.items())))
     return Schema(columns, container, named, source_names)._encode_frame(frame, dtypes)
