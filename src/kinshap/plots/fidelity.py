@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kinshap.plots import canvas, words
+from kinshap.plots import canvas
 from kinshap.plots.selection import sample_rows
+from kinshap.results.learned import fidelity_scores, score
 from kinshap.results.text import counted
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class FidelityPlots:
         ax.grid(color=canvas.FAINT, linewidth=0.7)
         ax.ticklabel_format(scilimits=(-3, 6))
         ax.scatter(
-            *dots.T,
+            dots[:, 0],
+            dots[:, 1],
             s=np.interp(len(dots), [100, 2000, _MAX_DOTS], [22, 9, 4]),
             color=canvas.PALETTE[0],
             alpha=0.6,
@@ -55,10 +57,10 @@ class FidelityPlots:
         notes = [
             f"A dot for each of {' × '.join(sizes)}, on the model’s raw scale.",
             "Perfect values would lie on the line. The true values are estimates, against which "
-            f"perfect ones would reach R² {words.score(fidelity.r2_ceiling)}.",
+            f"perfect ones would reach R² {score(fidelity.r2_ceiling)}.",
         ]
         if len(dots) < len(pairs):
             notes.append(f"{len(dots):,} dots are drawn: a random sample, and the extremes.")
-        subtitle = words.fidelity_scores(fidelity.summary())
+        subtitle = fidelity_scores(fidelity.summary())
         title = "Fidelity of the learned values"
         return canvas.caption(ax, title, subtitle, "True Shapley value", notes)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap.arrays import Floats
+from kinshap.results import learned
 from kinshap.results.text import counted, printable, question
 from kinshap.results.uncertainty import Z95
 
@@ -124,32 +125,12 @@ def value_label(explanation: Explanation, what: str = "Shapley value") -> str:
     return f"{what} ({explanation.info['scale']})"
 
 
-def is_learned(info: Any) -> bool:
-    return info.get("method") == "learned"
-
-
-def score(value: float) -> str:
-    return f"{np.floor(value * 1000 + 1e-9) / 1000:.3f}".replace("-", "−")
-
-
-def fidelity_scores(fidelity: Any) -> str:
-    names = {"cosine": "cosine", "spearman": "Spearman", "r2": "R²"}
-    return ", ".join(f"{name} {score(fidelity[key])}" for key, name in names.items())
-
-
-def fidelity_line(info: Any) -> str:
-    fidelity = info["fidelity"]
-    return (
-        f"Fidelity on {counted(fidelity['n_rows'], 'validation row')}: {fidelity_scores(fidelity)}"
-    )
-
-
 def error_notes(explanation: Explanation, *, bars: bool = True) -> list[str]:
     errors = explanation.std_errors
-    if is_learned(info := explanation.info):
+    if learned.is_learned(info := explanation.info):
         widest = f"The widest 95% error of a value is ± {number(Z95 * errors.max(), 2)}."
         size = "Error bars are 95% intervals from the errors on those rows." if bars else widest
-        return [f"The values are learned, not exact. {fidelity_line(info)}.", size]
+        return [learned.caveat(info), size]
     if np.isnan(errors).any():
         return ["The method is biased, so its errors are unknown."]
     if not errors.any():

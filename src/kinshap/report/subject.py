@@ -11,6 +11,7 @@ from kinshap.explanation import Explanation
 from kinshap.plots.words import feature_marks
 from kinshap.report.excerpt import Excerpt
 from kinshap.report.page import Section, fill
+from kinshap.results import learned
 from kinshap.results.text import question, unattributed
 
 _MAX_OUTPUTS = 6
@@ -52,7 +53,10 @@ class Subject:
 
         self.row_errors: Floats = self.errors.max(axis=(1, 2))
         self.biased = bool(np.isnan(self.row_errors).any())
-        self.exact = not self.row_errors.any()
+        self.learned = learned.is_learned(self.info)
+        self.fidelity = learned.fidelity_line(self.info["fidelity"]) if self.learned else None
+        self.exact = not (self.learned or self.row_errors.any())
+        self.error = "error of the learned values" if self.learned else "error of the computation"
         self.n_unconverged = 0 if self.biased else self.n_rows - totals.n_converged
         self.gap = unattributed(explanation)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from kinshap.arrays import Ints
+from kinshap.results import learned
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
@@ -56,7 +58,8 @@ def long_frame(explanation: Explanation, rows: Ints, outputs: Ints, features: In
     columns["std_error"] = explanation.std_errors[cell]
     columns["data"] = data_cells(explanation, rows, features)
     frame = pd.DataFrame(columns, copy=False)
-    frame.attrs = explanation.info
+    info = explanation.info
+    frame.attrs, frame.columns.name = info, learned.frame_heading(info)
     return frame
 
 
@@ -66,6 +69,8 @@ def to_shap(explanation: Explanation) -> Any:
     except ImportError as error:
         raise ImportError("to_shap() needs the shap package: pip install shap") from error
 
+    if learned.is_learned(info := explanation.info):
+        warnings.warn(f"{learned.caveat(info)} shap's plots won't say so.", stacklevel=3)
     # shap's waterfall and force plots take the prediction to be base + sum.
     if explanation.n_omitted:
         explanation = explanation.with_remainder()

@@ -10,7 +10,7 @@ import numpy as np
 
 from kinshap.plots import words
 from kinshap.plots.canvas import LOWERS, RAISES
-from kinshap.results import text
+from kinshap.results import learned, text
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
@@ -54,7 +54,8 @@ def _table(explanation: Explanation) -> str:
         name = escape(text.printable(names[feature], 40)) + marks[feature]
         html.append(f'<tr><th scope="row">{name}</th>{"".join(cells)}</tr>')
     notes = [f"Each cell is a {what}."] if outputs[1:] else []
-    notes += ["± is the 95% error of the computation."] * bool((errors > 0).any())
+    source = "learned values" if learned.is_learned(explanation.info) else "computation"
+    notes += [f"± is the 95% error of the {source}."] * bool((errors > 0).any())
     notes += [words.UNREAD_NOTE] * any(marks[k] for k in features)
     for count, noun in ((n_features - _LINES, "feature"), (len(outputs) - _OUTPUTS, "output")):
         notes += [f"Not shown: {text.counted(count, f'more {noun}')}."] * (count > 0)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kinshap.results import learned
+
 if TYPE_CHECKING:
     from kinshap.arrays import Floats
     from kinshap.explanation import Explanation
@@ -21,8 +23,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def question(info: Mapping[str, Any]) -> str:
-    """Which question the values answer, such as "conditional (copula)"."""
-    asked, dependence = info["question"], info.get("dependence")
+    """Which question the values answer, such as "conditional (copula)" or "baseline (learned)"."""
+    asked = info["question"]
+    dependence = "learned" if learned.is_learned(info) else info.get("dependence")
     name = asked.replace("_", "-")
     return name if asked == "game" or dependence in (asked, None) else f"{name} ({dependence})"
 
@@ -54,12 +57,14 @@ def summary(explanation: Explanation) -> str:
     lines = [f"Explanation of {' × '.join(sizes)}"]
     lines.append(f"  question: {question(info)}; scale: {info['scale']}; method: {info['method']}")
     lines.append(f"  output: {printable(', '.join(explanation.output_names), 80)}")
+    if is_learned := learned.is_learned(info):
+        lines.append(f"  {learned.caveat(info)}")
     if count := explanation.n_omitted:
         lines.append(f"  {counted(count, 'feature')} sliced away: the rest don't add up")
     if not rows:
         return "\n".join(lines)
     largest = explanation.std_errors.max()
-    errors = f"largest standard error {largest:.2g}" if largest else "exact"
+    errors = f"largest standard error {largest:.2g}" if largest or is_learned else "exact"
     lines.append(f"  errors: {'unknown (biased method)' if np.isnan(largest) else errors}")
     if not explanation.n_omitted and (gap := unattributed(explanation)):
         lines.append(f"  values don't add up: they miss the prediction by up to {gap:.3g}")

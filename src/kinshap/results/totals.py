@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from kinshap.results.learned import frame_heading
 from kinshap.results.uncertainty import AbsoluteSums
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Totals:
         if sizes.ndim == 2:
             index = pd.MultiIndex.from_product([index, pd.Index(self.output_names, name="output")])
         frame = pd.DataFrame({"importance": sizes.ravel(), "std_error": errors.ravel()}, index)
-        frame.attrs = self.info
+        frame.attrs, frame.columns.name = self.info, frame_heading(self.info)
         return frame
 
 

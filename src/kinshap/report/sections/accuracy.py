@@ -24,15 +24,16 @@ def accuracy_section(subject: Subject) -> Section:
     measures = {"Largest value, without its sign": _largest_values(subject)}
     if sampled:
         measures["Widest 95% error of a value, ±"] = Z95 * subject.row_errors
-    if subject.explanation.n_evaluations.any():
+    if subject.explanation.n_evaluations.any() and not subject.learned:
         measures["Model evaluations"] = subject.explanation.n_evaluations
     figure = None
-    if sampled and subject.n_rows >= _FEWEST_DRAWN:
+    if sampled and subject.n_rows >= _FEWEST_DRAWN and subject.row_errors.any():
         figure = embed(partial(_draw_errors, subject), "Histogram of each row’s widest error")
     spreads = {
         name: np.quantile(each, [0, 0.5, 1], method="nearest") for name, each in measures.items()
     }
-    return subject.section("accuracy", "Convergence and accuracy", spreads=spreads, figure=figure)
+    title = "Fidelity and accuracy" if subject.learned else "Convergence and accuracy"
+    return subject.section("accuracy", title, spreads=spreads, figure=figure)
 
 
 def _largest_values(subject: Subject) -> np.ndarray:
@@ -52,4 +53,4 @@ def _draw_errors(subject: Subject) -> Axes:
     ax.locator_params(axis="y", integer=True, nbins=4)
     ax.set_ylabel("Rows", fontsize=9.5, color=canvas.INK)
     xlabel = words.value_label(explanation, "The row’s widest 95% error, ±")
-    return canvas.caption(ax, "Error of the computation", words.subtitle(explanation), xlabel, [])
+    return canvas.caption(ax, subject.error.capitalize(), words.subtitle(explanation), xlabel, [])
