@@ -9,6 +9,7 @@ from kinshap.cli.commands.demo import demo
 from kinshap.cli.commands.explain import explain
 from kinshap.cli.commands.report import report
 from kinshap.cli.commands.stability import stability
+from kinshap.cli.commands.train import train
 from kinshap.cli.registration import register
 from kinshap.version import __version__
 
@@ -27,6 +28,7 @@ register(app, demo)
 register(app, explain)
 register(app, compare)
 register(app, stability)
+register(app, train)
 register(app, report)
 
 

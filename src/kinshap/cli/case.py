@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,8 @@ import pandas as pd
 
 from kinshap.cli.loading.model_files import load_model
 from kinshap.cli.loading.needs import model_needs, settle_hashed_labels
-from kinshap.cli.options import Computing, Reading, Sources
+from kinshap.cli.loading.via_files import as_in_training, holds_via, load_via
+from kinshap.cli.options import Computing, Output, Reading, Sources
 from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.rows import Rows
 from kinshap.cli.reading.sheet import folded, match_name
@@ -28,6 +29,9 @@ from kinshap.tables.schema import listed
 
 MOST_ROWS_AS_BACKGROUND = 1_000_000
 _MOST_SHUFFLED = 10_000_000
+
+Fitter = Callable[..., tuple[Any, dict[str, Any]]]
+"""`fitting.fit_model`, or another function of its arguments less the weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,7 @@ def load_case(
     *,
     with_target: bool = False,
     in_parts: bool = False,
+    fitter: Fitter | None = None,
 ) -> Case:
     """Read the tables, and load or fit the model. The run's notes say what was decided.
 
@@ -75,7 +80,10 @@ def load_case(
     """
     if sources.model is None and sources.target is None:
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
+    model = None
     with run.stage("Reading"):
+        if sources.model is not None and holds_via(sources.model):
+            reading = as_in_training(model := load_via(sources.model), reading)
         rows = background = Source(sources.rows, reading)
         if sources.background is not None and sources.background != sources.rows:
             background = Source(sources.background, reading, is_background=True)
@@ -96,13 +104,16 @@ def load_case(
     roles = [match_name(name, background.names) for name in (sources.id, sources.weights) if name]
     taken = {*barred, *extras, *roles, *background.first.index_columns}
     free = [name for name in background.names if name not in taken]
-    fit = None
+    fit, output = None, str(computing.output or Output.prediction)
     if sources.model is None:
-        model, fit = _fit(run, tables, free, weights, sources, computing)
+        model, fit = _fit(run, tables, free, weights, sources, computing, fitter)
     else:
-        with run.stage("Loading the model"):
-            model = load_model(sources.model, sources.allow_pickle, sources.trust or ())
-        _read_model_columns(run, tables, model, free, barred, str(computing.output))
+        if model is None:
+            with run.stage("Loading the model"):
+                model = load_model(sources.model, sources.allow_pickle, sources.trust or ())
+        _read_model_columns(run, tables, model, free, barred, output)
+        if comes_from(model, "kinshap"):
+            run.note("kinshap's estimators explain this ViaSHAP model, without its learned values.")
     for name in extras:
         if match_name(name, tables.names) is not None:
             raise ValueError(
@@ -111,11 +122,9 @@ def load_case(
         tables.add(name, name, tables.need(name))
     with run.stage("Checking the rows"):
         X, population = tables.settle(sources.id)
-    left_out = tables.unread(sources.id, sources.weights, sources.target)
-    if left_out:
-        run.note(f"Left out, because the model doesn't read them: {listed(left_out, 20)}.")
+    left_out = note_left_out(run, tables.unread(sources.id, sources.weights, sources.target))
     options = {
-        "output": str(computing.output),
+        "output": output,
         "groups": _groups(sources.group or [], tables.names),
         "extra_features": extras or None,
         "weights": None if weights is None else weights.to_numpy(),
@@ -123,13 +132,24 @@ def load_case(
         "n_jobs": computing.n_jobs,
         "progress": computing.progress,
     }
-    if sources.sample is not None and sources.sample < len(X):
-        run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}.")
-        X = X.take(sample_positions(len(X), sources.sample, computing.seed))
+    X = sampled(run, X, sources, computing.seed)
     target = None
     if with_target and sources.target is not None:
         target = _read_target(tables, sources.target).to_numpy()
     return Case(model, X, population, options, left_out, fit, target, tables)
+
+
+def note_left_out(run: Run, names: list[str]) -> list[str]:
+    if names:
+        run.note(f"Left out, because the model doesn't read them: {listed(names, 20)}.")
+    return names
+
+
+def sampled(run: Run, rows: Rows, sources: Sources, seed: int) -> Rows:
+    if sources.sample is None or sources.sample >= len(rows):
+        return rows
+    run.note(f"The rows are a random sample of the {len(rows):,} in {sources.rows}.")
+    return rows.take(sample_positions(len(rows), sources.sample, seed))
 
 
 def _check_own_background(path: Path, n_rows: int, width: int) -> None:
@@ -155,36 +175,43 @@ def sample_positions(total: int, size: int, seed: int) -> np.ndarray:
     return np.sort(rng.permutation(total)[:size])
 
 
-def _read_model_columns(
-    run: Run, tables: Tables, model: Any, free: list[str], barred: list[str], output: str
-) -> None:
+def model_columns(
+    run: Run, source: Source, model: Any, free: list[str], barred: list[str], output: str
+) -> tuple[list[str], dict[str, str]]:
+    """The names of the model's inputs, and the table's column for each that it reads."""
     predictor = make_predictor(model, output)
-    names = predictor.input_names(tables.background.names)
+    names = predictor.input_names(source.names)
     if names is None:
         names, count = free, predictor.n_inputs or len(getattr(model, "feature_names_", free))
         if count != len(free):
             raise ValueError(
                 f"The model has no column names and takes {count} columns in order, but "
-                f"{tables.background.path} offers {len(free)}: {listed(free, 20)}. Leave out the "
+                f"{source.path} offers {len(free)}: {listed(free, 20)}. Leave out the "
                 "others with --id, --target or --ignore."
             )
         run.warn(f"The model has no column names, so it gets this order: {listed(names, 20)}.")
     dropped = dropped_columns(model)
     read = [name for name in names if name not in dropped]
-    own = tables.background.find(read, "which the model reads")
+    own = source.find(read, "which the model reads")
     if comes_from(model, "lightgbm"):
         names = read = list(map(_with_spaces, read, own))
     if wanted := [name for name in own if name in barred]:
         raise ValueError(
             f"The model reads {listed(wanted)}, so it can't be the --target or be left out."
         )
-    columns = dict(zip(read, own, strict=True))
+    return names, dict(zip(read, own, strict=True))
+
+
+def _read_model_columns(
+    run: Run, tables: Tables, model: Any, free: list[str], barred: list[str], output: str
+) -> None:
+    names, columns = model_columns(run, tables.background, model, free, barred, output)
     found = model_needs(model, [columns.get(name, name) for name in names], tables)
     needs = dict(zip(names, found, strict=True))
     for name, column in columns.items():
         tables.add(name, column, needs[name] or tables.need(column, keep_stored=True))
     settle_hashed_labels(model, tables, columns)
-    _note_categories(run, tables, [name for name in read if needs[name] is None])
+    _note_categories(run, tables, [name for name in columns if needs[name] is None])
 
 
 def _with_spaces(stored: str, header: str) -> str:
@@ -199,6 +226,7 @@ def _fit(
     weights: pd.Series | None,
     sources: Sources,
     computing: Computing,
+    fitter: Fitter | None,
 ) -> tuple[Any, dict[str, Any]]:
     from kinshap.cli.loading.fitting import fit_model, unfit_reason
 
@@ -226,7 +254,8 @@ def _fit(
             f"No column is left to predict {y.name!r} from. {' '.join(run.notes)}".strip()
         )
     _note_categories(run, tables, tables.names)
-    return fit_model(run, tables.population(), y, weights, sources.task, computing)
+    fitter = fitter or partial(fit_model, weights=weights)
+    return fitter(run, tables.population(), y, task=sources.task, computing=computing)
 
 
 def _note_categories(run: Run, tables: Tables, guessed: list[str]) -> None:

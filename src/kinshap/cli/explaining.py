@@ -107,13 +107,17 @@ class Job:
         explain: Explain,
         about: Mapping[str, Any],
         write: Callable[[Explanation | SavedExplanation], None],
+        n_outputs: int = 1,
     ) -> Totals:
-        """Explain all rows, add `about` to their info, and have `write` make the other outputs."""
+        """Explain all rows, add `about` to their info, and have `write` make the other outputs.
+
+        An `Explainer` knows its own `n_outputs`.
+        """
         run, rows, cluster = self._run, self._rows, self._cluster
         # The list of notes is the run's own, so it gains the warnings that are still to come.
         about = {"command": run.command, "notes": run.notes, **about}
         size = self._part_rows or usual_part_rows(
-            explain, len(rows), len(rows.dtypes), cluster.n_threads if cluster else 0
+            explain, len(rows), len(rows.dtypes) * n_outputs, cluster.n_threads if cluster else 0
         )
         if len(rows) <= size and not (self._is_named or self._earlier or cluster):
             with self._bar() as bar:

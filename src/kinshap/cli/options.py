@@ -44,7 +44,8 @@ class Sources:
         ),
     ]
     model: Annotated[
-        Path | None, Option(metavar="FILE", help="An XGBoost, LightGBM, CatBoost or skops file.")
+        Path | None,
+        Option(metavar="FILE", help="An XGBoost, LightGBM, CatBoost, skops or ViaSHAP file."),
     ] = None
     background: Annotated[
         Path | None, Option(metavar="FILE", help="The population to compare with. ROWS by default.")
@@ -83,9 +84,9 @@ class Sources:
 class Computing:
     """The library's options that every study takes."""
 
-    output: Annotated[Output, Option(help="The prediction or probability, or the raw margin.")] = (
-        Output.prediction
-    )
+    output: Annotated[
+        Output | None, Option(help="The prediction or probability (default), or the raw margin.")
+    ] = None
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes all sampling.")] = 0
     n_jobs: Annotated[int | None, Option(metavar="N", help="Threads. All cores by default.")] = None
     progress: Annotated[

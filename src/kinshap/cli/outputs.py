@@ -116,6 +116,7 @@ def write_explanation(explanation: Explanation | SavedExplanation, path: Path) -
 def _as_lines(explanation: Explanation) -> pd.DataFrame:
     import pandas as pd
 
+    from kinshap.results.learned import SCORES, is_learned
     from kinshap.results.text import question
 
     n_rows, info = len(explanation), explanation.info
@@ -138,6 +139,8 @@ def _as_lines(explanation: Explanation) -> pd.DataFrame:
         )
     parts.append(explanation.data.reset_index(drop=True).add_prefix("data:"))
     about = {"converged": explanation.converged, "question": question(info), "scale": info["scale"]}
+    if is_learned(info):
+        about |= {f"fidelity:{name}": info["fidelity"][name] for name in SCORES}
     return pd.concat([*parts, pd.DataFrame(about)], axis=1)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from kinshap.cli.run import Run
 from kinshap.plots.words import column
+from kinshap.results import learned
 from kinshap.results.text import counted, printable, question
 from kinshap.results.totals import Totals
 
@@ -17,6 +18,7 @@ _LINES = 10
 _ASKS = {
     "conditional": "what did knowing each feature tell us?",
     "marginal": "what did the model do with each feature?",
+    "baseline": "what did the model do with each feature's difference from its typical value?",
 }
 
 
@@ -53,7 +55,8 @@ def _blocks(totals: Totals, ranked: pd.DataFrame) -> list[Any]:
     header = [*(str(name).title() for name in top.index.names), "Mean |value| ± 95% error"]
     lines = [[*label, size] for label, size in zip(labels, with_errors(top), strict=True)]
     more = [[f"and {len(ranked) - _LINES:,} more"]] if len(ranked) > _LINES else []
-    return [heading, [header, *lines, *more]]
+    caveats = [learned.caveat(info)] if learned.is_learned(info) else []
+    return [heading, *caveats, [header, *lines, *more]]
 
 
 def with_errors(importance: pd.DataFrame) -> list[str]:

@@ -1,5 +1,6 @@
 """`kinshap explain`."""
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,12 +23,12 @@ def explain(
     ] = None,
     sources: Sources,
     dependence: Annotated[
-        str,
-        Option(metavar="NAME", help="How unknown features are filled in: marginal, copula, ..."),
-    ] = "auto",
+        str | None,
+        Option(metavar="NAME", help="How unknown features are filled in: auto, marginal, ..."),
+    ] = None,
     method: Annotated[
-        str, Option(metavar="NAME", help="How coalitions are chosen: exact, kernel, ...")
-    ] = "auto",
+        str | None, Option(metavar="NAME", help="How coalitions are chosen: auto, exact, ...")
+    ] = None,
     tolerance: Annotated[
         float | None,
         Option(metavar="SHARE", help="The standard error to reach, over the output's spread."),
@@ -45,6 +46,8 @@ def explain(
 
     Give the model as --model FILE, or have one fitted with --target COLUMN. Many rows are
     explained in parts, and the same command resumes a run that was stopped.
+
+    A ViaSHAP model gives its own learned values, unless you pass --dependence or --method.
     """
     out = out or []
     check_outputs(out, ("parquet", "csv", "html"), sources.paths, folder=True)
@@ -53,31 +56,41 @@ def explain(
     from kinshap.cli import summaries
     from kinshap.cli.case import check_names, load_case, sample_positions
     from kinshap.cli.explaining import Job, dask_client, fingerprint
+    from kinshap.cli.loading.via_files import holds_via, torch_threads
+    from kinshap.cli.loading.via_rows import learned_case
 
+    is_learned = dependence is None and method is None and holds_via(sources.model)
+    dependence, method = ("auto" if name is None else name for name in (dependence, method))
     check_names([dependence], [method])
     asked: dict[str, Any] = {"max_evaluations": max_evaluations}
     if tolerance is not None:
         asked["tolerance"] = tolerance
     with dask_client(spreading.scheduler) as client:
-        case = load_case(run, sources, reading, computing, in_parts=True)
+        if is_learned:
+            case = learned_case(run, sources, reading, computing, asked)
+        else:
+            case = load_case(run, sources, reading, computing, in_parts=True)
         chosen = summaries.find_rows((frame.index for frame in case.stream.frames()), row)
-        settings = asked | {"dependence": dependence, "method": method}
+        settings = asked | {"dependence": dependence, "method": "learned" if is_learned else method}
         describe = partial(fingerprint, case, sources, reading, computing, settings)
         job = Job(run, case.stream, out, describe, spreading, client, computing.progress)
         options = case.options | asked
-        # The earlier choice stands, since another machine's rounding might settle a tie otherwise.
-        selection = job.earlier_info.get("selection")
-        with run.stage("Preparing"):
-            explainer = kinshap.Explainer(
-                case.model,
-                case.background,
-                dependence=selection["choice"] if selection else dependence,
-                method=method,
-                **options,
-            )
         about: dict[str, Any] = {"ignored_columns": case.left_out}
-        if selection := selection or explainer.fitted.info.get("selection"):
-            about["selection"] = selection
+        if is_learned:
+            explainer, n_outputs = case.model.explain, len(case.model.output_names_)
+        else:
+            # The earlier choice stands: another machine's rounding might settle a tie otherwise.
+            selection, n_outputs = job.earlier_info.get("selection"), 1
+            with run.stage("Preparing"):
+                explainer = kinshap.Explainer(
+                    case.model,
+                    case.background,
+                    dependence=selection["choice"] if selection else dependence,
+                    method=method,
+                    **options,
+                )
+            if selection := selection or explainer.fitted.info.get("selection"):
+                about["selection"] = selection
 
         def write(result: Any) -> None:
             # The values are saved first, so that stopping the report's extra work loses nothing.
@@ -88,7 +101,7 @@ def explain(
                 from kinshap.report import write_report
 
                 marginal = None
-                if result.info["question"] != "marginal":
+                if result.info["question"] != "marginal" and not is_learned:
                     some = sample_positions(len(result), _MARGINAL_ROWS, computing.seed)
                     rows = (result.take(some) if hasattr(result, "take") else result[some]).data
                     marginal = kinshap.explain(
@@ -98,6 +111,7 @@ def explain(
                     for path in reports:
                         write_report(result, path, marginal=marginal, rows=chosen, title=title)
 
-        totals = job.explain(explainer, about, write)
+        with torch_threads(computing.n_jobs) if is_learned else nullcontext():
+            totals = job.explain(explainer, about, write, n_outputs)
     files = list(map(str, out))
     summaries.summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)

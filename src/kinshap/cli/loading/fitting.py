@@ -61,7 +61,7 @@ def fit_model(
         run.note(f"{counted(gaps, 'row')} without {target!r} took no part in the fit.")
     usable = y.notna().to_numpy() & (weight > 0)
     X, weight = X[usable], weight[usable]
-    values, task = _as_target(target, y[usable], task)
+    values, task = as_target(target, y[usable], task)
     classifies = task == Task.classification
     held_out = _hold_out(values if classifies else np.zeros(len(values)), computing.seed)
     if empty := [name for name in X if X[name][~held_out].isna().all()]:
@@ -82,27 +82,36 @@ def fit_model(
         model.fit(X[~held_out], values[~held_out], None if weights is None else weight[~held_out])
         metric, score = _score(model, X[held_out], values[held_out], weight[held_out])
     n_fitted, n_held = int((~held_out).sum()), int(held_out.sum())
-    goal = repr(target)
-    if classifies:
-        classes = model.classes_.tolist()
-        each = f"is {classes[1]!r}" if len(classes) == 2 else f"is each of {listed(classes)}"
-        goal = f"the probability that {target!r} {each}"
+    goal = goal_of(model, target)
     run.note(
         f"kinshap fitted gradient-boosted trees to {n_fitted:,} rows, to predict {goal}. On "
         f"{n_held:,} held-out rows their {metric} is {score:.3f}."
     )
-    if score > 0.999:
-        run.warn("The score is nearly perfect. If a column gives the target away, --ignore it.")
+    warn_if_perfect(run, score)
     record = {"target": target, "task": str(task), "metric": metric, "score": score}
     return model, record | {"fitted_rows": n_fitted, "held_out_rows": n_held}
 
 
-def _as_target(name: str, y: pd.Series, task: Task | None) -> tuple[np.ndarray, Task]:
+def goal_of(model: Any, target: str) -> str:
+    """What the model predicts."""
+    if not hasattr(model, "classes_"):
+        return repr(target)
+    classes = model.classes_.tolist()
+    each = f"is {classes[1]!r}" if len(classes) == 2 else f"is each of {listed(classes)}"
+    return f"the probability that {target!r} {each}"
+
+
+def warn_if_perfect(run: Run, score: float) -> None:
+    if score > 0.999:
+        run.warn("The score is nearly perfect. If a column gives the target away, --ignore it.")
+
+
+def as_target(name: str, y: pd.Series, task: Task | None) -> tuple[np.ndarray, Task]:
     distinct = y.nunique()
     if len(y) < _MIN_ROWS or distinct < 2:
         raise ValueError(
             f"{name!r} has {counted(distinct, 'distinct value')} in {counted(len(y), 'row')}, and "
-            f"a fit needs at least 2 in {_MIN_ROWS}. Pass more rows as --background, or --model."
+            f"a fit needs at least 2 in {_MIN_ROWS}. Check --target, or pass more rows."
         )
     is_text = y.dtype.kind not in "biuf"
     values = y.to_numpy(dtype=object if is_text else None)

@@ -8,16 +8,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from kinshap.cli.loading.via_files import is_safetensors, load_via
 from kinshap.cli.run import first_line
 
 _FORMATS = (
-    "Pass XGBoost's JSON or UBJSON, LightGBM's text, CatBoost's cbm, or a skops file. A pickle or "
-    "joblib file runs code as it loads: if it is one and you trust its source, add --allow-pickle."
+    "Pass XGBoost's JSON or UBJSON, LightGBM's text, CatBoost's cbm, a skops file or a ViaSHAP "
+    "model. A pickle or joblib file runs code as it loads: if it is one and you trust its source, "
+    "add --allow-pickle."
 )
 
 
 def load_model(path: Path, allow_pickle: bool, trusted: Sequence[str]) -> Any:
     data = path.read_bytes()
+    if is_safetensors(data):
+        return load_via(path)
     if data.startswith(b"PK\x03\x04"):
         from kinshap.cli.loading.skops_files import load_skops
 

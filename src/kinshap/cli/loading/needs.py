@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kinshap.cli.loading.via_files import via_needs
 from kinshap.cli.reading.columns import NUMBER, Need
 from kinshap.cli.reading.tables import Tables
 from kinshap.models.wrappers import comes_from, sklearn_name, split_steps
@@ -36,6 +37,8 @@ def model_needs(model: Any, names: Sequence[str], tables: Tables) -> list[Need |
     `names` are those columns in the model's order and the background's spelling.
     """
     transformers, final = split_steps(model)
+    if not transformers and comes_from(final, "kinshap"):
+        return [*via_needs(final, tables.rows.is_text or tables.background.is_text)]
     if not transformers and comes_from(final, "xgboost"):
         needs = _xgboost(final, names, tables)
     elif not transformers and comes_from(final, "lightgbm"):

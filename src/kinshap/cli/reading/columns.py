@@ -35,6 +35,8 @@ class Need:
     """Whether the model wants a pandas Categorical, and not plain objects."""
     takes_unseen: bool = True
     takes_gaps: bool = True
+    pools_rare: bool = False
+    """Whether the model also knows labels that it doesn't list, and reads all of those as one."""
     guessed: bool = False
     """Whether only the cells suggest the kind, and neither the model nor the user."""
 

@@ -54,7 +54,12 @@ class LabelReader:
 
     def settle(self, warn: Callable[[str], None]) -> None:
         need, labels = self._need, list(self._first)
-        if need.labels is not None:
+        if need.labels is not None and need.pools_rare:
+            # Beside its twin, a label may be one of the rare ones. In its place, it is a slip.
+            absent = [label for label in need.labels if label not in self._first]
+            self._refuse_near_twins(absent, set(need.labels))
+            self._tell_pooled(need.labels, warn)
+        elif need.labels is not None:
             self._refuse_near_twins(need.labels, set(need.labels))
             self._check_known(need.labels, warn)
         elif need.guessed:
@@ -71,6 +76,15 @@ class LabelReader:
         codes, found = block
         column = pd.Series(np.array([*found, np.nan], dtype=object)[codes], dtype=object)
         return column.astype(self.dtype)
+
+    def _tell_pooled(self, known: Sequence[Any], warn: Callable[[str], None]) -> None:
+        allowed = set(known)
+        if pooled := [label for label in self._first if label not in allowed]:
+            count = sum(self._counts[label] for label in pooled)
+            warn(
+                f"{self._first[pooled[0]]}, but the model tells apart only {listed(known)}. It "
+                f"reads {count:,} of {self._n_rows:,} rows as one rare label."
+            )
 
     def _check_known(self, known: Sequence[Any], warn: Callable[[str], None]) -> None:
         need, allowed = self._need, set(known)
@@ -129,6 +143,11 @@ def _distinct_labels(sheet: Sheet, name: str, need: Need) -> Coded:
         return codes, [cell if isinstance(cell, str) else label_text(cell) for cell in cells]
     # Labels that differ only in their spaces are told apart by the exact text.
     own = {label_text(label): label for label in known} | dict(zip(known, known, strict=True))
+    # pandas writes the code 3 as 3.0 once its column has a gap.
+    for text, label in list(own.items()):
+        if isinstance(text, str) and (code := text.removesuffix(".0")).lstrip("-").isdigit():
+            own.setdefault(code, label)
+            own.setdefault(f"{code}.0", label)
     gaps = {*(GAPS if need.takes_gaps else [""]), *map(str.lower, sheet.options.missing or ())}
     found = []
     for cell in cells.tolist():

@@ -162,10 +162,10 @@ def survey_rows(
     source: Source,
     id_name: str | None,
     columns: Mapping[str, tuple[str, Need]],
-    background: Mapping[str, Any],
+    background: Mapping[str, Any] | None,
     warn: Callable[[str], None],
 ) -> Rows:
-    """`columns` gives each player's column and need, and `background` its type there."""
+    """`columns` gives each player's column and need, and `background` its type there, if any."""
     labels = RowLabels(source, id_name)
     wanted: Sequence[str] = [column for column, _ in columns.values()]
     readers = [make_reader(source, need) for _, need in columns.values()]
@@ -186,7 +186,9 @@ def survey_rows(
     n_rows = sum(len(index) for index, _ in kept or blocks("survey"))
     for reader, (name, (_, need)) in zip(readers, columns.items(), strict=True):
         reader.settle(warn)
-        if need.kind == "number" and (reader.dtype.kind == "b") != (background[name].kind == "b"):
+        if background is None or need.kind != "number":
+            continue
+        if (reader.dtype.kind == "b") != (background[name].kind == "b"):
             reader.dtype = np.dtype(float)
     dtypes = {name: reader.dtype for name, reader in zip(columns, readers, strict=True)}
     return Rows(n_rows, dtypes, lambda: (typed(*block) for block in kept or blocks("read")))

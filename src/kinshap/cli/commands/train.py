@@ -1,0 +1,106 @@
+"""`kinshap train`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from kinshap.cli.options import Computing, Names, Reading, Sources, Task
+from kinshap.cli.outputs import check_outputs
+from kinshap.cli.run import Run
+
+
+class Network(StrEnum):
+    mlp = "mlp"
+    mlp_matched = "mlp_matched"
+    kan = "kan"
+    rbf_kan = "rbf_kan"
+
+
+class Masking(StrEnum):
+    baseline = "baseline"
+    marginal = "marginal"
+
+
+@dataclass(frozen=True)
+class Training:
+    """The estimator's options. None leaves one at the estimator's default."""
+
+    network: Annotated[Network | None, Option(help="The architecture.")] = None
+    layer: Annotated[
+        list[int] | None, Option(metavar="N", min=1, help="A hidden layer's width. Repeatable.")
+    ] = None
+    beta: Annotated[
+        float | None,
+        Option(metavar="WEIGHT", min=0, help="More gives truer values and a simpler model."),
+    ] = None
+    masking: Annotated[
+        Masking | None,
+        Option(help="Unknown features: one typical row's, or averaged over the training rows."),
+    ] = None
+    class_weight: Annotated[
+        Names, Option(metavar="CLASS=N", help="A class's weight (repeatable), or: balanced.")
+    ] = None
+    max_epochs: Annotated[
+        int | None, Option(metavar="N", min=1, help="The most passes over the rows.")
+    ] = None
+    refine_steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="Steps that then bring the values closer.")
+    ] = None
+    validation_fraction: Annotated[
+        float | None, Option(metavar="SHARE", help="The share of the rows to hold out.")
+    ] = None
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. A GPU if there is one.")
+    ] = None
+
+
+def train(
+    run: Run,
+    *,
+    table: Annotated[
+        Path,
+        Argument(
+            metavar="TABLE", help="A CSV, TSV, Parquet or Excel table, or a folder or glob of them."
+        ),
+    ],
+    target: Annotated[str, Option(metavar="COLUMN", help="What to predict.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The model's .safetensors file.")],
+    task: Annotated[Task | None, Option(help="By default, judged from --target.")] = None,
+    ignore: Annotated[Names, Option(metavar="COLUMN", help="Leave it out. Repeatable.")] = None,
+    training: Training,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes all sampling.")] = 0,
+    n_jobs: Annotated[
+        int | None, Option(metavar="N", help="Threads. All cores by default.")
+    ] = None,
+    progress: Annotated[
+        bool | None, Option(help="A bar on standard error. By default, only in a terminal.")
+    ] = None,
+    reading: Reading,
+) -> None:
+    """Train a ViaSHAP model, which learns its own Shapley values.
+
+    `kinshap explain --model` then gives them in one forward pass.
+    """
+    check_outputs([out], ("safetensors",), [table])
+
+    from kinshap.cli.loading.via_files import check_extra, save_via
+
+    check_extra("kinshap train")
+
+    from kinshap.cli.case import load_case
+    from kinshap.cli.loading.via_training import fit_via, tell_quality
+
+    case = load_case(
+        run,
+        Sources(table, target=target, task=task, ignore=ignore),
+        reading,
+        Computing(seed=seed, n_jobs=n_jobs, progress=progress),
+        fitter=partial(fit_via, vars(training)),
+    )
+    save_via(case.model, out, reading)
+    lines = tell_quality(run, case.model)
+    run.finish({**(case.fit or {}), "left_out": case.left_out, "files": [str(out)]}, *lines)
