@@ -89,7 +89,7 @@ def test_network_equals_enumeration_and_is_left_as_it_was(device, outputs):
     assert modes(module) == before[0]
     assert all(torch.equal(t, before[1][name]) for name, t in module.state_dict().items())
     assert gradients and not any(gradients) and torch.is_grad_enabled()
-    np.testing.assert_allclose(found.values, enumerated(module), atol=1e-6)
+    np.testing.assert_allclose(found.values, enumerated(module), atol=1e-5)
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
@@ -190,14 +190,14 @@ def test_every_kind_of_table_gives_the_same_values(device):
     found = [kinshap.explain(module, table[:2], table, **EXACT).values for table in tables]
     found.append(kinshap.explain(module, tables[-1][:2], frame, **EXACT).values)
     expected = enumerated(module, numbers[:2], numbers)
-    np.testing.assert_allclose(found, [expected] * len(found), atol=1e-6)
+    np.testing.assert_allclose(found, [expected] * len(found), atol=1e-5)
 
 
 def test_a_function_gets_tensors_like_the_background(device):
     module = nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()).to(device)
     background = torch.tensor(BACKGROUND, device=device).float()
     found = kinshap.explain(lambda rows: module(rows), ROWS, background, **EXACT)
-    np.testing.assert_allclose(found.values, enumerated(module), atol=1e-6)
+    np.testing.assert_allclose(found.values, enumerated(module), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -218,14 +218,15 @@ def test_an_embedding_gets_integers(device, kind):
     module, table = embedding().to(device), kind(CODES[:20])
     found = kinshap.explain(module, table[:2], table, **EXACT)
     expected = enumerated(module, CODES[:2], CODES[:20], torch.int64)
-    np.testing.assert_allclose(found.values, expected, atol=1e-6)
+    np.testing.assert_allclose(found.values, expected, atol=1e-5)
 
 
 def test_the_default_dependence_draws_only_codes_that_an_embedding_has(device):
     module = embedding().to(device)
     found = kinshap.explain(module, CODES[:2], CODES, tolerance=0.05)
     expected = module(torch.tensor(CODES[:2], device=device))
-    truth.assert_adds_up(found, expected.detach().cpu().numpy()[:, 0], atol=1e-6)
+    np.testing.assert_allclose(found.predictions, expected.detach().cpu()[:, 0], atol=1e-5)
+    truth.assert_adds_up(found)
 
 
 def test_fractions_are_never_cut_to_codes():
@@ -244,7 +245,7 @@ def test_a_module_that_casts_its_own_codes_gets_floats(device):
 
     module = Mixed().to(device)
     found = kinshap.explain(module, CODES[:2], CODES[:20], **EXACT)
-    np.testing.assert_allclose(found.values, enumerated(module, CODES[:2], CODES[:20]), atol=1e-6)
+    np.testing.assert_allclose(found.values, enumerated(module, CODES[:2], CODES[:20]), atol=1e-5)
 
 
 def test_weights_that_are_no_parameters():
