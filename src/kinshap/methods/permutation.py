@@ -110,7 +110,7 @@ class _Orders(Design):
         coefficients = product(self.solver, contributions)
         contributions -= product(self.basis, coefficients)
         contributions *= self.error_weights[:, :, None]
-        errors = contributions[:, ::2] - contributions[:, 1::2]
+        errors: Floats = contributions[:, ::2] - contributions[:, 1::2]
         values: Floats = coefficients[:, 0]
 
         gap = full - empty - _sum_first(values)
