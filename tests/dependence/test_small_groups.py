@@ -5,6 +5,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
+from donor_checks import draw, fit
 
 import kinshap
 
@@ -104,3 +105,18 @@ def test_many_small_groups_beside_other_structure_tell_what_they_should(dependen
     # The mark tells all if it comes before the level, and the place tells nothing of a group.
     found, truth = seen(rows).values[:, 0], 6 * side[rare][::10] / 2
     assert (found / truth).mean() == pytest.approx(1, abs=0.12)
+
+
+def test_a_small_group_gets_its_component_in_a_wide_table_that_has_no_room():
+    rng = np.random.default_rng(0)
+    centres = 3 * rng.normal(size=(8, 90))
+    group = np.arange(N_ROWS) < 12
+    table = pd.DataFrame(
+        centres[rng.integers(8, size=N_ROWS) * ~group] + rng.normal(size=(N_ROWS, 90))
+    )
+    table[0] = np.where(group, 6, 0) + rng.normal(size=N_ROWS) / 2
+    table[90] = group
+    sampler = fit(kinshap.dependence.Mixture(), table)
+    drawn = draw(sampler, sampler.background.matrix[0], np.arange(91) == 90)[0, :, 0]
+    assert sampler.info["n_components"] <= 8
+    assert drawn.mean() == pytest.approx(table[0][group].mean(), rel=0.06)

@@ -78,7 +78,7 @@ class Fitting:
                 self.found, best_scores, failures = latest, scores, 0
             else:
                 failures += 1
-        self.found = add_outlying(estimator, self.found, self.rows, most - len(self.found))
+        self.found = add_outlying(estimator, self.found, self.rows, most)
         return best_scores
 
     def is_gain(self, gains: Floats, errors: float = 1.0) -> bool:

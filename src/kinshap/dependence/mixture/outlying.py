@@ -16,12 +16,19 @@ _MOST_RARE = 4 * LANES
 """So many rare levels get a component even where the mixture has no room left."""
 
 
-def add_outlying(estimator: Estimator, found: Components, rows: Rows, room: int) -> Components:
+def add_outlying(estimator: Estimator, found: Components, rows: Rows, most: int) -> Components:
     """Start a component from each level that stands apart."""
     memberships = found.memberships(rows)
     levels = _outlying_levels(found, rows, memberships)
     rare = estimator.shares[levels] < _RARE
-    levels = np.append(levels[rare][:_MOST_RARE], levels[~rare][: np.clip(room, 0, LANES)])
+    levels = np.append(
+        levels[rare][:_MOST_RARE], levels[~rare][: np.clip(most - len(found), 0, LANES)]
+    )
+    # On the widest tables a second vector of components would double the cost of every draw. So
+    # fewer levels get one, and the smallest components give way to them.
+    is_widest = most == LANES
+    if is_widest:
+        levels = levels[: LANES - min(2, len(found))]
     parents, owners = list(range(len(found))), np.full(len(rows.counts), -1)
     for level in levels:
         members = (rows.slots == level).any(axis=1) & (owners < 0)
@@ -32,7 +39,9 @@ def add_outlying(estimator: Estimator, found: Components, rows: Rows, room: int)
         return found
     own = owners == np.arange(len(found), len(parents))[:, None]
     shared_out = np.moveaxis(to_lanes(np.vstack([memberships * (owners < 0), own]), 0.0), 1, 0)
-    return estimator.update(found.take(np.array(parents)), rows, shared_out.copy(), linked=False)
+    joined = estimator.update(found.take(np.array(parents)), rows, shared_out.copy(), linked=False)
+    smallest = np.argsort(found.weights, kind="stable")[: is_widest * max(0, len(joined) - most)]
+    return joined.take(np.delete(np.arange(len(joined)), smallest))
 
 
 def _outlying_levels(found: Components, rows: Rows, memberships: Floats) -> Ints:
