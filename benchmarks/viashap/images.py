@@ -19,7 +19,7 @@ ON_A_GPU = {
 }
 _BRIEF = {"batch_size": 64, "learning_rate": 0.01, "superpixel": 4, "max_epochs": 1}
 ON_A_CPU = {
-    "unet": {"width": 16, "max_epochs": 4, "batch_size": 64, "refine_steps": 300},
+    "unet": {"width": 16, "max_epochs": 5, "batch_size": 64, "refine_steps": 300, "beta": 10},
     "resnet18": _BRIEF | {"width": 4, "refine_steps": 30, "n_images": 16_000},
     "resnet50": _BRIEF | {"width": 2, "refine_steps": 30, "n_images": 16_000},
 }

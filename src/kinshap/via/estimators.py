@@ -229,7 +229,7 @@ class ViaSHAPImageClassifier(_Classifying):
         superpixel: int = 2,
         shifts: bool = False,
         flips: bool = False,
-        beta: float = 10.0,
+        beta: float = 30.0,
         n_coalitions: int = 2,
         training: str = "staged",
         class_weight: Any = None,

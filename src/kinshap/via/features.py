@@ -90,7 +90,8 @@ class Category:
     name: str
     levels: list[str | None]
     """None is the level of gaps."""
-    has_rare: bool
+    rare_share: float
+    """Of the training rows."""
 
     @classmethod
     def fit(cls, name: str, series: pd.Series) -> Category:
@@ -102,7 +103,11 @@ class Category:
         # Rare labels are pooled, so an ID column is constant and its values are never saved.
         least = min(_LEAST_LEVEL_ROWS, max(2, len(series) // 20))
         levels = [None if gap else label for n, gap, label in ordered[:MAX_LEVELS] if -n >= least]
-        return cls(name, levels, has_rare=len(levels) < len(ordered))
+        return cls(name, levels, float(1 - sum(map(counts.__getitem__, levels)) / len(series)))
+
+    @property
+    def has_rare(self) -> bool:
+        return self.rare_share > 0
 
     @property
     def n_codes(self) -> int:
@@ -117,10 +122,13 @@ class Category:
         code_of = {level: code for code, level in enumerate(self.levels)}
         other = len(self.levels) if self.has_rare else 0
         out[0] = np.array([code_of.get(label, other) for label in labels])[codes]
-        if self.n_codes > 1 and not self.has_rare:
-            unseen = [label for label in labels if label not in code_of]
-            if unseen:
-                _warn_unseen(self.name, listed(unseen), f"its commonest level, {self.baseline!r}")
+        unseen = [label for label in labels if label not in code_of]
+        if not unseen or self.n_codes == 1:
+            return
+        if not self.has_rare:
+            _warn_unseen(self.name, listed(unseen), f"its commonest level, {self.baseline!r}")
+        elif (out[0] == other).sum() > 5 + (0.1 + 2 * self.rare_share) * len(series):
+            _warn_unseen(self.name, f"many rows such as {listed(unseen)}", "a rare level")
 
 
 Feature = Quantity | Category

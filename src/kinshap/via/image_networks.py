@@ -106,7 +106,11 @@ class ImageBody(Body):
             if network == "unet"
             else ResNet(n_channels, width, deep=network == "resnet50")
         )
-        self.head = nn.Conv2d(self.trunk.n_out, n_outputs, 1)
+        self.head = nn.Linear(self.trunk.n_out, n_outputs)
+        # True values follow a superpixel's own pixels, in finer detail than the trunk's maps have.
+        self.slopes = nn.Linear(self.trunk.n_out, n_outputs * self.embedding_width)
+        for parameter in self.slopes.parameters():
+            nn.init.zeros_(parameter)
         self.block_rows = max(2, _BLOCK_CELLS // (height * length * self.trunk.n_out // 2))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -117,8 +121,10 @@ class ImageBody(Body):
 
     def forward(self, embedded: Tensor) -> Tensor:
         tiles = embedded.reshape(len(embedded), *self.grid, self.superpixel, -1).transpose(2, 3)
-        maps = self.head(self.trunk(tiles.reshape(-1, *self.shape).permute(0, 3, 1, 2)))
-        maps = maps.to(embedded.dtype)
+        maps = self.trunk(tiles.reshape(-1, *self.shape).permute(0, 3, 1, 2))
         if maps.shape[2:] != self.grid:
             maps = functional.interpolate(maps, self.grid, mode="area")
-        return maps.flatten(2).transpose(1, 2) / self.n_players
+        context = maps.flatten(2).transpose(1, 2)
+        slopes = self.slopes(context).unflatten(2, (-1, self.embedding_width))
+        own = (slopes * embedded[:, :, None]).sum(-1) * (10 / self.embedding_width**0.5)
+        return (self.head(context) + own) / self.n_players
