@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap.arrays import Floats, Ints
-from kinshap.dependence import Background
+from kinshap.dependence import Background, Empirical
 from kinshap.dependence.marginal import MarginalSampler
 from kinshap.fit import Fit
 from kinshap.methods import Auto, Stopping
@@ -139,11 +139,24 @@ class Replay:
     def resampled(self, counts: Ints | Floats, seed: int, tolerance: float) -> Runs:
         """The explanation against a background with each distinct row so many times."""
         whole, drawn = self.background, np.flatnonzero(counts)
-        size = float(counts.sum())
-        taken = replace(whole.take(drawn), weights=counts[drawn] / size, size=size)
+        size, copies = float(counts.sum()), self._copies(counts)
+        drawn = drawn.repeat(copies[drawn])
+        taken = replace(whole.take(drawn), weights=counts[drawn] / copies[drawn] / size, size=size)
         background = _Resample(**vars(taken), blocks=whole.one_hot_blocks)
         setting = self._run(background, self.outputs[drawn])
         return self._solve(self._replan(setting, seed), setting, seed, tolerance)
+
+    def _copies(self, counts: Ints | Floats) -> Ints:
+        """(distinct rows,) How often a resample lists each row that it drew.
+
+        A fit takes a repeated row for one observation, so as not to learn it by heart. `Empirical`
+        would then reach for more neighbours than among as many new rows, and vary less. So for it
+        each draw is listed, apart from the repeats that the whole background has itself.
+        """
+        if not isinstance(self.filling.dependence, Empirical):
+            return np.ones(len(counts), dtype=int)
+        own = np.maximum(self.background.weights * self.background.size, 1)
+        return np.rint(counts / own).astype(int).clip(1)
 
     def _run(self, background: Background, outputs: Floats) -> Setting:
         whole = self._route.setting
