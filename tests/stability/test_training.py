@@ -1,12 +1,16 @@
-import sys
-
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn.over_sampling import SMOTE
+from scipy.stats import kendalltau
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_validate
 from sklearn.svm import LinearSVC
@@ -86,6 +90,46 @@ def test_smote_makes_rows_that_could_be_real_whatever_the_units(patients, names)
         pd.testing.assert_frame_equal(scaled, rows.assign(pressure=rows["pressure"] * 1024))
 
 
+def test_smote_gives_no_importance_to_labels_that_say_nothing():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(3000, 8))).add_prefix("x")
+    X["ward"] = pd.Categorical(rng.choice(list("abc"), len(X), p=[0.7, 0.2, 0.1]))
+    X["flag"] = (rng.random(len(X)) < 0.1).astype(int)
+    y = (X["x0"] + rng.logistic(size=len(X)) > 1.8).to_numpy().astype(int)
+    table = read_table(X)
+    matrix, codes = rebalance(table.matrix, y, table.schema.columns, "smote", 0)
+    rows = table.schema.decode(matrix)[codes == 1]
+    for name in ("ward", "flag"):
+        shares = [own[name].value_counts(normalize=True).sort_index() for own in (rows, X[y == 1])]
+        np.testing.assert_allclose(*shares, atol=0.015)
+
+
+def test_rank_intervals_and_the_least_agreement_are_those_of_independent_samples():
+    rng, slopes = np.random.default_rng(0), 1 + 0.02 * np.arange(20)
+    X = rng.normal(size=(1000, 20))
+    y = X @ slopes + 2 * rng.normal(size=1000)
+    result = study(LinearRegression(), X, y, fractions=1, cv=10, max_rows=100)
+    frame, (line,) = result.to_frame(), result.summary().itertuples()
+    # Slopes from new samples lie around this one's with a standard error of 2 / √size.
+    distance = np.abs(X[result.rows] - X.mean(axis=0)).mean(axis=0)
+    noise = distance * 2 / np.sqrt(line.size) * rng.normal(size=(200, 20))
+    fresh = frame["importance"].to_numpy() + noise
+    ranks = (-fresh).argsort().argsort() + 1
+    inside = (frame["rank_low"].to_numpy() <= ranks) & (ranks <= frame["rank_high"].to_numpy())
+    assert 9 / 11 < inside.mean() < 0.97
+    tau = np.mean([kendalltau(*pair)[0] for pair in fresh.reshape(-1, 2, 20)])
+    assert line.kendall_tau_lower == pytest.approx(tau, abs=0.05) and line.kendall_tau > tau + 0.1
+
+
+def test_splits_with_the_same_training_rows_have_no_upper_bound(linear):
+    same = [(np.arange(300), np.arange(300, 400))] * 2
+    result = study(
+        RandomForestRegressor(3), linear.X, linear.X @ linear.slopes, cv=same, fractions=1
+    )
+    assert np.isinf(result.summary()["relative_spread_upper"]).all()
+    assert result.to_frame()[["rank_low", "rank_high"]].isin([1, 2, 3, 4]).all(axis=None)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_scores_are_scikit_learns(linear, n_classes):
     X = linear.X
@@ -153,10 +197,13 @@ def test_outputs_on_different_scales_are_refused(linear):
         study([LogisticRegression(), LinearSVC()], linear.X, y, **options)
 
 
-def test_a_missing_extra_is_named(patients, monkeypatch):
-    monkeypatch.setitem(sys.modules, "imblearn.over_sampling", None)
-    with pytest.raises(ImportError, match=r"kinshap\[stability\]"):
-        study(Spy(), *patients)
+def test_smote_makes_imbalanced_learns_rows_from_complete_numbers(linear):
+    X = (linear.X - linear.X.mean(axis=0)) / linear.X.std(axis=0)
+    y = np.digitize(X[:, 0], [0.5, 1.2])
+    matrix, codes = rebalance(X, y, read_table(X).schema.columns, "smote", 3)
+    ours = np.column_stack([matrix, codes])
+    theirs = np.column_stack(SMOTE(random_state=3).fit_resample(X, y))
+    np.testing.assert_allclose(*(rows[rows[:, 0].argsort()] for rows in (ours, theirs)), atol=1e-12)
 
 
 @pytest.mark.parametrize(

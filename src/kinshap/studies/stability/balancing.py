@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats, Ints
-from kinshap.studies.stability.extra import import_extra
+from kinshap.arrays import Bools, Floats, Ints
 from kinshap.studies.stability.labels import NATURAL, one_or_more, spell_balance
 from kinshap.tables import Column
 
@@ -33,10 +32,6 @@ def read_balances(given: Any, classifies: bool) -> list[str]:
     return list(dict.fromkeys(balances))
 
 
-def over_sampling() -> Any:
-    return import_extra("imblearn.over_sampling", f'balance="{SMOTE}"')
-
-
 def rebalance(
     matrix: Floats, codes: Ints, columns: Sequence[Column], balance: str, seed: int
 ) -> tuple[Floats, Ints]:
@@ -58,39 +53,43 @@ def rebalance(
 def _synthesise(
     matrix: Floats, codes: Ints, columns: Sequence[Column], seed: int
 ) -> tuple[Floats, Ints]:
-    """SMOTE's new rows, with the types and the gaps of real ones.
+    """SMOTE's new rows (Chawla et al., 2002), with the types, labels and gaps of real ones.
 
-    Numbers are standardised, so that units don't choose the neighbours. A gap is filled with its
-    class's median, and a flag for it is interpolated too: a new row has the gaps of its nearer
-    parent. A vote among neighbours, as for categories, would make gaps a sign of the larger class.
+    A new row starts as a copy of a real one, and only its numbers move towards a neighbour. Labels
+    from the neighbours, as in SMOTE-NC, would make every rare label a sign of the larger class,
+    and so give importance to columns that have none.
     """
-    frame = pd.DataFrame(matrix)
+    from sklearn.neighbors import NearestNeighbors
+
+    frame, counts = pd.DataFrame(matrix), np.bincount(codes)
     is_label = np.array([c.kind == "category" for c in columns]) | (frame.nunique().to_numpy() <= 2)
-    numbers, labels = frame.loc[:, ~is_label], frame.loc[:, is_label]
-    centre, spread = numbers.mean(), numbers.std()
-    scores = (numbers - centre) / spread
+    is_whole = ~is_label & ~(frame % 1 > 0).any().to_numpy()
+    places, parts = _places(frame, is_label, codes), []
+    for code in np.flatnonzero(counts < counts.max()):
+        members, missing = np.flatnonzero(codes == code), counts.max() - counts[code]
+        search = NearestNeighbors(n_neighbors=SMOTE_NEIGHBOURS).fit(places[members])
+        neighbours = members[search.kneighbors(return_distance=False)]
+        # imbalanced-learn's generator, so that complete numbers get the rows that it makes.
+        rng = np.random.RandomState(seed)
+        pairs = rng.randint(neighbours.size, size=missing)
+        rows = matrix[members[pairs // SMOTE_NEIGHBOURS]]
+        way = np.where(is_label, 0, np.nan_to_num(matrix[neighbours.ravel()[pairs]] - rows))
+        rows += rng.uniform(size=(missing, 1)) * way
+        parts.append(np.where(is_whole, rows.round(), rows))
+    return np.vstack(parts), np.repeat(np.arange(len(counts)), counts.max() - counts)
+
+
+def _places(frame: pd.DataFrame, is_label: Bools, codes: Ints) -> Any:
+    """Where rows are for finding neighbours, whatever the units.
+
+    Another label, or a gap, is as far away as one standard deviation of a number.
+    """
+    from scipy import sparse
+
+    numbers = frame.loc[:, ~is_label]
+    scores = (numbers - numbers.mean()) / numbers.std()
     scores = scores.fillna(scores.groupby(codes).transform("median")).fillna(0.0)
-    gappy = numbers.columns[numbers.isna().any()]
-    found = [pd.factorize(labels[k], use_na_sentinel=False) for k in labels]
-    parts = [scores.to_numpy(), numbers[gappy].isna().to_numpy(), *(own for own, _ in found)]
-    table = np.column_stack(parts).astype(float)
-
-    library, n_numbers = over_sampling(), numbers.shape[1] + len(gappy)
-    options = {"k_neighbors": SMOTE_NEIGHBOURS, "random_state": seed}
-    if 0 < n_numbers < table.shape[1]:
-        smote = library.SMOTENC(list(range(n_numbers, table.shape[1])), **options)
-    else:
-        smote = (library.SMOTE if n_numbers else library.SMOTEN)(**options)
-    table, all_codes = smote.fit_resample(table, codes)
-    new = np.asarray(table[len(matrix) :], dtype=float)
-    new_scores, flags, new_labels = np.split(new, [numbers.shape[1], n_numbers], axis=1)
-
-    rows = np.empty((len(new), matrix.shape[1]))
-    values = new_scores * spread.to_numpy() + centre.to_numpy()
-    rows[:, ~is_label] = values.clip(numbers.min().to_numpy(), numbers.max().to_numpy())
-    whole = [k for k in numbers if (numbers[k].dropna() % 1 == 0).all()]
-    rows[:, whole] = rows[:, whole].round()
-    rows[:, gappy] = np.where(flags > 0.5, np.nan, rows[:, gappy])
-    for k, (_, distinct), own in zip(labels, found, new_labels.T, strict=True):
-        rows[:, k] = distinct.to_numpy()[own.astype(int)]
-    return rows, all_codes[len(matrix) :]
+    places = np.column_stack([scores, numbers.loc[:, numbers.isna().any()].isna()]).astype(float)
+    found = [pd.factorize(labels, use_na_sentinel=False) for labels in frame.to_numpy().T[is_label]]
+    flags = [sparse.eye(len(distinct), format="csr")[own] / 2**0.5 for own, distinct in found]
+    return sparse.hstack([sparse.csr_matrix(places), *flags], format="csr") if flags else places

@@ -54,6 +54,8 @@ class Spread:
     """(repeats, 2, features, outputs)"""
     bases: Floats
     """(repeats, outputs)"""
+    widening: float = 1.0
+    """The most by which independent repeats would spread wider than these."""
 
     @classmethod
     def of(cls, repeats: Iterable[Repeat]) -> Spread:
@@ -85,10 +87,16 @@ class Spread:
         real = _real_share(both.var(axis=0, ddof=1), np.square((first - second) / 2).mean(axis=0))
         return self.importance[:, outputs].mean(axis=-1) + real * (both - both.mean(axis=0))
 
+    def independent_importances(self, outputs: slice) -> Floats:
+        """(repeats, features) As far apart as independent repeats can be."""
+        importances = self.importances(outputs)
+        mean = importances.mean(axis=0)
+        return (importances + (self.widening - 1) * (importances - mean)).clip(min=0)
+
     def by_feature(self, outputs: slice) -> dict[str, Any]:
         importances = self.importances(outputs)
         importance = self.importance[:, outputs].mean(axis=-1)
-        best, worst = _rank_range(importances)
+        best, worst = _rank_range(self.independent_importances(outputs))
         # The k-th of R sorted draws has a share k / (R + 1) of further draws beyond it.
         k = max(1, int(_TAIL * (len(importances) + 1)))
         return {
@@ -98,22 +106,30 @@ class Spread:
             "rank": _rank_range(importance[None])[0][0],
             "rank_low": np.sort(best, axis=0)[k - 1],
             "rank_high": np.sort(worst, axis=0)[-k],
-            "rank_std": standard_deviation((best + worst) / 2),
+            "rank_std": standard_deviation(np.mean(_rank_range(importances), axis=0)),
             "computation_error": self.computation_error[:, outputs].mean(axis=-1),
         }
 
     def overall(self, outputs: slice, top_k: int) -> dict[str, float]:
         importances = self.importances(outputs)
-        count, total = len(importances), self.importance[:, outputs].mean(axis=-1).sum()
-        # Pairing each repeat with the next few is unbiased, and as good as all pairs.
-        shifts = range(1, min(count, 1 + max(1, _MOST_PAIRS // count)))
-        others = np.concatenate([np.roll(importances, shift, axis=0) for shift in shifts])
-        own = np.tile(importances, (len(shifts), 1))
+        total = self.importance[:, outputs].mean(axis=-1).sum()
         return {
             "relative_spread": standard_deviation(importances).sum() / total if total else np.nan,
-            "kendall_tau": kendall_tau(own, others),
-            "top_k_overlap": top_k_agreement(own, others, top_k),
+            **agreement(importances, top_k),
         }
+
+
+def agreement(importances: Floats, top_k: int) -> dict[str, float]:
+    """How alike two repeats' orders of the features are."""
+    count = len(importances)
+    # Pairing each repeat with the next few is unbiased, and as good as all pairs.
+    shifts = range(1, min(count, 1 + max(1, _MOST_PAIRS // count)))
+    others = np.concatenate([np.roll(importances, shift, axis=0) for shift in shifts])
+    own = np.tile(importances, (len(shifts), 1))
+    return {
+        "kendall_tau": kendall_tau(own, others),
+        "top_k_overlap": top_k_agreement(own, others, top_k),
+    }
 
 
 def standard_deviation(repeats: Floats) -> Floats:

@@ -82,7 +82,6 @@ def training_stability(
     splits.check_enough(fractions[0], 2, "a model")
     if balancing.SMOTE in balances:
         splits.check_enough(fractions[0], balancing.SMOTE_NEIGHBOURS + 1, "SMOTE")
-        balancing.over_sampling()
 
     options = {"dependence": dependence, "method": method, "output": output, "groups": groups}
     options |= {"tolerance": tolerance, "max_evaluations": max_evaluations}  # type: ignore[dict-item]

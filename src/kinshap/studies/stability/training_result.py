@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from kinshap.arrays import Ints
 from kinshap.results.text import counted
 from kinshap.studies.stability.balancing import SMOTE
-from kinshap.studies.stability.spread import Spread
+from kinshap.studies.stability.spread import Spread, agreement
 from kinshap.studies.stability.study import Output, Study
 from kinshap.tables.schema import listed
 
@@ -25,6 +26,8 @@ SCORE_NAMES = {
     "r2": "R²",
     "rmse": "RMSE",
 }
+_MOST_WIDENING = 100.0
+"""Splits with the very same training rows have no bound, but ranks need a finite one."""
 
 
 class TrainingStability(Study):
@@ -33,6 +36,7 @@ class TrainingStability(Study):
     Splits that share a part q of their training rows differ less than independent samples would:
     by a factor of 1 − q in variance for a smooth model, and by less for any other (Efron and
     Stein, 1981). So the spread across splits is a lower bound, and `..._upper` is the upper one.
+    The ranks' intervals are those at the upper bound.
     """
 
     keys, size_key, repeat_key = ("estimator", "fraction", "balance"), "fraction", "split"
@@ -47,10 +51,12 @@ class TrainingStability(Study):
         scores: pd.DataFrame,
         overlaps: pd.Series,
     ) -> None:
-        super().__init__(settings, spreads, info, rows)
         self._scores, self._overlaps = scores, overlaps.to_numpy()
         with np.errstate(divide="ignore"):
             self._widening = 1 / np.sqrt(1 - self._overlaps)
+        pairs = zip(spreads, self._widening.clip(max=_MOST_WIDENING), strict=True)
+        widened = [replace(spread, widening=factor) for spread, factor in pairs]
+        super().__init__(settings, widened, info, rows)
 
     @property
     def plot(self) -> TrainingPlots:
@@ -77,6 +83,10 @@ class TrainingStability(Study):
         """One line for each estimator, fraction and balance: its scores beside its spread."""
         frame = super().summary(output).assign(overlap=self._overlaps)
         frame["relative_spread_upper"] = frame["relative_spread"] * self._widening
+        outputs, top_k = self._outputs(output), self._info["top_k"]
+        least = [agreement(each.independent_importances(outputs), top_k) for each in self._spreads]
+        for name, column in pd.DataFrame(least).items():
+            frame[f"{name}_lower"] = np.minimum(column, frame[name])
         return frame.join(self._score_means())
 
     def scores(self) -> pd.DataFrame:
@@ -131,8 +141,8 @@ class TrainingStability(Study):
             )
         found.append(
             f"Splits share up to {self._overlaps.max():.0%} of their training rows. Independent "
-            "samples would differ by between the spread across splits and its upper bound, and "
-            "their ranks would agree less."
+            "samples would differ by between the spread across splits and its upper bound. The "
+            "ranks' intervals are those at the upper bound."
         )
         return found + self._noise_notes()
 
@@ -159,7 +169,7 @@ class TrainingStability(Study):
                     *(line.estimator, line.balance, f"{line.size:,}"),
                     *(f"{getattr(line, name):.3f}" for name in names),
                     f"{line.relative_spread:.1%} to {line.relative_spread_upper:.1%}",
-                    f"{line.kendall_tau:.2f}",
+                    f"{line.kendall_tau_lower:.2f} to {line.kendall_tau:.2f}",
                 )
                 for line in series.itertuples()
             ]
