@@ -10,9 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from made_explanations import explanation_of, mixed, noisy
 
-from kinshap import storage
+from kinshap import load, storage
 from kinshap.atomic import atomic_write
-from kinshap.storage import load
 
 DAYS = pd.DatetimeIndex(["2021-03-27", "2021-03-28", "2021-03-29"])
 COLUMNS = [

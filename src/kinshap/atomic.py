@@ -5,13 +5,19 @@ from __future__ import annotations
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-DRAFTS = ".*.part"
+DRAFTS = ".kinshap-*.part"
 """The pattern of the files that a killed process leaves behind."""
+
+
+def drafts_of(target: Path) -> str:
+    """The pattern of one file's drafts. Its own name may be too long to be part of theirs."""
+    return DRAFTS.replace("*", f"{zlib.crc32(os.fsencode(target.name)):08x}-*")
 
 
 @contextmanager
@@ -22,7 +28,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise FileNotFoundError(f"Can't write {path}: its folder doesn't exist. Create it first.")
     if target.exists() and not target.is_file():
         raise OSError(f"Can't write {path}: it is a folder or a device. Name a file.")
-    draft = target.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
+    draft = target.with_name(drafts_of(target).replace("*", uuid.uuid4().hex))
     try:
         with draft.open("xb") as file:
             if target.exists():

@@ -18,6 +18,16 @@ class ConvergenceWarning(UserWarning):
     """Some rows used up `max_evaluations` before their errors were within the tolerance."""
 
 
+def warn_unconverged(count: int, n_rows: int, cap: int, tolerance: float) -> None:
+    warnings.warn(
+        f"{count:,} of {n_rows:,} rows reached max_evaluations={cap:,} before "
+        f"tolerance={tolerance:g}. Their errors are larger, and `converged` marks them. Raise "
+        "either option to finish.",
+        ConvergenceWarning,
+        stacklevel=3,
+    )
+
+
 def absorb_rounding(estimate: Estimate, gains: Floats) -> None:
     """Make values add up to (rows, outputs) gains from which the model's rounding kept them.
 
@@ -41,13 +51,8 @@ def build_explanation(
 ) -> Explanation:
     """The result, without an axis for a single output. Warns once if any row hit the cap."""
     if estimate.hit_cap:
-        warnings.warn(
-            f"{(~estimate.converged).sum():,} of {len(predictions):,} rows reached "
-            f"max_evaluations={stopping.cap:,} before tolerance={stopping.tolerance:g}. Their "
-            "errors are larger, and `converged` marks them. Raise either option to finish.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        count = int((~estimate.converged).sum())
+        warn_unconverged(count, len(predictions), stopping.cap, stopping.tolerance)
 
     def shaped(array: Floats, axis: int) -> Floats:
         return array.squeeze(axis) if predictions.shape[1] == 1 else array

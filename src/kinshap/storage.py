@@ -144,12 +144,6 @@ def check_version(path: str | PathLike[str], version: int, newest: int) -> None:
         )
 
 
-def load(path: str | PathLike[str]) -> Explanation:
-    """Read a file that `Explanation.save` wrote, in this release or an earlier one."""
-    with opened(path) as (header, tables):
-        return from_tables(header, tables)
-
-
 def from_tables(header: Header, tables: Iterable[pa.Table]) -> Explanation:
     """The inverse of `as_tables`. Columns go by position."""
     shape, levels = tuple(header["shape"]), len(header["index"]["levels"])

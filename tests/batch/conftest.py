@@ -1,5 +1,6 @@
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import cloudpickle
@@ -14,7 +15,8 @@ import kinshap
 class Book:
     """60 rows in rows.parquet, their background, and a pickled model that can be made to fail.
 
-    When it meets the row 35, the model does what the file `trap` says, once. It logs in `calls`.
+    When it meets the row 35, the model does what the file `trap` says, once. It logs in `calls`,
+    and warns of each row whose number is in the file `odd`.
     """
 
     def __init__(self):
@@ -33,7 +35,12 @@ class Book:
                 raise RuntimeError("the trap")
             return np.tanh(X["a"] * X["b"]) + X["c"]
 
+        odd, firsts = Path("odd").resolve(), table["a"].to_numpy()
+
         def logged(X):
+            for row in map(int, odd.read_text().split()) if odd.exists() else ():
+                if (X["a"] == firsts[row]).any():
+                    warnings.warn(f"Row {row} is odd.", stacklevel=1)
             with calls.open("a") as log:
                 log.writelines(f"{a!r}\n" for a in X["a"].unique().tolist())
             return model(X)

@@ -42,7 +42,10 @@ def on_cluster(client):
 
 
 def test_values_equal_those_of_one_process(cli, book, client, on_cluster):
+    Path("odd").write_text("44")
     there = cli.json(*book.words(*SAMPLED, *on_cluster))
+    assert "Row 44 is odd." in there["warnings"]
+    assert "Row 44 is odd." in kinshap.load("out").info["notes"]
     book.check(dependence="gaussian", tolerance=0.05)
     assert there["importance"] == cli.json(*book.words(*SAMPLED, out="here"))["importance"]
     left = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "kinshap" in n])

@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 import kinshap
+from kinshap.atomic import atomic_write
 from kinshap.batch.folder import Folder
+from kinshap.cli.loading.model_files import load_model
 from kinshap.dependence import DEPENDENCES
 
 CHECKED = list(range(8))
@@ -52,6 +54,49 @@ def test_a_killed_command_resumes_where_it_stopped(cli, book):
         importance
     )
     assert not Path("out.parquet.parts").exists()
+
+
+def test_a_resumed_run_keeps_its_warnings_and_clears_only_its_own_leftovers(cli, book):
+    words = book.marginal("--out", "out.csv", out="out.parquet")
+    kinshap.explain(book.model, book.rows[:2], dependence="marginal").save("out.parquet")
+    os.utime("out.parquet", (0, 0))
+    Path("odd").write_text("15")
+    stop(cli, words)
+    with pytest.warns(UserWarning, match="older than the unfinished run"):
+        assert len(kinshap.load("out.parquet")) == 2
+    assert os.name == "nt" or not Path("out.parquet.parts").stat().st_mode & 0o077
+    for name in ("out.csv", "other.csv", "out.parquet.parts/part-0000003.parquet"):
+        with atomic_write(name) as file:
+            draft = Path(file.name)
+        draft.touch()
+        Path(name).unlink()
+        if name == "other.csv":
+            kept = {draft.name, ".mine.part", "notes.txt"}
+    Path("out.parquet.parts/.mine.part").touch()
+    Path("out.parquet.parts/notes.txt").touch()
+    assert "Row 15 is odd." in cli.json(*words)["warnings"]
+    assert "Row 15 is odd." in book.check("out.parquet").info["notes"]
+    assert {path.name for path in (*Path().glob(".*"), *Path().glob("*.parts/*"))} == kept
+
+
+@pytest.mark.parametrize("mine", ["out.csv.parts", "out.csv.parts/part-0000000.parquet"])
+def test_the_users_own_parts_stay_and_stop_only_a_run_that_needs_the_name(cli, book, mine):
+    Path(mine).parent.mkdir(exist_ok=True)
+    Path(mine).write_text("mine")
+    assert "would go to out.csv.parts" in cli(*book.marginal(out="out.csv")).stderr
+    cli.json(*book.marginal("--sample", 5, out="out.csv"))
+    assert Path(mine).read_text() == "mine"
+
+
+def test_a_model_that_is_replaced_after_loading_is_another_model(cli, book, monkeypatch):
+    def and_replace(*arguments):
+        model = load_model(*arguments)
+        Path("model.pkl").write_bytes(Path("model.pkl").read_bytes().replace(b"tanh", b"sinh"))
+        return model
+
+    monkeypatch.setattr("kinshap.cli.case.load_model", and_replace)
+    stop(cli, book.marginal())
+    assert "differs in the model" in cli.error(*book.marginal())
 
 
 def test_a_full_disk_loses_no_part(cli, book, monkeypatch):

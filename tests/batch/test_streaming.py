@@ -19,6 +19,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import kinshap
+from kinshap.cli.options import Reading
+from kinshap.cli.reading.columns import Need
+from kinshap.cli.reading.labels import LabelReader
+from kinshap.cli.reading.sheet import Sheet
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 COLUMNS = ["income", "age", "region", "owner"]
@@ -184,6 +188,54 @@ def test_a_parquet_files_index_labels_the_rows(cli, book, index):
     pd.testing.assert_index_equal(book.check("out.parquet").index, index)
 
 
+def test_slices_of_one_frame_keep_their_index_in_any_order(cli, book):
+    Path("book").mkdir()
+    book.rows[40:].to_parquet("book/april.parquet")
+    book.rows[:40].to_parquet("book/march.parquet")
+    cli.json(*book.marginal(rows="book"))
+    book.rows = pd.concat([book.rows[40:], book.rows[:40]])
+    book.check()
+
+
+def test_a_part_does_not_list_all_ids_that_are_stored_as_categories(cli, book):
+    ids = pd.Categorical([f"account-{k}" for k in range(20_000)])[:60]
+    book.rows.assign(id=ids).to_parquet("rows.parquet")
+    cli.json(*book.marginal("--id", "id"))
+    assert kinshap.load("out").index.tolist() == list(ids)
+    assert Path("out/part-0000000.parquet").stat().st_size < 20_000
+
+
+def test_labels_that_never_repeat_are_counted_and_checked_but_not_kept(monkeypatch):
+    def surveyed(*labels):
+        reader = LabelReader(Need("label", ("North", "South")))
+        reader.survey(Sheet(Path("rows"), pd.DataFrame({"x": labels}), Reading()), "x")
+        return reader
+
+    monkeypatch.setattr("kinshap.cli.reading.labels._MOST_NEW_TEXTS", 3)
+    new, told = [f"t{k}" for k in range(50)], []
+    (reader := surveyed(*new, "North")).settle(told.append)
+    assert len(reader._first) == 4
+    assert re.search("row 1: .*'t0'.* 50 of 51 rows", told[0])
+    with pytest.raises(ValueError, match=r"row 52: .*'south', which is nearly"):
+        surveyed(*new, "North", "south").settle(told.append)
+
+
+def test_warnings_of_many_parts_are_cut_short(cli, book, monkeypatch):
+    monkeypatch.setattr("kinshap.cli.run._MOST_FROM_A_LINE", 2)
+    Path("odd").write_text("5 15 25 35")
+    found = [text for text in cli.json(*book.marginal())["warnings"] if "order" not in text]
+    assert found[:2] == ["Row 5 is odd.", "Row 15 is odd."]
+    assert found[2:] == ["There were more warnings, which are left out."]
+
+
+def test_many_rows_stay_their_own_background_with_a_warning(cli, book, monkeypatch):
+    monkeypatch.setattr("kinshap.cli.case._USUAL_OWN_BACKGROUND", 50)
+    words = ["explain", "rows.parquet", "--model", "model.pkl", "--allow-pickle", "--sample", 2]
+    summary = cli.json(*words, "--dependence", "marginal")
+    assert "held in memory as the background" in summary["warnings"][0]
+    assert summary["info"]["background_size"] == 60
+
+
 def test_ids_of_several_types_are_kept_exactly(cli, book):
     Path("book").mkdir()
     ids = [*(2**60 + k for k in range(59)), None]
@@ -235,6 +287,8 @@ def test_unconverged_rows_warn_once(cli, book):
     [
         ("book", "book/out", "part of the input"),
         ("book/*.parquet", "book/new.parquet", "part of the input"),
+        ("book/**/*.parquet", "book/out", "part of the input"),
+        ("book/**/*.parquet", "book/out.html", "part of the input"),
         ("book", "book", "is the input"),
         ("rows.parquet", "book", "holds other files"),
         ("none/*.csv", "out", "matches no files"),
@@ -250,13 +304,14 @@ def test_folders_are_checked(cli, book, rows, out, message):
 
 def test_limits_are_refused_from_the_footer_alone(cli, book, monkeypatch):
     pq.write_table(pa.table({"a": pa.nulls(10_000_001)}), "long.parquet")
-    pq.write_table(pa.table({f"x{k}": [1] for k in range(10_001)}), "wide.parquet")
+    pq.write_table(pa.table({f"x{k}": [1] for k in range(11)}), "wide.parquet")
+    monkeypatch.setattr("kinshap.cli.reading.sheet.MAX_COLUMNS", 10)
     monkeypatch.setattr(pq.ParquetFile, "read", None)
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", None)
     words = ["explain", "long.parquet", "--model", "model.pkl"]
-    assert "without --background" in cli.error(*words)
+    assert re.search("without --background.*limit is 10,000,000", cli.error(*words), re.S)
     assert "limit is 10,000,000" in cli.error(*words, "--background", "long.parquet")
-    assert "limit is 10,000" in cli.error("explain", "wide.parquet", *words[2:])
+    assert "limit is 10." in cli.error("explain", "wide.parquet", *words[2:])
 
 
 def test_the_library_refuses_a_background_past_the_limits():

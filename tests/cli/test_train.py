@@ -9,7 +9,6 @@ import pytest
 import truth
 
 import kinshap
-from kinshap.cli.loading import via_files
 from kinshap.cli.reading import files, grid
 
 via = pytest.importorskip("kinshap.via")
@@ -106,9 +105,14 @@ def test_the_model_keeps_what_marked_a_gap(cli, table):
 
 
 def test_the_extra_is_named(cli, model, monkeypatch):
-    monkeypatch.setattr(via_files, "find_spec", lambda _: None)
+    monkeypatch.setattr("kinshap.cli.extras.find_spec", lambda _: None)
     for words in ((*TRAIN, *OUT, "--target", "bad"), EXPLAIN):
-        assert "kinshap[torch]" in cli.error(*words)
+        assert 'pip install ".[torch]"' in cli.error(*words)
+
+
+def test_help_offers_no_background(cli):
+    assert "background" not in cli("train", "--help").stdout
+    assert "--background-encoding" in cli("explain", "--help").stdout
 
 
 def test_help_imports_nothing_heavy():

@@ -14,6 +14,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 from distributed.utils import silence_logging_cmgr
 
+from kinshap.batch.heard import hearing, tell
 from kinshap.batch.parcel import Parcel
 from kinshap.batch.parts import Explain, Finished, Part, explain_part, finish
 from kinshap.workers import Share
@@ -35,7 +36,9 @@ def connect(address: str) -> Iterator[Client]:
             "and pass the address that it prints."
         ) from error
     # The client logs a traceback for a lost connection, of which the user gets a message.
-    with silence_logging_cmgr(logging.CRITICAL), client:
+    with silence_logging_cmgr(logging.CRITICAL), client, warnings.catch_warnings():
+        # Rows travel in their tasks on purpose, and each size would be one more note.
+        warnings.filterwarnings("ignore", "Sending large graph")
         if not client.nthreads():
             warnings.warn(
                 f"The cluster has no workers yet, so the work waits for `dask worker {address}`.",
@@ -53,7 +56,9 @@ class _Delivery(WorkerPlugin):
 
 def _work(delivery: str, part: Part, run: str | None) -> Finished:
     plugin: Any = get_worker().plugins[delivery]
-    return finish(plugin.parcel.explain(part)[0], part.number, run)
+    with hearing() as warned:
+        explanation = plugin.parcel.explain(part)[0]
+    return finish(explanation, part.number, run, warned)
 
 
 class Cluster:
@@ -101,6 +106,7 @@ class Cluster:
                     if not self._is_connected():
                         raise OSError("The connection to the Dask scheduler was lost.") from error
                 else:
+                    tell(finished.warned)
                     advance(len(part.rows))
                     yield partial(Finished._make, finished)
         if failure is not None:

@@ -18,7 +18,8 @@ from kinshap.storage import Header, UnreadableFile, check_version, reading
 
 FORMAT_VERSION = 1
 MANIFEST = "_kinshap.json"
-_LOCK = ".lock"
+_LOCK = ".kinshap.lock"
+_WORK = ".parts"
 _PART = re.compile(r"part-(\d{7,})\.parquet")
 _MOST_LISTED = 8
 
@@ -39,9 +40,28 @@ class Manifest:
         return -(-self.n_rows // self.part_rows)
 
 
+def part_name(number: int) -> str:
+    return f"part-{number:07d}.parquet"
+
+
 def work_folder(path: Path) -> Path:
     """Where the parts of a file wait until it can be written."""
-    return path.with_name(f"{path.name}.parts")
+    return path.with_name(path.name + _WORK)
+
+
+def check_free(path: Path) -> None:
+    """Parts go to a new folder, an empty one, or that of a run."""
+    if not path.exists() or (path / MANIFEST).exists():
+        return
+    obstacle = "is a file"
+    if path.is_dir():
+        if not (other := min((p.name for p in path.iterdir() if p.name[0] != "."), default=None)):
+            return
+        obstacle = f"holds other files, such as {other!r}"
+    raise ValueError(
+        f"The parts of this run would go to {path}, which {obstacle}. Move it, or choose another "
+        "--out."
+    )
 
 
 class Folder:
@@ -67,15 +87,8 @@ class Folder:
     @classmethod
     def begun(cls, path: Path) -> Folder | None:
         """The run at `path`, if that has anything to lose."""
-        names = [entry.name for entry in path.iterdir()] if path.exists() else []
-        if MANIFEST in names:
-            return cls.open(path) if any(map(_PART.fullmatch, names)) else None
-        if others := sorted(name for name in names if not name.startswith(".")):
-            raise ValueError(
-                f"{path} holds other files, such as {others[0]!r}. Give --out a new or an empty "
-                "folder."
-            )
-        return None
+        has_parts = (path / MANIFEST).exists() and any(path.glob("part-*.parquet"))
+        return cls.open(path) if has_parts else None
 
     @classmethod
     @contextmanager
@@ -83,8 +96,10 @@ class Folder:
         """Begin the run or resume it, under a lock that ends with the process."""
         from filelock import FileLock, Timeout
 
+        check_free(path)
         is_new = not path.exists()
-        path.mkdir(exist_ok=True)
+        # The file that these parts are for may be closed to others.
+        path.mkdir(0o700 if path.suffix == _WORK else 0o777, exist_ok=True)
         lock = FileLock(path / _LOCK, timeout=0)
         try:
             lock.acquire()
@@ -121,7 +136,7 @@ class Folder:
             )
 
     def part_path(self, number: int) -> Path:
-        return self.path / f"part-{number:07d}.parquet"
+        return self.path / part_name(number)
 
     def finished(self) -> list[int]:
         found = (_PART.fullmatch(path.name) for path in self.path.glob("part-*"))

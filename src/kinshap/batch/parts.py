@@ -37,6 +37,7 @@ class Finished(NamedTuple):
     totals: Totals
     file: pa.Buffer | None
     """The part as Parquet, if the run has a folder."""
+    warned: list[str]
 
 
 def usual_part_rows(explain: Explain, n_rows: int, n_columns: int, cluster_threads: int) -> int:
@@ -90,11 +91,11 @@ def explain_part(explain: Explain, part: Part, share: Share) -> Explanation:
         SHARE.reset(token)
 
 
-def finish(explanation: Explanation, number: int, run: str | None) -> Finished:
+def finish(explanation: Explanation, number: int, run: str | None, warned: list[str]) -> Finished:
     """All that is left to do with the result is to write bytes and add totals."""
     if run is None:
-        return Finished(number, Totals.of(explanation), None)
+        return Finished(number, Totals.of(explanation), None, warned)
     header, tables = storage.as_tables(explanation)
     file = pa.BufferOutputStream()
-    storage.write(file, header | {"part": [run, number]}, tables)
-    return Finished(number, Totals.of(explanation), file.getvalue())
+    storage.write(file, header | {"part": [run, number], "warnings": warned}, tables)
+    return Finished(number, Totals.of(explanation), file.getvalue(), warned)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from kinshap import storage
 from kinshap.batch.folder import Folder
+from kinshap.batch.heard import hearing, tell
 from kinshap.batch.parts import Explain, Finished, Part, cut, explain_part, finish
 from kinshap.explanation import Explanation
 from kinshap.results.totals import Totals
@@ -66,6 +67,7 @@ def resume(explain: Explain, folder: Folder) -> Tally:
         if not is_checked:
             _check_repeats(explain, part[:_REPEATED_ROWS], folder)
             is_checked = True
+        tell(header.get("warnings", ()))
         tally.add(number, Totals.of(part))
     return tally
 
@@ -131,7 +133,10 @@ def _in_process(
     explain: Explain, parts: Iterator[Part], run: str | None, advance: Callable[[float], None]
 ) -> Generator[Callable[[], Finished]]:
     for part in parts:
-        yield partial(finish, explain_here(explain, part, advance), part.number, run)
+        with hearing() as warned:
+            explanation = explain_here(explain, part, advance)
+        tell(warned)
+        yield partial(finish, explanation, part.number, run, warned)
 
 
 def explain_here(explain: Explain, part: Part, advance: Callable[[float], None]) -> Explanation:
@@ -146,18 +151,3 @@ def explain_here(explain: Explain, part: Part, advance: Callable[[float], None])
     explanation = explain_part(explain, part, Share(advance=follow))
     follow(left)
     return explanation
-
-
-def warn_unconverged(totals: Totals) -> None:
-    """Once for the whole run. A biased method has no tolerance to reach."""
-    from kinshap.reporting import ConvergenceWarning
-
-    count, info = totals.n_rows - totals.n_converged, totals.info
-    if count and "tolerance" in info and not np.isnan(totals.sums.bias).any():
-        warnings.warn(
-            f"{count:,} of {totals.n_rows:,} rows reached "
-            f"max_evaluations={info['max_evaluations']:,} before tolerance={info['tolerance']:g}. "
-            "Their errors are larger, and `converged` marks them. Raise either option to finish.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )

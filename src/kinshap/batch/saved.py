@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import cached_property, reduce
@@ -27,6 +28,8 @@ from kinshap.results.totals import Totals, common_info
 from kinshap.storage import Header
 from kinshap.tables.containers import MAX_CELLS
 
+_OF_A_PART = ("part", "warnings")
+
 
 def load(path: str | PathLike[str]) -> Explanation:
     """Read what `Explanation.save` or `kinshap explain --out` wrote: a file or a folder of parts.
@@ -46,8 +49,15 @@ class SavedExplanation:
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        if not self.path.exists() and (work_folder(self.path) / MANIFEST).exists():
-            self.path = work_folder(self.path)
+        if not self.path.is_dir() and (run := work_folder(self.path) / MANIFEST).is_file():
+            if not self.path.exists():
+                self.path = run.parent
+            elif run.stat().st_mtime_ns > self.path.stat().st_mtime_ns:
+                warnings.warn(
+                    f"{self.path} is older than the unfinished run in {run.parent}, which is to "
+                    "replace it. Run that command again to finish it, or delete that folder.",
+                    stacklevel=3,
+                )
         if self.path.is_dir():
             folder = Folder.open(self.path)
             folder.check_whole()
@@ -150,7 +160,7 @@ def _common_header(folder: Folder) -> Header:
         forms[json.dumps([header[key] for key in ("columns", "n_draws", "info")])] = header
     headers = list(forms.values())
     notes = zip(*(header["columns"] for header in headers), strict=True)
-    return {key: value for key, value in headers[0].items() if key != "part"} | {
+    return {key: value for key, value in headers[0].items() if key not in _OF_A_PART} | {
         "run": folder.manifest.run,
         "shape": [folder.manifest.n_rows, *headers[0]["shape"][1:]],
         "index": stored.common_index_note(indexes),

@@ -27,7 +27,7 @@ from kinshap.models import make_predictor
 from kinshap.models.wrappers import comes_from, dropped_columns
 from kinshap.tables.schema import listed
 
-MOST_ROWS_AS_BACKGROUND = 1_000_000
+_USUAL_OWN_BACKGROUND = 1_000_000
 _MOST_SHUFFLED = 10_000_000
 
 Fitter = Callable[..., tuple[Any, dict[str, Any]]]
@@ -76,7 +76,7 @@ def load_case(
 ) -> Case:
     """Read the tables, and load or fit the model. The run's notes say what was decided.
 
-    With `in_parts`, a great many rows are not held in memory as their own background unasked.
+    With `in_parts`, it warns where a great many rows are held in memory as their own background.
     """
     if sources.model is None and sources.target is None:
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
@@ -89,7 +89,7 @@ def load_case(
             background = Source(sources.background, reading, is_background=True)
         unasked = in_parts and sources.background is None
         background.hold(
-            partial(_check_own_background, rows.path) if unasked else check_background_size
+            partial(_check_own_background, run, rows.path) if unasked else check_background_size
         )
         tables = Tables(rows, background, reading, run.warn)
         rows.find([sources.id] if sources.id else [], "which --id names")
@@ -152,12 +152,12 @@ def sampled(run: Run, rows: Rows, sources: Sources, seed: int) -> Rows:
     return rows.take(sample_positions(len(rows), sources.sample, seed))
 
 
-def _check_own_background(path: Path, n_rows: int, width: int) -> None:
-    if n_rows > MOST_ROWS_AS_BACKGROUND:
-        raise ValueError(
-            f"{path} has over {MOST_ROWS_AS_BACKGROUND:,} rows, and without --background all of "
-            "them would be held in memory as the background. Pass --background with the training "
-            f"data or a random sample, or --background {path} if you mean all rows."
+def _check_own_background(run: Run, path: Path, n_rows: int, width: int) -> None:
+    if n_rows > _USUAL_OWN_BACKGROUND:
+        run.warn(
+            f"{path} has over {_USUAL_OWN_BACKGROUND:,} rows, and without --background all of "
+            "them are held in memory as the background. Pass --background with the training data "
+            f"or a random sample, or --background {path} if you mean all rows."
         )
     check_background_size(n_rows, width)
 

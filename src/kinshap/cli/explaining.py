@@ -8,20 +8,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from kinshap.batch.folder import Folder, Manifest, work_folder
+import numpy as np
+
+from kinshap.atomic import drafts_of
+from kinshap.batch.folder import Folder, Manifest, check_free, work_folder
 from kinshap.batch.parts import Explain, Part, usual_part_rows
-from kinshap.batch.running import Tally, explain_here, resume, run_parts, warn_unconverged
+from kinshap.batch.running import Tally, explain_here, resume, run_parts
 from kinshap.batch.saved import SavedExplanation
 from kinshap.cli.case import Case
+from kinshap.cli.extras import check_extra
 from kinshap.cli.options import Computing, Reading, Sources, Spreading
 from kinshap.cli.outputs import is_folder, kind_of
 from kinshap.cli.reading.rows import Rows
 from kinshap.cli.run import Run
 from kinshap.explanation import Explanation
+from kinshap.reporting import warn_unconverged
 from kinshap.results.text import counted
 from kinshap.results.totals import Totals
 from kinshap.version import __version__
@@ -33,15 +37,19 @@ _CHANGE_NO_VALUE = ("allow_pickle", "trust", "n_jobs", "progress")
 def dask_client(address: str | None) -> AbstractContextManager[Any]:
     if address is None:
         return nullcontext()
-    if find_spec("distributed") is None:
-        raise ValueError('--scheduler needs an extra: pip install "kinshap[dask]"')
+    check_extra("--scheduler", "dask", "distributed")
     from kinshap.batch.cluster import connect
 
     return connect(address)
 
 
 def fingerprint(
-    case: Case, sources: Sources, reading: Reading, computing: Computing, more: Mapping[str, Any]
+    case: Case,
+    model: str | None,
+    sources: Sources,
+    reading: Reading,
+    computing: Computing,
+    more: Mapping[str, Any],
 ) -> dict[str, Any]:
     """All that the saved values depend on. Files count by their content, and not their names."""
     options = asdict(sources) | asdict(reading) | asdict(computing) | {**more}
@@ -53,17 +61,27 @@ def fingerprint(
         "the version of kinshap": __version__,
         "the rows": rows,
         "the background": rows if tables.background is tables.rows else tables.background.digest(),
-        "the model": sources.model and _digest(sources.model),
+        "the model": model,
         **{f"--{name.replace('_', '-')}": value for name, value in options.items()},
     }
 
 
-def _digest(path: Path) -> str:
+def model_digest(path: Path | None) -> str | None:
+    """Take it before the model is loaded, or a newer file might stand for the older model."""
+    if path is None:
+        return None
     if not path.is_file():
-        # A pipe has been read already, so nothing can show that it is the same again.
+        # A pipe can be read only once, so nothing can show that it is the same again.
         return uuid.uuid4().hex
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _warn_unconverged(totals: Totals) -> None:
+    """Once for the whole run. A biased method has no tolerance to reach."""
+    count, info = totals.n_rows - totals.n_converged, totals.info
+    if count and "tolerance" in info and not np.isnan(totals.sums.bias).any():
+        warn_unconverged(count, totals.n_rows, info["max_evaluations"], info["tolerance"])
 
 
 class Job:
@@ -89,9 +107,12 @@ class Job:
 
             self._cluster = Cluster(client)
         self._is_named = any(map(is_folder, out))
+        self._files = [path.expanduser().resolve() for path in out if not is_folder(path)]
         ranked = sorted(out, key=lambda path: (not is_folder(path), kind_of(path) != "parquet"))
         self._path = ranked[0].expanduser() if out else None
-        if self._path is not None and not self._is_named:
+        if self._path is not None and self._is_named:
+            check_free(self._path)
+        elif self._path is not None:
             self._path = work_folder(self._path)
         self._earlier = self._path and Folder.begun(self._path)
         if self._earlier:
@@ -122,7 +143,7 @@ class Job:
         if len(rows) <= size and not (self._is_named or self._earlier or cluster):
             with self._bar() as bar:
                 whole = explain_here(explain, Part(0, 0, rows.whole()), bar.advance)
-            warn_unconverged(totals := Totals.of(whole))
+            _warn_unconverged(totals := Totals.of(whole))
             write(whole.with_info(**about))
             return totals.with_info(about)
         with ExitStack() as stack:
@@ -130,6 +151,7 @@ class Job:
             if self._path is not None:
                 manifest = Manifest(self._fingerprint(), len(rows), size, about)
                 folder = stack.enter_context(Folder.writing(self._path, manifest))
+                self._remove_drafts()
                 with run.stage("Checking the finished parts"):
                     tally, size = resume(explain, folder), folder.manifest.part_rows
                 stack.callback(self._tell_what_is_kept, folder)
@@ -144,7 +166,7 @@ class Job:
                     cluster=cluster,
                     bar=bar,
                 )
-            warn_unconverged(totals)
+            _warn_unconverged(totals)
             if folder is not None:
                 folder.update_info(**about)
                 write(SavedExplanation(folder.path))
@@ -153,6 +175,12 @@ class Job:
         if resumed:
             run.note(f"An earlier run had finished {resumed:,} of the {counted(len(rows), 'row')}.")
         return totals.with_info(about)
+
+    def _remove_drafts(self) -> None:
+        """A run that was killed as it wrote a file left a hidden one of up to that size."""
+        for path in self._files if self._earlier else ():
+            for draft in path.parent.glob(drafts_of(path)):
+                draft.unlink()
 
     def _bar(self) -> Workers:
         return Workers(rows=len(self._rows), progress=self._progress)

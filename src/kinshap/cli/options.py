@@ -106,14 +106,11 @@ class Spreading:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How to read tables that don't speak for themselves."""
+class TableReading:
+    """How to read a table that doesn't speak for itself."""
 
     encoding: Annotated[
-        str, Option(metavar="NAME", help="Of ROWS, without a byte-order mark: windows-1252, ...")
-    ] = "utf-8"
-    background_encoding: Annotated[
-        str, Option(metavar="NAME", help="The same for --background.")
+        str, Option(metavar="NAME", help="Of text without a byte-order mark: windows-1252, ...")
     ] = "utf-8"
     separator: Annotated[
         str | None, Option(metavar="MARK", help="Between fields: , ; | or tab. Else detected.")
@@ -132,3 +129,12 @@ class Reading:
     ] = None
     categorical: Annotated[Names, _column("Read it as categories. Repeatable.")] = None
     numeric: Annotated[Names, _column("Read it as numbers. Repeatable.")] = None
+
+
+@dataclass(frozen=True)
+class Reading(TableReading):
+    """The same for two tables, which share all but the encoding."""
+
+    background_encoding: Annotated[
+        str, Option(metavar="NAME", help="Of --background, to which --encoding doesn't apply.")
+    ] = "utf-8"

@@ -42,6 +42,8 @@ def check_outputs(
         raise ValueError(f"--out names the folders {folders[0]} and {folders[1]}. Keep one.")
     for path, target in zip(outputs, targets, strict=True):
         _check_apart(path, target, inputs)
+        if folder:
+            _check_parts_apart(path, target, inputs)
         as_folder = folder and is_folder(path)
         if not as_folder and kind_of(path) not in kinds:
             endings = ", ".join(f".{kind}" for kind in kinds)
@@ -73,6 +75,18 @@ def _check_apart(path: Path, target: Path, inputs: Sequence[Path]) -> None:
                 raise ValueError(f"--out {path} is the input {file}. Choose another name.")
         if would_list(source, target):
             raise ValueError(f"--out {path} would be part of the input {source}. Put it elsewhere.")
+
+
+def _check_parts_apart(path: Path, target: Path, inputs: Sequence[Path]) -> None:
+    """A glob that matches the parts would read them as rows the next time."""
+    from kinshap.batch.folder import part_name, work_folder
+
+    parts = target if is_folder(path) else work_folder(path.expanduser()).resolve()
+    for source in inputs:
+        if would_list(source, parts / part_name(0)):
+            raise ValueError(
+                f"The parts of --out {path} would be part of the input {source}. Put it elsewhere."
+            )
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:

@@ -10,6 +10,7 @@ import json
 import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
@@ -25,6 +26,7 @@ BAD_INPUT, INTERRUPTED = 2, 130
 _PYTHON_OPTION = re.compile(
     r'\b(dependence|method|output|max_evaluations|tolerance)="?([\w.,]*\w)"?'
 )
+_MOST_FROM_A_LINE = 20
 _LIBRARY_CHANGES = (DeprecationWarning, FutureWarning, PendingDeprecationWarning, ResourceWarning)
 
 
@@ -40,6 +42,7 @@ class Run:
         """What the user should know if the run ends early."""
         self._as_json = as_json
         self._warnings: list[str] = []
+        self._by_line: dict[tuple[str, int], set[str]] = defaultdict(set)
         self._filters = warnings.catch_warnings()
 
     def __enter__(self) -> Run:
@@ -98,9 +101,16 @@ class Run:
             else:
                 console.print(_table(block))
 
-    def _show_warning(self, message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        if not issubclass(category, _LIBRARY_CHANGES):
-            self.warn(_with_flags(" ".join(str(message).split())))
+    def _show_warning(
+        self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
+    ) -> None:
+        if issubclass(category, _LIBRARY_CHANGES):
+            return
+        # Each of thousands of parts can have a wording of its own.
+        text, shown = _with_flags(" ".join(str(message).split())), self._by_line[filename, lineno]
+        if len(shown) < _MOST_FROM_A_LINE:
+            shown.add(text)
+        self.warn(text if text in shown else "There were more warnings, which are left out.")
 
     def _fail(self, message: str, status: int) -> None:
         message += f" {self.if_stopped}" if self.if_stopped else ""

@@ -55,7 +55,7 @@ def explain(
     import kinshap
     from kinshap.cli import summaries
     from kinshap.cli.case import check_names, load_case, sample_positions
-    from kinshap.cli.explaining import Job, dask_client, fingerprint
+    from kinshap.cli.explaining import Job, dask_client, fingerprint, model_digest
     from kinshap.cli.loading.via_files import holds_via, torch_threads
     from kinshap.cli.loading.via_rows import learned_case
 
@@ -65,6 +65,7 @@ def explain(
     asked: dict[str, Any] = {"max_evaluations": max_evaluations}
     if tolerance is not None:
         asked["tolerance"] = tolerance
+    model = model_digest(sources.model)
     with dask_client(spreading.scheduler) as client:
         if is_learned:
             case = learned_case(run, sources, reading, computing, asked)
@@ -72,7 +73,7 @@ def explain(
             case = load_case(run, sources, reading, computing, in_parts=True)
         chosen = summaries.find_rows((frame.index for frame in case.stream.frames()), row)
         settings = asked | {"dependence": dependence, "method": "learned" if is_learned else method}
-        describe = partial(fingerprint, case, sources, reading, computing, settings)
+        describe = partial(fingerprint, case, model, sources, reading, computing, settings)
         job = Job(run, case.stream, out, describe, spreading, client, computing.progress)
         options = case.options | asked
         about: dict[str, Any] = {"ignored_columns": case.left_out}

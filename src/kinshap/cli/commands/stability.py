@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from kinshap.cli.extras import check_extra
 from kinshap.cli.options import Computing, Names, Reading, Scheduler, Sources, Title
 from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, write_plot, write_table
 from kinshap.cli.run import Run
@@ -87,7 +88,7 @@ def stability(
 
     check_names([dependence], [method])
     if embedding:
-        _check_extra("umap", "--embedding")
+        check_extra("--embedding", "stability", "umap")
     case = load_case(run, sources, reading, computing, with_target=True)
     options = case.options | {"dependence": dependence, "method": method, "tolerance": tolerance}
     options["max_rows"] = sources.sample
@@ -130,13 +131,6 @@ def _check_flags(sources: Sources, design: Design) -> None:
         raise ValueError(f"--{given[0]} has no meaning {when} --refit. Leave one of them out.")
 
 
-def _check_extra(module: str, flag: str) -> None:
-    from importlib.util import find_spec
-
-    if find_spec(module) is None:
-        raise ValueError(f'{flag} needs an extra: pip install "kinshap[stability]"')
-
-
 def _resample(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
     import pandas as pd
 
@@ -166,7 +160,7 @@ def _refit(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
             "skops or pickle file, or leave --model out to study kinshap's own model."
         )
     if SMOTE in read_balances(design.balance or None, hasattr(case.model, "classes_")):
-        _check_extra("imblearn", "--balance smote, the default,")
+        check_extra("--balance smote, the default,", "stability", "imblearn")
     y = case.target
     known = ~pd.isna(y)
     if not known.all():

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kinshap.cli.options import Computing, Names, Reading, Sources, Task
+from kinshap.cli.options import Computing, Names, Reading, Sources, TableReading, Task
 from kinshap.cli.outputs import check_outputs
 from kinshap.cli.run import Run
 
@@ -79,7 +79,7 @@ def train(
     progress: Annotated[
         bool | None, Option(help="A bar on standard error. By default, only in a terminal.")
     ] = None,
-    reading: Reading,
+    table_reading: TableReading,
 ) -> None:
     """Train a ViaSHAP model, which learns its own Shapley values.
 
@@ -87,13 +87,14 @@ def train(
     """
     check_outputs([out], ("safetensors",), [table])
 
-    from kinshap.cli.loading.via_files import check_extra, save_via
+    from kinshap.cli.loading.via_files import check_torch, save_via
 
-    check_extra("kinshap train")
+    check_torch("kinshap train")
 
     from kinshap.cli.case import load_case
     from kinshap.cli.loading.via_training import fit_via, tell_quality
 
+    reading = Reading(**vars(table_reading))
     case = load_case(
         run,
         Sources(table, target=target, task=task, ignore=ignore),

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from kinshap.cli.extras import check_extra
 from kinshap.cli.options import Reading
 from kinshap.cli.reading.columns import NUMBER, Need
 from kinshap.workers import count_threads
@@ -26,13 +26,12 @@ def holds_via(path: Path | None) -> bool:
         return is_safetensors(file.read(9))
 
 
-def check_extra(needer: str) -> None:
-    if not (find_spec("torch") and find_spec("safetensors")):
-        raise ValueError(f'{needer} needs an extra: pip install "kinshap[torch]"')
+def check_torch(needer: str) -> None:
+    check_extra(needer, "torch", "torch", "safetensors")
 
 
 def load_via(path: Path) -> Any:
-    check_extra(f"The safetensors model {path}")
+    check_torch(f"The safetensors model {path}")
     if not path.is_file():
         raise ValueError(f"{path} is a pipe, and a safetensors model has to be a file. Save it.")
     from kinshap import via

@@ -20,6 +20,8 @@ from kinshap.tables.schema import listed
 Coded = tuple[np.ndarray, list[Any]]
 """Each row's position in a list of labels. -1 is a gap, and so is the label NaN."""
 
+_MOST_NEW_TEXTS = 10_000
+
 
 class LabelReader:
     """The checks and the type rest on the labels of all blocks."""
@@ -29,6 +31,9 @@ class LabelReader:
         self._first: dict[Any, Cell] = {}
         self._counts: Counter[Any] = Counter()
         self.dtype: Any = object
+        self._known = set(need.labels or ())
+        self._alike = {_likeness(label) for label in self._known if isinstance(label, str)}
+        self._new_texts: list[str] = []
 
     def read(self, sheet: Sheet, name: str) -> Coded:
         return _distinct_labels(sheet, name, self._need)
@@ -47,20 +52,33 @@ class LabelReader:
         present, firsts, counts = np.unique(codes[rows], return_index=True, return_counts=True)
         cells = sheet.cells(name, rows[firsts])
         for code, cell, count in zip(present.tolist(), cells, counts.tolist(), strict=True):
-            self._first.setdefault(found[code], cell)
-            self._counts[found[code]] += count
+            label = self._counted_as(found[code])
+            self._first.setdefault(label, cell)
+            self._counts[label] += count
         self._n_rows += len(codes)
         return codes, found
+
+    def _counted_as(self, label: Any) -> Any:
+        """IDs and times are new in each row, so past a limit one new text stands for the rest."""
+        need = self._need
+        needs_all = need.as_category or (need.guessed and need.labels is None)
+        if needs_all or not isinstance(label, str) or label in self._first or label in self._known:
+            return label
+        if self._alike and _likeness(label) in self._alike:
+            return label
+        if len(self._new_texts) < _MOST_NEW_TEXTS:
+            self._new_texts.append(label)
+        return self._new_texts[-1]
 
     def settle(self, warn: Callable[[str], None]) -> None:
         need, labels = self._need, list(self._first)
         if need.labels is not None and need.pools_rare:
             # Beside its twin, a label may be one of the rare ones. In its place, it is a slip.
             absent = [label for label in need.labels if label not in self._first]
-            self._refuse_near_twins(absent, set(need.labels))
+            self._refuse_near_twins(absent, self._known)
             self._tell_pooled(need.labels, warn)
         elif need.labels is not None:
-            self._refuse_near_twins(need.labels, set(need.labels))
+            self._refuse_near_twins(need.labels, self._known)
             self._check_known(need.labels, warn)
         elif need.guessed:
             self._refuse_near_twins(labels, set())
@@ -101,20 +119,20 @@ class LabelReader:
 
     def _refuse_near_twins(self, proper: Sequence[Any], settled: set[Any]) -> None:
         """`North` beside `north`, or `501` beside `00501`, is a slip and not a new category."""
-
-        def likeness(label: str) -> str:
-            return unicodedata.normalize("NFKC", label).casefold().rstrip(".").lstrip("0")
-
-        twin_of = {likeness(label): label for label in reversed(proper) if isinstance(label, str)}
+        twin_of = {_likeness(label): label for label in reversed(proper) if isinstance(label, str)}
         for label, cell in self._first.items():
             if not isinstance(label, str) or label in settled:
                 continue
-            if (twin := twin_of.get(likeness(label), label)) != label:
+            if (twin := twin_of.get(_likeness(label), label)) != label:
                 keep = f", or pass --categorical {shlex.quote(cell.name)} to keep them apart"
                 raise ValueError(
                     f"{cell}, which is nearly its label {twin!r}. Spell the two alike"
                     f"{'' if settled else keep}."
                 )
+
+
+def _likeness(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".").lstrip("0")
 
 
 def label_text(value: Any) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from kinshap.cli.reading.numbers import read_numbers
 from kinshap.cli.reading.sheet import Sheet
 
 _NEEDED = "which the explanation needs"
+_MOST_ID_CATEGORIES = 1000
 
 
 class PlainReader:
@@ -82,39 +84,55 @@ class RowLabels:
         self._names = list(self.columns or source.first.frame.index.names)
         self._dtypes: list[set[Any]] = [set() for _ in self._names]
         self._are_integers = source.is_text and bool(id_name)
+        self._are_numbered = not id_name
+        """Whether every file counts its rows from 0. Among slices of one frame, only one does."""
 
-    def read(self, sheet: Sheet, position: int) -> pd.Index:
-        """`position` is that of the block's first row in the whole table."""
+    def read(self, sheet: Sheet) -> pd.Index:
         if self.columns:
             (own,) = sheet.find(self.columns, "which --id names")
-            return pd.Index(sheet.frame[own], name=self.columns[0])
+            return _plain(pd.Index(sheet.frame[own], name=self.columns[0]))
         index = sheet.frame.index
         if list(index.names) != self._names:
             raise ValueError(
                 f"{sheet.path} has the index {list(index.names)}, but {self._path} has "
                 f"{self._names}. Name the column that labels the rows with --id."
             )
-        counts = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (sheet.start, 1)
-        return index + (position - sheet.start) if counts and index.name is None else index
+        return _by_level(index, lambda _, level: _plain(level))
 
-    def survey(self, sheet: Sheet, position: int) -> pd.Index:
-        index = self.read(sheet, position)
+    def survey(self, sheet: Sheet) -> pd.Index:
+        index = self.read(sheet)
+        counts = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (sheet.start, 1)
+        self._are_numbered = self._are_numbered and counts and index.name is None
         for k, dtypes in enumerate(self._dtypes):
             dtypes.add(index.get_level_values(k).dtype)
         # Integers only where they print as the very same text.
         self._are_integers = self._are_integers and index.str.fullmatch("0|[1-9][0-9]{0,17}").all()
         return index
 
-    def cast(self, index: pd.Index) -> pd.Index:
+    def cast(self, index: pd.Index, position: int) -> pd.Index:
+        """`position` is that of the block's first row in the whole table."""
+        if self._are_numbered:
+            return pd.RangeIndex(position, position + len(index))
         if self._are_integers:
             return index.astype("int64[pyarrow]").astype(np.int64)
         if all(len(dtypes) == 1 for dtypes in self._dtypes):
             return index
-        levels = [
-            index.get_level_values(k).astype(_exact_dtype(dtypes))
-            for k, dtypes in enumerate(self._dtypes)
-        ]
-        return pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0]
+        return _by_level(index, lambda k, level: level.astype(_exact_dtype(self._dtypes[k])))
+
+
+def _by_level(index: pd.Index, change: Callable[[int, pd.Index], pd.Index]) -> pd.Index:
+    levels = [change(k, index.get_level_values(k)) for k in range(index.nlevels)]
+    return pd.MultiIndex.from_arrays(levels) if levels[1:] else levels[0]
+
+
+def _plain(labels: pd.Index) -> pd.Index:
+    """IDs that are stored as categories would bring the list of all of them to each part."""
+    if not isinstance(labels, pd.CategoricalIndex):
+        return labels
+    if labels.hasnans:
+        return labels.astype(object)
+    is_long = len(labels.categories) > _MOST_ID_CATEGORIES
+    return labels.astype(labels.categories.dtype) if is_long else labels
 
 
 @dataclass(frozen=True)
@@ -150,11 +168,9 @@ class Rows:
 
 def survey_labels(source: Source, id_name: str | None) -> pd.Index:
     """The labels of all rows of a table in memory."""
-    labels, blocks, position = RowLabels(source, id_name), [], 0
-    for sheet in source.blocks():
-        blocks.append(labels.survey(sheet, position))
-        position += len(sheet.frame)
-    first, *others = map(labels.cast, blocks)
+    labels = RowLabels(source, id_name)
+    blocks = list(map(labels.survey, source.blocks()))
+    first, *others = map(labels.cast, blocks, accumulate(map(len, blocks), initial=0))
     return first.append(others) if others else first
 
 
@@ -171,16 +187,18 @@ def survey_rows(
     readers = [make_reader(source, need) for _, need in columns.values()]
 
     def blocks(how: str) -> Iterator[tuple[pd.Index, list[Any]]]:
-        position = 0
         for sheet in source.blocks([*wanted, *labels.columns]):
             pairs = zip(readers, sheet.find(wanted, _NEEDED), strict=True)
             own = [getattr(reader, how)(sheet, name) for reader, name in pairs]
-            yield getattr(labels, how)(sheet, position), own
-            position += len(sheet.frame)
+            yield getattr(labels, how)(sheet), own
 
-    def typed(index: pd.Index, own: list[Any]) -> pd.DataFrame:
-        series = (reader.cast(block) for reader, block in zip(readers, own, strict=True))
-        return pd.concat(series, axis=1, keys=list(columns)).set_axis(labels.cast(index))
+    def frames() -> Iterator[pd.DataFrame]:
+        position = 0
+        for index, own in kept or blocks("read"):
+            series = (reader.cast(block) for reader, block in zip(readers, own, strict=True))
+            frame = pd.concat(series, axis=1, keys=list(columns))
+            yield frame.set_axis(labels.cast(index, position))
+            position += len(frame)
 
     kept = None if source.held is None else list(blocks("survey"))
     n_rows = sum(len(index) for index, _ in kept or blocks("survey"))
@@ -191,4 +209,4 @@ def survey_rows(
         if (reader.dtype.kind == "b") != (background[name].kind == "b"):
             reader.dtype = np.dtype(float)
     dtypes = {name: reader.dtype for name, reader in zip(columns, readers, strict=True)}
-    return Rows(n_rows, dtypes, lambda: (typed(*block) for block in kept or blocks("read")))
+    return Rows(n_rows, dtypes, frames)
