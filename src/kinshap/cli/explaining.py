@@ -178,7 +178,7 @@ class Job:
 
     def _remove_drafts(self) -> None:
         """A run that was killed as it wrote a file left a hidden one of up to that size."""
-        for path in self._files if self._earlier else ():
+        for path in self._files:
             for draft in path.parent.glob(drafts_of(path)):
                 draft.unlink()
 
