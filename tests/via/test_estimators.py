@@ -125,7 +125,10 @@ def test_bad_cells_are_refused(model, cell, message):
         {"max_epochs": None},
         {"hidden_layer_sizes": (0,)},
         {"class_weight": {0: 0, 1: 1}},
+        {"class_weight": {"1": 2}},
+        {"class_weight": [1, 2]},
         {"device": "tpu"},
+        {"device": "cuda:99"},
     ],
 )
 def test_bad_options_are_named(option):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from truth import assert_adds_up, by_definition
 from via_models import QUICK_IMAGES, spots
 
 from kinshap.via import ViaSHAPImageClassifier
-from kinshap.via.image_networks import NETWORKS
+from kinshap.via.image_networks import NETWORKS, Residual
 
 IMAGES, CLASSES, _ = spots(192, 3)
 NEW, NEW_CLASSES, NEW_CORNERS = spots(30, 3, seed=1)
@@ -43,6 +44,16 @@ def test_every_network_adds_up_on_odd_grey_images(network, superpixel, training)
     assert_adds_up(explanation, model.decision_function(grey), atol=1e-4)
     empty = model.decision_function(model.baseline_)
     np.testing.assert_allclose(explanation.base_values[:1], empty, atol=1e-4)
+
+
+def test_a_narrow_residual_block_has_the_gradients_of_double_precision():
+    torch.manual_seed(0)
+    block = Residual(4, 8, 2, bottleneck=False).to(memory_format=torch.channels_last)
+    maps, gradients = torch.randn(32, 8, 8, 4).permute(0, 3, 1, 2), []
+    for dtype in (torch.float32, torch.float64):
+        loss = block.to(dtype)(maps.to(dtype)).square().mean()
+        gradients.append(torch.autograd.grad(loss, block.skip[0].weight)[0].double())
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

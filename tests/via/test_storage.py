@@ -3,6 +3,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -35,17 +36,45 @@ def test_a_saved_model_comes_back_whole(case, tmp_path):
 
 
 def test_models_of_format_1_give_the_values_that_they_gave(tmp_path):
+    """The archive stands for users' files, so it is never made again."""
     with tarfile.open(Path(__file__).parents[1] / "data" / "via_v1.tar.xz") as archive:
         for member in archive:
             (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
     expected = json.loads((tmp_path / "expected.json").read_text())
+    table, images = pd.read_parquet(tmp_path / "rows.parquet"), np.load(tmp_path / "images.npy")
     assert len(expected) == 7
-    for name, (values, errors, scores) in expected.items():
+    for name, then in expected.items():
         model = via.load(tmp_path / f"{name}.safetensors")
-        explanation = model.explain(IMAGES[:2] if "net" in name else X[:2])
-        np.testing.assert_allclose(explanation.values, values, atol=1e-3)
-        np.testing.assert_allclose(explanation.std_errors, errors, atol=1e-3)
-        np.testing.assert_allclose(explanation.predictions, scores, atol=1e-3, rtol=0)
+        rows = images if isinstance(model, via.ViaSHAPImageClassifier) else table
+        explanation = model.explain(rows)
+        for member in ("values", "std_errors", "predictions"):
+            allowed = 1e-4 * np.abs(then[member]).max()
+            np.testing.assert_allclose(getattr(explanation, member), then[member], 0, allowed)
+        assert model.predict(rows).tolist() == pytest.approx(then["predict"])
+        assert explanation.info["fidelity"] == then["fidelity"]
+        if explanation.info["question"] == "baseline":
+            assert not model.explain(model.baseline_).values.any()
+
+
+def test_dates_as_labels_come_back(tmp_path):
+    days = np.datetime64("2020-01-01") + outcomes(LOGIT)
+    model = via.ViaSHAPClassifier(class_weight={days.min(): 2}, **QUICK).fit(X, days)
+    model.save(tmp_path / "model.safetensors")
+    loaded = via.load(tmp_path / "model.safetensors")
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    assert loaded.class_weight == model.class_weight
+
+
+def test_the_kept_fidelity_holds_no_row_whole():
+    rows = np.random.default_rng(0).normal(size=(200, 6))
+    model = via.ViaSHAPRegressor(**QUICK).fit(rows, rows.sum(axis=1))
+    kept, own = model.fidelity_, model.explain(rows).values
+    is_own = np.isclose(kept.learned[:, None, :, 0], own, rtol=0, atol=1e-9)
+    assert is_own.any(axis=1).all()
+    assert not is_own.all(axis=2).any()
+    assert 1 - np.square(kept.learned - kept.true).mean() / kept.true.var() == pytest.approx(
+        kept.r2
+    )
 
 
 def test_other_files_are_refused(tmp_path):
@@ -56,6 +85,8 @@ def test_other_files_are_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a whole ViaSHAP model"):
             via.load(path)
+    with pytest.raises(IsADirectoryError, match="Name the model's file"):
+        via.load(tmp_path)
     path.write_bytes(whole.replace(b'format_version\\": 1', b'format_version\\": 9'))
     with pytest.raises(ValueError, match=r"format 9.*Upgrade kinshap"):
         via.load(path)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -18,15 +15,19 @@ from torch import Tensor
 
 from kinshap.arrays import Floats
 from kinshap.explanation import Explanation
-from kinshap.methods.base import check_count
 from kinshap.version import __version__
-from kinshap.via.fidelity import ErrorModel, Fidelity, measure
+from kinshap.via.errors import ErrorModel
+from kinshap.via.fidelity import Fidelity, measure
 from kinshap.via.image_reader import ImageReader
 from kinshap.via.network import ValueNetwork
+from kinshap.via.options import check_options, find_device, seeded
+from kinshap.via.rows import split_rows
 from kinshap.via.table_reader import TableReader
-from kinshap.via.targets import Classes, Numbers, split_rows
+from kinshap.via.targets import Classes, Numbers
 from kinshap.via.training import Course, Recipe, Trainer
+from kinshap.workers import slices
 
+MAX_FIDELITY_ROWS = 10_000
 _LEAST_EVALUATIONS = 2048
 _MARGINAL_EFFORT = 4
 
@@ -63,15 +64,15 @@ class ViaSHAP(BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Any:
         """Train, and measure the values' fidelity on validation rows. Returns the model."""
-        self._check_options()
-        reader, device = self._fit_reader(X), self._device()
+        check_options(self)
+        reader, device = self._fit_reader(X), find_device(self.device)
         targets, attributes = self._read_targets(y)
         inputs = reader.inputs(reader.open(X, type(self).__name__)).contiguous()
         check_consistent_length(inputs, targets.strata)
         seed = check_random_state(self.random_state).randint(2**31)
-        training, validation = split_rows(targets.strata, self.validation_fraction, seed)
+        training, validation = split_rows(inputs, targets.strata, self.validation_fraction, seed)
         background = inputs if self.masking == "marginal" else None
-        with _seeded(seed, device), torch.enable_grad():
+        with seeded(seed, device), torch.enable_grad():
             is_softmax = isinstance(targets, Classes) and targets.n_outputs > 1
             body = reader.body(targets.n_outputs)
             network = ValueNetwork(body, targets.n_outputs, is_softmax=is_softmax).float()
@@ -96,7 +97,14 @@ class ViaSHAP(BaseEstimator):
             targets.finish(network, network.over_rows(network.scores, held_out), validation)
         scores = targets.judge(network.over_rows(network.scores, held_out), validation)
         network.anchor(background)
-        fidelity = self._measure(reader, network, held_out[: reader.fidelity_rows], background)
+        checked = held_out[: reader.fidelity_rows]
+        fidelity = self._measure(reader, network, checked, background)
+        probes, wanted = reader.probes(checked, inputs, seed)
+        known = [(fidelity.learned, fidelity.true, np.ones(fidelity.true.shape[:2], dtype=bool))]
+        if len(probes):
+            probed = self._measure(reader, network, probes, background)
+            known.append((probed.learned, probed.true, wanted))
+        errors = ErrorModel.fit(*map(np.concatenate, zip(*known, strict=True)))
         info = {
             "question": self.masking,
             "network": reader.network,
@@ -104,9 +112,9 @@ class ViaSHAP(BaseEstimator):
             "seed": seed,
         }
         # Nothing is set until all has worked, so a failed refit leaves the old model whole.
-        self.__dict__.update(attributes, history_=pd.DataFrame(trainer.history), fidelity_=fidelity)
-        self.validation_scores_ = scores
-        self._adopt(reader, network.cpu(), background, ErrorModel.fit(fidelity), info)
+        self.__dict__.update(attributes, history_=pd.DataFrame(trainer.history))
+        self.validation_scores_, self.fidelity_ = scores, fidelity.unlinked()
+        self._adopt(reader, network.cpu(), background, errors, info)
         return self
 
     def explain(self, X: Any) -> Explanation:
@@ -115,10 +123,7 @@ class ViaSHAP(BaseEstimator):
         Their standard errors and `info["fidelity"]` come from the validation rows.
         """
         network, opened = self._placed(), self._open(X)
-        values = network.over_rows(network.values, self._reader.inputs(opened)).double()
-        base = network.base.double().cpu()
-        predictions, errors = values.sum(1) + base, self._errors.std_errors(values.numpy())
-        n_rows = len(values)
+        arrays = self._explained(network, self._reader.inputs(opened))
         info = {
             **self._info,
             **self._reader.info,
@@ -131,12 +136,9 @@ class ViaSHAP(BaseEstimator):
             "version": __version__,
         }
         return Explanation(
-            values=_squeezed(values.numpy()),
-            std_errors=_squeezed(errors),
-            base_values=_squeezed(base.expand(n_rows, -1).numpy()),
-            predictions=_squeezed(predictions.numpy()),
-            converged=np.ones(n_rows, dtype=bool),
-            n_evaluations=np.ones(n_rows, dtype=int),
+            **arrays,
+            converged=np.ones(len(opened), dtype=bool),
+            n_evaluations=np.ones(len(opened), dtype=int),
             feature_names=self._reader.names,
             output_names=self.output_names_,
             data=self._reader.shown(opened),
@@ -146,10 +148,15 @@ class ViaSHAP(BaseEstimator):
     def fidelity(self, X: Any) -> Fidelity:
         """Compare the learned values of these rows with the model's true Shapley values.
 
-        That takes thousands of forward passes a row, so pass a few hundred rows at most.
+        That takes thousands of forward passes a row, and a few hundred rows are enough.
         """
-        network, inputs = self._placed(), self._inputs(X)
-        return self._measure(self._reader, network, inputs, self._background)
+        network, opened = self._placed(), self._open(X)
+        if len(opened) > MAX_FIDELITY_ROWS:
+            raise ValueError(
+                f"X has {len(opened):,} rows, and fidelity takes at most {MAX_FIDELITY_ROWS:,}, as "
+                "each costs thousands of predictions. Pass a sample: a few hundred are enough."
+            )
+        return self._measure(self._reader, network, self._reader.inputs(opened), self._background)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `kinshap.via.load` reads."""
@@ -188,6 +195,27 @@ class ViaSHAP(BaseEstimator):
         if reader.has_names:
             self.feature_names_in_ = np.array(reader.names, dtype=object)
 
+    @torch.no_grad()
+    def _explained(self, network: ValueNetwork, inputs: Tensor) -> dict[str, Any]:
+        """Each block is finished while it is in the cache, in arrays that need no copy."""
+        base = network.base.double().cpu().numpy()
+        shape = (len(inputs), self.n_features_in_, len(base))
+        kept = [np.empty(shape if len(base) > 1 else shape[:2]) for _ in range(2)]
+        values, errors = (array.reshape(shape) for array in kept)
+        predictions = np.empty(shape[::2])
+        for block in slices(len(inputs), network.block_rows):
+            values[block] = network.values(network.embed(inputs[block])).cpu().numpy()
+            predictions[block] = np.einsum("rfo->ro", values[block]) + base
+            self._errors.std_errors(values[block], out=errors[block])
+        for array in kept:
+            array.flags.writeable = False
+        return {
+            "values": kept[0],
+            "std_errors": kept[1],
+            "base_values": _squeezed(np.broadcast_to(base, predictions.shape)),
+            "predictions": _squeezed(predictions),
+        }
+
     def _scores(self, X: Any) -> Tensor:
         network = self._placed()
         return network.over_rows(network.scores, self._inputs(X)).double()
@@ -201,23 +229,13 @@ class ViaSHAP(BaseEstimator):
     def _placed(self) -> ValueNetwork:
         """The fitted network stays on the CPU, so that a pickle opens on any machine."""
         check_is_fitted(self)
-        device = self._device()
+        device = find_device(self.device)
         return self.network_ if device.type == "cpu" else copy.deepcopy(self.network_).to(device)
-
-    def _device(self) -> torch.device:
-        has_gpu = torch.cuda.is_available()
-        name = ("cuda" if has_gpu else "cpu") if self.device == "auto" else str(self.device)
-        if name != "cpu" and not (has_gpu and name.startswith("cuda")):
-            raise ValueError(
-                f'device is {name!r}, which is not available. Pass "auto", "cpu" or, with a GPU '
-                'that torch sees, "cuda" or "cuda:N".'
-            )
-        return torch.device(name)
 
     def _measure(
         self, reader: Any, network: ValueNetwork, inputs: Tensor, background: Tensor | None
     ) -> Fidelity:
-        evaluations = max(_LEAST_EVALUATIONS, reader.evaluations_per_player * len(reader.names))
+        evaluations = max(_LEAST_EVALUATIONS, reader.evaluations)
         evaluations *= 1 if background is None else _MARGINAL_EFFORT
         return measure(network, inputs, background, evaluations, self.progress)
 
@@ -237,44 +255,7 @@ class ViaSHAP(BaseEstimator):
             progress=self.progress,
         )
 
-    def _check_options(self) -> None:
-        check_choice("masking", self.masking, ("baseline", "marginal"))
-        check_choice("training", self.training, ("staged", "joint"))
-        check_count("n_coalitions", self.n_coalitions, least=2)
-        if self.n_coalitions % 2:
-            raise ValueError(
-                f"n_coalitions is {self.n_coalitions}. Pass an even number: they come in pairs."
-            )
-        optional = ("batch_size", "refine_steps", "learning_rate")
-        for name, value in self.get_params().items():
-            if value is None and name in optional:
-                continue
-            number = value if isinstance(value, Real) else np.nan
-            if name in ("max_epochs", "patience", "batch_size", "refine_steps"):
-                check_count(name, value, least=1)
-            elif name in ("beta", "weight_decay") and not 0 <= float(number) < np.inf:
-                raise ValueError(f"{name} is {value!r}. Pass a number of 0 or more.")
-            elif name in ("learning_rate", "validation_fraction") and not 0 < float(number) < 1:
-                raise ValueError(f"{name} is {value!r}. Pass a number between 0 and 1.")
-
-
-def check_choice(option: str, given: Any, choices: tuple[str, ...]) -> None:
-    if given not in choices:
-        names = ", ".join(f'"{choice}"' for choice in choices)
-        raise ValueError(f"{option} is {given!r}. Choose one of {names}.")
-
 
 def _squeezed(array: Floats) -> Floats:
     """Without the last axis where there is one output."""
     return array[..., 0] if array.shape[-1] == 1 else array
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Layers draw from torch's global generators, so those are seeded, and then put back."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield

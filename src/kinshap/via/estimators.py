@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from kinshap.arrays import Floats
 from kinshap.methods.base import check_count
 from kinshap.models.model import MAX_OUTPUTS
+from kinshap.tables.schema import listed
 from kinshap.via import image_networks, table_networks
-from kinshap.via.base import ViaSHAP, check_choice
+from kinshap.via.base import ViaSHAP
+from kinshap.via.features import LARGEST
 from kinshap.via.image_reader import ImageReader
+from kinshap.via.options import check_choice
 from kinshap.via.table_reader import TableReader
-from kinshap.via.targets import Classes, Numbers, as_logits
+from kinshap.via.targets import Classes, Numbers, as_logits, class_weights, complete, plain_labels
 
 _DROPOUT = 0.1
 
@@ -44,19 +46,24 @@ class _Classifying(ClassifierMixin, ViaSHAP):
         return self.classes_[weighted.argmax(axis=1)]
 
     def _read_targets(self, y: Any) -> tuple[Classes, dict[str, Any]]:
-        y = column_or_1d(_complete(y), warn=True)
-        y = np.array(y.tolist()) if y.dtype == object and not isinstance(y[0], str) else y
+        y = column_or_1d(complete(y), warn=True)
+        y = plain_labels(y) if y.dtype == object else y
         check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
+        classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
         if not 2 <= len(classes) <= MAX_OUTPUTS:
             count = "one class" if len(classes) == 1 else f"{len(classes):,} classes"
             raise ValueError(
                 f"y has {count}. Pass 2 to {MAX_OUTPUTS:,}, or predict a number with "
                 "ViaSHAPRegressor."
             )
-        weights = compute_class_weight(self.class_weight, classes=classes, y=y)
-        if not (np.isfinite(weights) & (weights > 0)).all():
-            raise ValueError(f"class_weight gives {weights.tolist()}. Each must be above 0.")
+        weights = class_weights(self.class_weight, classes, counts)
+        if (counts == 1).any():
+            warnings.warn(
+                f"y has one row each of {listed(classes[counts == 1].tolist())}, whose "
+                "probability can't be checked and may be far too low. Add rows, or merge classes.",
+                UserWarning,
+                stacklevel=3,
+            )
         names = list(map(str, classes if len(classes) > 2 else classes[1:]))
         kept = {"classes_": classes, "class_weight_": weights, "output_names_": names}
         return Classes(codes, weights), kept
@@ -127,7 +134,11 @@ class ViaSHAPRegressor(RegressorMixin, _OnTables):
         return self._scores(X).squeeze(1).numpy()
 
     def _read_targets(self, y: Any) -> tuple[Numbers, dict[str, Any]]:
-        values = check_array(_complete(y), dtype=float, ensure_2d=False, input_name="y")
+        if (given := complete(y)).dtype.kind in "mM":
+            raise TypeError("y holds dates or durations. Pass a number, such as a count of days.")
+        values = check_array(given, dtype=float, ensure_2d=False, input_name="y")
+        if (largest := np.abs(values).max()) > LARGEST:
+            raise ValueError(f"y reaches {largest:g}, and the limit is {LARGEST:g}. Rescale it.")
         values = values.reshape(len(values), -1)
         if (count := values.shape[1]) > MAX_OUTPUTS:
             raise ValueError(f"y has {count:,} columns, and the limit is {MAX_OUTPUTS:,}.")
@@ -269,14 +280,3 @@ class ViaSHAPImageClassifier(_Classifying):
 
 def _keep_options(estimator: ViaSHAP, arguments: dict[str, Any]) -> None:
     estimator.__dict__.update({name: given for name, given in arguments.items() if name != "self"})
-
-
-def _complete(y: Any) -> Any:
-    if y is None:
-        raise ValueError("ViaSHAP requires y to be passed, but the target y is None.")
-    if (gaps := pd.isna(np.asarray(y))).any():
-        raise ValueError(
-            f"y contains NaN or another gap, first in row {np.argwhere(gaps)[0, 0]}. Drop the rows "
-            "that have no target."
-        )
-    return y

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from kinshap.arrays import Floats
+from kinshap.results.stored_objects import from_text, to_text
 from kinshap.tables.schema import listed
 
 N_CHANNELS = 3
@@ -22,7 +25,8 @@ _N_KNOTS = 65
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"datetime64", "datetime", "date"}
 _DURATIONS = {"timedelta64", "timedelta"}
-_EPOCH = pd.Timestamp(0, tz="UTC")
+LARGEST = 1e100
+"""Squares and ratios of larger numbers may overflow."""
 
 Unit = Literal["number", "date", "duration"]
 
@@ -42,13 +46,15 @@ class Quantity:
     knots: list[float]
     ranks: list[float]
     has_gaps: bool
+    typical: str
+    """The cell at the median, as text that keeps its type."""
 
     @classmethod
     def fit(cls, name: str, series: pd.Series, unit: Unit) -> Quantity:
         values = _as_floats(name, series, unit)
         present = np.sort(values[~np.isnan(values)])
         if not len(present):
-            return cls(name, unit, 0.0, 0.0, [0.0], [0.0], has_gaps=False)
+            return cls(name, unit, 0.0, 0.0, [0.0], [0.0], False, to_text(0.0))
         median = present[(len(present) - 1) // 2]
         knots = np.unique(np.quantile(present, np.linspace(0, 1, _N_KNOTS), method="lower"))
         ranks = (present.searchsorted(knots) + present.searchsorted(knots, "right")) / len(present)
@@ -58,29 +64,29 @@ class Quantity:
         if spread == 0 and len(knots) > 1:
             spread = np.median(np.abs(present[present != median] - median)) / 2
         has_gaps = len(present) < len(values)
-        return cls(
-            name, unit, float(median), float(spread), knots.tolist(), ranks.tolist(), has_gaps
-        )
+        typical = _stored(series.iloc[(values == median).argmax()])
+        shape = float(median), float(spread), knots.tolist(), ranks.tolist()
+        return cls(name, unit, *shape, has_gaps, typical)
 
     @property
-    def baseline(self) -> Any:
-        if self.unit == "number":
-            return self.median
-        span = pd.Timedelta(seconds=self.median)
-        return span if self.unit == "duration" else _EPOCH + span
+    def baseline(self) -> pd.Series:
+        return pd.Series([from_text(self.typical)])
+
+    @cached_property
+    def _steps(self) -> Floats:
+        return np.array([self.knots, self.ranks])
 
     def encode(self, series: pd.Series, out: NDArray[np.float32]) -> None:
-        """Write the distance, the rank and the gap flag, which are all 0 at the median."""
+        """Write the distance, the rank and the gap flag over zeros, as they are at the median."""
         values = _as_floats(self.name, series, self.unit)
-        gaps = np.isnan(values)
-        if gaps.any():
-            values = np.where(gaps, self.median, values)
+        if (gaps := np.isnan(values)).any():
+            values, out[2] = np.where(gaps, self.median, values), gaps & self.has_gaps
             if self.spread and not self.has_gaps:
                 _warn_unseen(self.name, "gaps", "its median")
-        # Linear near the median and logarithmic in the tails.
-        out[0] = 2 * np.arcsinh((values - self.median) / (2 * self.spread)) if self.spread else 0
-        out[1] = np.interp(values, self.knots, self.ranks)
-        out[2] = gaps & self.has_gaps
+        if self.spread:
+            # Linear near the median and logarithmic in the tails.
+            out[0] = 2 * np.arcsinh((values - self.median) / (2 * self.spread))
+            out[1] = np.interp(values, *self._steps)
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ class Category:
     """None is the level of gaps."""
     rare_share: float
     """Of the training rows."""
+    typical: str
+    """A cell of the commonest level, as text that keeps its type."""
 
     @classmethod
     def fit(cls, name: str, series: pd.Series) -> Category:
@@ -103,7 +111,12 @@ class Category:
         # Rare labels are pooled, so an ID column is constant and its values are never saved.
         least = min(_LEAST_LEVEL_ROWS, max(2, len(series) // 20))
         levels = [None if gap else label for n, gap, label in ordered[:MAX_LEVELS] if -n >= least]
-        return cls(name, levels, float(1 - sum(map(counts.__getitem__, levels)) / len(series)))
+        rare_share = float(1 - sum(map(counts.__getitem__, levels)) / len(series))
+        if rare_share > 0.1:
+            _warn_if_numbers(name, series, rare_share)
+        has_label = bool(levels) and levels[0] is not None
+        typical = series.iloc[(codes == labels.index(levels[0])).argmax()] if has_label else None
+        return cls(name, levels, rare_share, _stored(typical))
 
     @property
     def has_rare(self) -> bool:
@@ -114,19 +127,25 @@ class Category:
         return len(self.levels) + self.has_rare
 
     @property
-    def baseline(self) -> str | None:
-        return self.levels[0] if self.levels else None
+    def baseline(self) -> pd.Series:
+        cell = from_text(self.typical)
+        return pd.Series([cell], dtype=None if isinstance(cell, str | None) else "category")
+
+    @cached_property
+    def _code_of(self) -> dict[str | None, int]:
+        return {level: code for code, level in enumerate(self.levels)}
 
     def encode(self, series: pd.Series, out: NDArray[np.float32]) -> None:
-        codes, labels = _as_labels(series)
-        code_of = {level: code for code, level in enumerate(self.levels)}
+        if self.n_codes == 1:
+            return
+        (codes, labels), code_of = _as_labels(series), self._code_of
         other = len(self.levels) if self.has_rare else 0
         out[0] = np.array([code_of.get(label, other) for label in labels])[codes]
         unseen = [label for label in labels if label not in code_of]
-        if not unseen or self.n_codes == 1:
+        if not unseen:
             return
         if not self.has_rare:
-            _warn_unseen(self.name, listed(unseen), f"its commonest level, {self.baseline!r}")
+            _warn_unseen(self.name, listed(unseen), f"its commonest level, {self.levels[0]!r}")
         elif (out[0] == other).sum() > 5 + (0.1 + 2 * self.rare_share) * len(series):
             _warn_unseen(self.name, f"many rows such as {listed(unseen)}", "a rare level")
 
@@ -147,6 +166,13 @@ def encode(features: list[Feature], frame: pd.DataFrame) -> NDArray[np.float32]:
     return inputs.transpose(2, 0, 1)
 
 
+def _stored(cell: Any) -> str:
+    try:
+        return to_text(cell if isinstance(cell, Hashable) else str(cell))
+    except TypeError:
+        return to_text(_as_text(cell))
+
+
 def _unit_of(series: pd.Series) -> Unit | None:
     kind = infer_dtype(series, skipna=True)
     if kind in _NUMBERS:
@@ -155,6 +181,21 @@ def _unit_of(series: pd.Series) -> Unit | None:
 
 
 def _as_floats(name: str, series: pd.Series, unit: Unit) -> Floats:
+    is_plain = unit == "number" and isinstance(series.dtype, np.dtype)
+    if is_plain and series.dtype.kind in "biuf":
+        values = np.asarray(series.values, dtype=float)
+    else:
+        values = _converted(name, series, unit)
+    if (beyond := np.abs(values) > LARGEST).any():
+        row = beyond.argmax()
+        raise ValueError(
+            f"Column {name!r} holds {'infinity' if np.isinf(values[row]) else values[row]} in row "
+            f"{row}. Replace it with a number within ±{LARGEST:g}, or with NaN for a gap."
+        )
+    return values
+
+
+def _converted(name: str, series: pd.Series, unit: Unit) -> Floats:
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object)
     if _unit_of(series) != unit:
@@ -166,32 +207,43 @@ def _as_floats(name: str, series: pd.Series, unit: Unit) -> Floats:
             f"Column {name!r} held {unit}s in training, but here it holds {odd!r} "
             f"({series.dtype}). Give it the type that it had then."
         )
+    if unit == "number":
+        return series.to_numpy(dtype=float, na_value=np.nan)
+    series = series.astype(object) if isinstance(series.dtype, pd.ArrowDtype) else series
     if unit == "date":
-        series = pd.to_datetime(series.astype(object), utc=True) - _EPOCH
-    if unit != "number":
-        series = pd.to_timedelta(series.astype(object)).dt.total_seconds()
-    values = series.to_numpy(dtype=float, na_value=np.nan)
-    if (infinite := np.isinf(values)).any():
-        raise ValueError(
-            f"Column {name!r} holds infinity in row {infinite.argmax()}. Replace it with a finite "
-            "number, or with NaN for a gap."
-        )
-    return values
+        # Microseconds reach the year 9999, which often stands for "never".
+        moments = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
+        return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return pd.to_timedelta(series).to_numpy() / np.timedelta64(1, "s")
 
 
 def _as_labels(series: pd.Series) -> tuple[Any, list[str | None]]:
     """Each row's position among the labels, which are text so that 3, 3.0 and "3" agree."""
     try:
-        codes, labels = pd.factorize(series, use_na_sentinel=False)
+        codes, labels = series.array.factorize(use_na_sentinel=False)
     except TypeError:
         codes, labels = pd.factorize(series.map(str, na_action="ignore"), use_na_sentinel=False)
-    gaps = pd.isna(labels)
-    return codes, [None if gap else _as_text(x) for x, gap in zip(labels, gaps, strict=True)]
+    labels = np.asarray(labels, dtype=object)
+    pairs = zip(labels, pd.isna(labels), strict=True)
+    return codes, [None if gap else x if type(x) is str else _as_text(x) for x, gap in pairs]
 
 
 def _as_text(label: Any) -> str:
     is_whole = isinstance(label, Real) and not isinstance(label, bool) and label % 1 == 0
     return str(int(label) if is_whole else label)
+
+
+def _warn_if_numbers(name: str, series: pd.Series, rare_share: float) -> None:
+    cells = series.dropna().iloc[:: 1 + len(series) // 1000].astype(str)
+    if (is_number := pd.to_numeric(cells, errors="coerce").notna()).mean() > 0.5:
+        odd = "" if is_number.all() else f", such as {cells[~is_number].iloc[0]!r},"
+        warnings.warn(
+            f"Column {name!r} holds numbers as labels, and {rare_share:.0%} of its rows are too "
+            f"rare to learn from. If they are amounts, make any other cells{odd} gaps and convert "
+            "it, with pd.to_numeric.",
+            UserWarning,
+            stacklevel=2,
+        )
 
 
 def _warn_unseen(name: str, what: str, stand_in: str) -> None:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from kinshap.arrays import Bools, Floats
+from kinshap.arrays import Floats
 from kinshap.methods import Stopping
 from kinshap.methods.auto import Auto
 from kinshap.results.text import counted
-from kinshap.results.uncertainty import Z95
 from kinshap.via.game import NetworkGame
 from kinshap.via.network import ValueNetwork
 from kinshap.workers import Workers
@@ -22,8 +21,8 @@ if TYPE_CHECKING:
     from kinshap.plots.fidelity import FidelityPlots
 
 _TOLERANCE = 0.01
-_PRIOR_ROWS = 8
-"""A feature's error counts the mean error of all features as so many rows of its own."""
+_ROUNDING = 1e-20
+"""A squared error below this share of the squared values is none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +48,21 @@ class Fidelity:
         from scipy.stats import rankdata
 
         ranks = [rankdata(v, axis=1) - (v.shape[1] + 1) / 2 for v in (learned, true)]
-        variance = true.var(axis=(0, 1))
+        rounding, variance = _ROUNDING * np.square(true).mean(axis=(0, 1)), true.var(axis=(0, 1))
+        variance *= variance > rounding
 
         def explained(errors: Floats) -> float:
             squares = np.square(errors).mean(axis=(0, 1))
-            return float(1 - _ratio(squares, variance, otherwise=squares > 0).mean())
+            return float(1 - ratio(squares, variance, otherwise=squares > rounding).mean())
 
         scores = _cosine(learned, true), _cosine(*ranks), explained(learned - true)
         return cls(*scores, explained(true_errors), len(learned), learned, true)
+
+    def unlinked(self) -> Fidelity:
+        """With each feature's pairs sorted, since a row can be worked out from all its values."""
+        order = self.learned.argsort(axis=0)
+        learned, true = (np.take_along_axis(v, order, 0) for v in (self.learned, self.true))
+        return replace(self, learned=learned, true=true)
 
     def summary(self) -> dict[str, Any]:
         names = ("cosine", "spearman", "r2", "r2_ceiling", "n_rows")
@@ -94,48 +100,7 @@ def measure(
     return Fidelity.of(learned, estimate.values * active, estimate.std_errors * active)
 
 
-@dataclass(frozen=True, eq=False)
-class ErrorModel:
-    """A learned value's standard error, from the errors that validation rows had.
-
-    The variance has a part for the feature, one that grows with the row's values and one that
-    grows with the value itself. It is scaled so that 95% of the validation values were covered.
-    """
-
-    of_feature: Floats
-    """(features, outputs)"""
-    of_row: Floats
-    """(outputs,), as `of_value` is."""
-    of_value: Floats
-
-    @classmethod
-    def fit(cls, fidelity: Fidelity) -> ErrorModel:
-        learned, active = fidelity.learned, _is_active(fidelity.learned)
-        squares = np.square(learned - fidelity.true)
-        counts, sums = active.sum(axis=0), squares.sum(axis=0)
-        pooled = _ratio(sums.sum(axis=0), counts.sum(axis=0))
-        of_feature = (sums + _PRIOR_ROWS * pooled) / (counts + _PRIOR_ROWS)
-        energy = np.square(learned).sum(axis=(0, 1))
-        rough = cls(of_feature, _ratio(len(learned), energy), _ratio(sums.sum(axis=0), energy))
-        ratios = _ratio(squares, np.square(rough.std_errors(learned)))[active]
-        scale = np.quantile(ratios, 0.95, method="higher") / Z95**2 if ratios.size else 1.0
-        return cls(scale * of_feature, rough.of_row, scale * rough.of_value)
-
-    def std_errors(self, values: Floats) -> Floats:
-        variances = np.square(values)
-        growth = 1 + variances.sum(axis=1, keepdims=True) * self.of_row
-        variances *= self.of_value
-        variances += growth * self.of_feature
-        variances *= _is_active(values)
-        return np.sqrt(variances, out=variances)
-
-
-def _is_active(values: Floats) -> Bools:
-    """A learned value is exactly 0 only for a null player, where that is its true value."""
-    return values != 0
-
-
-def _ratio(top: Any, bottom: Floats, otherwise: Any = 0.0) -> Floats:
+def ratio(top: Any, bottom: Floats, otherwise: Any = 0.0) -> Floats:
     return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
 
 
@@ -143,4 +108,4 @@ def _cosine(first: Floats, second: Floats) -> float:
     """Two rows of zeros agree; one of zeros agrees with nothing else."""
     lengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
     both_zero = lengths[0] + lengths[1] == 0
-    return float(_ratio((first * second).sum(axis=1), lengths[0] * lengths[1], both_zero).mean())
+    return float(ratio((first * second).sum(axis=1), lengths[0] * lengths[1], both_zero).mean())

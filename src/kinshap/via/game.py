@@ -28,7 +28,6 @@ class NetworkGame(Game):
         self.scale = np.zeros(self.full.shape[1])
         if background is not None:
             self.exact_draws = None
-            self._donors_values = network.over_rows(network.values, background)
 
     @torch.no_grad()
     def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
@@ -46,7 +45,7 @@ class NetworkGame(Game):
                 filling = network.embed(self._background[donors])
                 # Learned values average 0 over the background, good or bad. So taking the donor's
                 # away biases nothing, and removes most of the noise.
-                luck = (self._donors_values[donors] * ~known).sum(1)
+                luck = (network.values(filling).cpu() * ~known).sum(1)
             known = known.to(filling.device)
             for part in slices(len(rows), network.block_rows // len(owners)):
                 own = network.embed(self._inputs[rows[part]])

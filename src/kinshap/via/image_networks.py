@@ -43,7 +43,7 @@ class UNet(nn.Module):
 class Residual(nn.Module):
     def __init__(self, n_in: int, width: int, stride: int, *, bottleneck: bool) -> None:
         super().__init__()
-        self.n_out = 4 * width if bottleneck else width
+        self.stride, self.n_out = stride, 4 * width if bottleneck else width
         if bottleneck:
             layers = [*_normed_conv(n_in, width, 1), nn.ReLU(True)]
             layers += [*_normed_conv(width, width, 3, stride), nn.ReLU(True)]
@@ -55,10 +55,12 @@ class Residual(nn.Module):
         # Each block starts near the identity, which lets a deep network learn from the first step.
         nn.init.constant_(next(self.path[-1].parameters()), 0.2)
         is_same = stride == 1 and n_in == self.n_out
-        self.skip = nn.Sequential(*([] if is_same else _normed_conv(n_in, self.n_out, 1, stride)))
+        self.skip = nn.Sequential(*([] if is_same else _normed_conv(n_in, self.n_out, 1)))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return functional.relu(self.path(maps) + self.skip(maps))
+        # Thinned by hand: oneDNN corrupts memory in a strided 1 × 1 convolution of few channels.
+        thinned = maps if self.stride == 1 else maps[..., :: self.stride, :: self.stride]
+        return functional.relu(self.path(maps) + self.skip(thinned))
 
 
 class ResNet(nn.Module):

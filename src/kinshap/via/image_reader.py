@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kinshap.arrays import Bools
 from kinshap.via.image_networks import ImageBody
 
 MAX_SUPERPIXELS = 1024
@@ -34,7 +35,6 @@ class ImageReader:
     precision = torch.float32
     has_names = False
     fidelity_rows = 8
-    evaluations_per_player = 32
 
     @classmethod
     def fit(cls, X: Any, superpixel: int, **settings: Any) -> ImageReader:
@@ -62,6 +62,11 @@ class ImageReader:
     @property
     def names(self) -> list[str]:
         return [f"r{row}c{column}" for row, column in np.ndindex(*self.grid)]
+
+    @property
+    def evaluations(self) -> int:
+        """A row, for its true values."""
+        return 32 * self.grid[0] * self.grid[1]
 
     @property
     def info(self) -> dict[str, Any]:
@@ -116,6 +121,10 @@ class ImageReader:
         return batch[images[:, None, None], rows[:, :, None], columns[:, None]]
 
     explore = augment
+
+    def probes(self, checked: Tensor, inputs: Tensor, seed: int) -> tuple[Tensor, Bools]:
+        """None: an image has many values, and a mixture of images is like none of them."""
+        return checked[:0], np.zeros((0, len(self.names)), dtype=bool)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

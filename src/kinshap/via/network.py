@@ -22,6 +22,10 @@ class Body(nn.Module):
         """Inputs to (rows, players, embedding_width)."""
         raise NotImplementedError
 
+    def is_off_baseline(self, embedded: Tensor) -> Tensor:
+        """(rows, players)"""
+        return embedded.any(-1)
+
     def forward(self, embedded: Tensor) -> Tensor:
         """(rows, players, embedding_width) to (rows, players, outputs)."""
         raise NotImplementedError
@@ -75,7 +79,7 @@ class ValueNetwork(nn.Module):
 
     def is_active(self, embedded: Tensor) -> Tensor:
         """(rows, players) False where masking changes nothing, so that the true value is 0."""
-        return (embedded.detach().abs().sum(-1) > 0) | self.varies
+        return self.body.is_off_baseline(embedded) | self.varies
 
     def without_nulls(self, values: Tensor, embedded: Tensor) -> Tensor:
         """Give null players 0, and the others what they had, so that the score is untouched."""

@@ -14,10 +14,12 @@ import safetensors.torch
 import torch
 
 from kinshap.atomic import atomic_write
+from kinshap.results.stored_objects import from_text, to_text
 from kinshap.version import __version__
 from kinshap.via.base import ViaSHAP
+from kinshap.via.errors import ErrorModel
 from kinshap.via.estimators import ViaSHAPClassifier, ViaSHAPImageClassifier, ViaSHAPRegressor
-from kinshap.via.fidelity import ErrorModel, Fidelity
+from kinshap.via.fidelity import Fidelity
 from kinshap.via.image_reader import ImageReader
 from kinshap.via.network import ValueNetwork
 from kinshap.via.table_reader import TableReader
@@ -38,7 +40,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     if isinstance(options["random_state"], np.random.RandomState):
         options["random_state"] = None
     if isinstance(options.get("class_weight"), dict):
-        options["class_weight"] = list(options["class_weight"].items())
+        options["class_weight"] = {"typed": to_text(dict(options["class_weight"]))}
     record = {
         "format_version": FORMAT_VERSION,
         "version": __version__,
@@ -52,7 +54,8 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         "fidelity": model.fidelity_.summary(),
     }
     if kind != "regressor":
-        record["classes"] = {"labels": model.classes_, "dtype": model.classes_.dtype.str}
+        labels = to_text(model.classes_.tolist())
+        record["classes"] = {"labels": labels, "dtype": model.classes_.dtype.str}
         record["class_weights"] = model.class_weight_
     # Weights are trained in single precision, so halving them loses nothing.
     weights = {name: tensor.float() for name, tensor in model.network_.named_parameters()}
@@ -74,8 +77,10 @@ def save(model: Any, path: str | PathLike[str]) -> None:
 
 def load(path: str | PathLike[str]) -> Any:
     """The ViaSHAP model that `save` or `kinshap train` wrote. No code in the file is run."""
+    if (path := Path(path).expanduser()).is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name the model's file.")
     try:
-        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
+        with safetensors.safe_open(path, "pt") as file:
             record = json.loads((file.metadata() or {})[_KEY])
             # Copies, since the file may be replaced while the model is in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
@@ -102,16 +107,17 @@ def _restore(record: dict[str, Any], tensors: dict[str, torch.Tensor]) -> ViaSHA
 
     estimator, reader_type = _KINDS[record["kind"]]
     options = record["options"]
-    for name, restore in (("class_weight", dict), ("hidden_layer_sizes", tuple)):
-        if isinstance(options.get(name), list):
-            options[name] = restore(options[name])
+    if isinstance(options.get("class_weight"), dict):
+        options["class_weight"] = from_text(options["class_weight"]["typed"])
+    if isinstance(options.get("hidden_layer_sizes"), list):
+        options["hidden_layer_sizes"] = tuple(options["hidden_layer_sizes"])
     model, reader = estimator(**options), reader_type.from_json(record["reader"])
     model.output_names_, model.history_ = record["output_names"], pd.DataFrame(record["history"])
     model.fidelity_ = Fidelity(**record["fidelity"], **arrays("fidelity"))
     model.validation_scores_ = record["validation_scores"]
     n_outputs = len(model.output_names_)
-    if "classes" in record:
-        model.classes_ = np.array(record["classes"]["labels"], record["classes"]["dtype"])
+    if classes := record.get("classes"):
+        model.classes_ = np.array(from_text(classes["labels"]), classes["dtype"])
         model.class_weight_ = np.array(record["class_weights"])
     with torch.random.fork_rng([]):
         body = reader.body(n_outputs)

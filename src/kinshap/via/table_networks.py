@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
 
 import torch
@@ -110,6 +111,10 @@ class TableBody(Body):
             vectors = functional.embedding(codes + self.first_codes, self.levels)
             embedded[:, self.categories] = vectors * (codes > 0)[..., None]
         return embedded
+
+    def is_off_baseline(self, embedded: Tensor) -> Tensor:
+        """The ramps follow the rank, so they needn't be looked at."""
+        return reduce(torch.logical_or, embedded[..., :N_CHANNELS].unbind(-1))
 
     def forward(self, embedded: Tensor) -> Tensor:
         together = self.layers(embedded.flatten(1)).unflatten(1, (self.n_players, -1))

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 from torch import Tensor
 from torch.nn import functional
 
 from kinshap.arrays import Floats, Ints
+from kinshap.tables.schema import listed
 from kinshap.via.network import ValueNetwork
 
 _CALIBRATION_PRIOR = 0.2
 """How far the validation rows are expected to move the log of the slope, and the intercepts."""
+_FEW_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,10 @@ class Classes:
         """
         log_weights = torch.tensor(np.log(self.weights))
         tilt, codes = _as_scores(log_weights), torch.tensor(self.codes[rows])
+        # Rounding to whole rows gives a rare class the wrong share of the validation rows.
+        held = np.bincount(self.codes[rows], minlength=len(self.weights))
+        due = np.bincount(self.codes) * len(rows) / len(self.codes)
+        worth = torch.tensor(np.where(held < _FEW_ROWS, due / np.maximum(held, 1), 1))
         # Weights make a network overfit its rare classes, so more is left to correct.
         spread = _CALIBRATION_PRIOR + log_weights.std()
         free = torch.zeros(1 + self.n_outputs, dtype=torch.float64, requires_grad=True)
@@ -63,7 +72,7 @@ class Classes:
         def objective() -> Tensor:
             optimiser.zero_grad()
             logits = as_logits((scores.double() - tilt) * free[0].exp() + free[1:])
-            value = functional.cross_entropy(logits, codes)
+            value = functional.cross_entropy(logits, codes, worth)
             value = value + (free / spread).square().sum() / (2 * len(codes))
             value.backward()
             return value
@@ -123,17 +132,45 @@ def as_logits(scores: Tensor) -> Tensor:
     return functional.pad(scores, (1, 0)) if scores.shape[-1] == 1 else scores
 
 
-def split_rows(strata: Ints, fraction: float, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Training and validation rows, in random order. Every stratum keeps a training row.
+def class_weights(given: Any, classes: NDArray[Any], counts: Ints) -> Floats:
+    """scikit-learn's own function would miss the label "1", which it looks up as a number."""
+    if not isinstance(given, Mapping):
+        if given is not None and not (isinstance(given, str) and given == "balanced"):
+            raise ValueError(f'class_weight is {given!r}. Pass None, "balanced" or a dict.')
+        return np.ones(len(counts)) if given is None else counts.sum() / (len(counts) * counts)
+    is_match = np.array([[label == key for key in given] for label in classes], dtype=bool)
+    if not (is_match.any(axis=0).all() or is_match.any(axis=1).all()):
+        raise ValueError(
+            f"class_weight names {listed(list(given))}. Name y's classes, which are "
+            f"{listed(classes.tolist())}."
+        )
+    weights = np.where(is_match, np.array(list(given.values()), dtype=float), 1).prod(axis=1)
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise ValueError(f"class_weight gives {weights.tolist()}. Each must be above 0.")
+    return weights
 
-    With too few rows to hold any out, both are all the rows.
-    """
-    order = np.random.default_rng(seed).permutation(len(strata))
-    is_held = np.zeros(len(strata), dtype=bool)
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata[order] == stratum)
-        is_held[members[: int(fraction * len(members))]] = True
-    return (order[~is_held], order[is_held]) if is_held.any() else (order, order)
+
+def complete(y: Any) -> NDArray[Any]:
+    """As an array, since scikit-learn would turn nullable integers and flags into floats."""
+    if y is None:
+        raise ValueError("ViaSHAP requires y to be passed, but the target y is None.")
+    y = np.asarray(y)
+    if (gaps := pd.isna(y)).any():
+        raise ValueError(
+            f"y contains NaN or another gap, first in row {np.argwhere(gaps)[0, 0]}. Drop the rows "
+            "that have no target."
+        )
+    return y
+
+
+def plain_labels(y: NDArray[Any]) -> NDArray[Any]:
+    kind = infer_dtype(y)
+    if kind not in ("string", "integer", "floating", "mixed-integer-float", "boolean"):
+        raise ValueError(
+            f"Unknown label type: y holds {listed(sorted({type(label).__name__ for label in y}))}. "
+            "Pass only text, whole numbers or flags, for instance with y.astype(str)."
+        )
+    return y if kind == "string" else np.array(y.tolist())
 
 
 def _as_scores(logits: Tensor) -> Tensor:
