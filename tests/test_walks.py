@@ -79,4 +79,24 @@ def test_settled_players_are_left_out_and_intervals_still_cover(wide, monkeypatc
     assert sum(asked) <= sum(run.n_evaluations.sum() + 520 for run in runs)
     np.testing.assert_allclose(explain(rows=X[[2]]).values, runs[0].values[[2]], atol=1e-12)
     monkeypatch.setattr(MarginalGame, "skips_steps", False)
-    assert runs[0].n_evaluations.sum() < explain().n_evaluations.sum() / 2
+    assert runs[0].n_evaluations.sum() < explain().n_evaluations.sum() / 1.5
+
+
+def test_intervals_cover_for_players_whose_first_walks_miss_their_effect():
+    background = np.random.default_rng(0).normal(size=(1000, 100))
+    X = background[:2] * 1.5
+
+    def bands(T):
+        return 1.0 * (np.abs(T[:, 2::2] - 0.3) < 0.012)
+
+    def model(T):
+        return T[:, 0] * T[:, 1] + bands(T).sum(axis=1)
+
+    options = {"dependence": "marginal", "tolerance": 0.01}
+    runs = [kinshap.explain(model, X, background, seed=seed, **options) for seed in range(3)]
+    expected = bands(X) - bands(background).mean(axis=0)
+    covered = [np.abs(r.values[:, 2::2] - expected) <= 1.96 * r.std_errors[:, 2::2] for r in runs]
+    assert np.mean(covered) >= 0.93
+    for run in runs:
+        assert run.converged.all()
+        assert not run.values[:, 3::2].any()

@@ -19,6 +19,8 @@ _ORDERS_FOR_CONTROLS = 48
 _TWOS_TO_FIT = 8
 _RIDGE = 2.0
 """Holds back a control's slope as so many more orders without one would."""
+_WIDE = 100
+"""From this many players on, walking past those that are settled pays."""
 _WORTH_SKIPPING = 0.75
 """Above this share of a whole walk's cost, the steps of all players are worth having."""
 
@@ -50,7 +52,8 @@ class Permutation(Method):
             return _Orders.of(game, budget // (2 * steps * draws), draws, rng)
 
         # The controls describe the players' own columns, so another set of players has others.
-        return Ladder((self, game.identity), max(1024, orders * steps * draws), build)
+        key, pilot = (self, game.identity), max(1024, orders * steps * draws)
+        return Ladder(key, pilot, build, skips=game.skips_steps and game.n_players >= _WIDE)
 
 
 @dataclass(eq=False)

@@ -23,10 +23,10 @@ _DESIGN_CELLS = 2**21
 _NEAR_ENOUGH = 1.35
 """A design this much too small is taken, since a small one can top it up."""
 _PILOT_PROGRESS = 0.02
-_WIDE = 100
-"""From this many players on, a row's later designs may leave out those that are settled."""
 _SETTLED = 0.5
 """The share of the allowed variance. The margin is for players whose error is low by chance."""
+_WALKS_TO_SETTLE = 1.9
+"""Over the tolerance. What so many walks can have missed leaves a settled player within it."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Ladder:
     """Whether the pilot is all that a row gets."""
     exact: tuple[float, Callable[[], Design]] | None = None
     """The cost and maker of the exact design, which a row takes if sampling would cost as much."""
+    skips: bool = False
+    """Whether a row's later designs may leave out the players that are settled."""
 
 
 def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
@@ -58,7 +60,7 @@ def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
             _run(tally, design, rows, unsettled[rows], (due - shown)[rows])
         shown = due
         shortfall = tally.shortfall(stopping.tolerance)
-        unsettled = ~(shortfall <= _SETTLED)
+        unsettled = ~(shortfall <= _SETTLED) | (tally.evidence < chooser.settling)
         levels, due = chooser.next_levels(levels, tally, shortfall.max(axis=1))
         due = np.maximum(due, shown)
     game.workers.advance((1 - shown).sum())
@@ -69,11 +71,11 @@ def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
 
 def _run(tally: Tally, design: Design, rows: Ints, unsettled: Bools, progress: Floats) -> None:
     whole = np.ones(len(rows), dtype=bool)
-    if tally.game.skips_steps and tally.game.n_players >= _WIDE:
-        for k, players in enumerate(map(np.flatnonzero, unsettled)):
-            if (cheaper := design.watching(players)) is not None:
-                tally.add(rows[[k]], design, progress[k], (cheaper, players))
-                whole[k] = False
+    for k in np.flatnonzero(~unsettled.all(axis=1)):
+        players = np.flatnonzero(unsettled[k])
+        if (cheaper := design.watching(players)) is not None:
+            tally.add(rows[[k]], design, progress[k], (cheaper, players))
+            whole[k] = False
     if whole.any():
         tally.add(rows[whole], design, progress[whole].sum())
 
@@ -89,6 +91,10 @@ class _LevelChooser:
         self._sizes = pilot * np.append(1, 2 ** np.arange(doublings + 1))
         self._uses = np.zeros((len(game.full), len(self._sizes)), dtype=int)
         self._uses[:, 0] = 1
+        self.settling = np.inf
+        """The evaluations in which a player takes part before it may be left out."""
+        if ladder.skips and stopping.tolerance > 0:
+            self.settling = _WALKS_TO_SETTLE / stopping.tolerance * (2 * game.n_players - 1)
 
     def design(self, level: int) -> Design:
         if level == _EXACT and self.ladder.exact is not None:
@@ -109,7 +115,9 @@ class _LevelChooser:
         wanted = np.fmin(room, spent * (shortfall - 1))
         top = len(self._sizes) - 1
         free = ((self._uses == 0) | (np.arange(top + 1) == top)) & (self._sizes <= room[:, None])
-        enough = free & (self._sizes * _NEAR_ENOUGH >= wanted[:, None])
+        # The large designs wait until players can be left out of them.
+        now = np.where(spent < self.settling, np.fmin(wanted, self.settling - spent), wanted)
+        enough = free & (self._sizes * _NEAR_ENOUGH >= now[:, None])
         size = np.where(enough.any(axis=1), enough.argmax(axis=1), top - free[:, ::-1].argmax(1))
         going = (levels != _DONE) & ~(shortfall <= 1) & (not self.ladder.single)
         rows = np.arange(len(levels))

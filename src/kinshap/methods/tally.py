@@ -64,8 +64,8 @@ class Tally:
             return np.where(errors == 0, 0.0, errors / (tolerance * scale)).max(axis=2) ** 2
 
     def estimate(self, converged: Bools) -> Estimate:
-        unseen, draws = self._scale_and_unseen()[1], None
-        self._add_up(np.flatnonzero(self.evidence.min(axis=1) < self.n_evaluations))
+        (_, unseen), draws = self._scale_and_unseen(), None
+        self._add_up(np.flatnonzero(self.evidence.min(axis=1) < self.n_evaluations), unseen)
         if not self.is_exact.all():
             shape = (self.game.n_players, 1, N_ERROR_DRAWS)
             directions = np.random.default_rng(0).choice([-1, 1], shape) / N_ERROR_DRAWS**0.5
@@ -92,14 +92,19 @@ class Tally:
         unseen += _MISSED_EVENTS * game.jump / evidence
         each = np.full((len(walks), 1, game.n_players), 1 / game.n_players)
         usual = product(each, self.variances * walks)
-        unseen = np.sqrt(unseen**2 + _MISSED_STEPS * usual / (walks * (walks + _STEADY_WALKS)))
+        missed = _MISSED_STEPS * usual / (walks * (walks + _STEADY_WALKS))
+        # A player that was left out looked quiet, which it also does if its walks missed an event.
+        left_out = scale**2 * (1 / walks**2 - 1 / walks.max(axis=1, keepdims=True) ** 2)
+        unseen = np.sqrt(unseen**2 + missed + left_out)
         return scale, unseen * ~self.is_exact[:, None, None]
 
-    def _add_up(self, rows: Ints) -> None:
-        """Means over unequal designs miss the total. The gap goes where the variance is."""
+    def _add_up(self, rows: Ints, unseen: Floats) -> None:
+        """Means over unequal designs miss the total. The gap goes where the error may be."""
         if not len(rows):
             return
         ones, variances = np.ones((len(rows), 1, self.game.n_players)), self.variances[rows]
+        # A player that has never mattered keeps its exact 0.
+        variances += np.where(variances > 0, unseen[rows] ** 2, 0)
         shares = variances / np.maximum(product(ones, variances), np.finfo(float).tiny)
         gains = self.game.full[rows] - self.game.empty[rows]
         self.values[rows] += shares * (gains[:, None] - product(ones, self.values[rows]))
