@@ -15,6 +15,7 @@ from kinshap.inputs import read_inputs
 from kinshap.methods import METHODS, Estimate, Method, Stopping
 from kinshap.methods.base import DEFAULT_TOLERANCE
 from kinshap.options import resolve
+from kinshap.pickling import OfOneRelease
 from kinshap.reporting import absorb_rounding, build_explanation
 from kinshap.routes import Setting
 from kinshap.tables import Table
@@ -22,7 +23,7 @@ from kinshap.tables.containers import MAX_CELLS
 from kinshap.workers import SHARE, Workers, count_threads, slices
 
 
-class Explainer:
+class Explainer(OfOneRelease):
     """Fit once to a model and a background; call it on rows. Picklable and thread-safe.
 
     Parameters
@@ -143,10 +144,10 @@ class Explainer:
     def _labels(self, table: Table) -> dict[str, Any]:
         players, names = self.fitted.setting.players, table.schema.names
         members: dict[str, list[str]] = {player: [] for player in players.names}
-        for name, player in zip(names, players.of_column, strict=True):
+        for name, player in zip(names, players.of_column.tolist(), strict=True):
             members[players.names[player]].append(name)
         data = table.frame
-        if list(map(str, data.columns)) != names:
+        if list(map(str, data.columns.tolist())) != names:
             data = data.set_axis(names, axis=1)
         return {
             "feature_names": players.names,
