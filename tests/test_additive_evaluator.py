@@ -165,6 +165,25 @@ def test_a_row_that_the_form_misses_takes_the_general_path():
     assert "general_path" in info
 
 
+@pytest.mark.parametrize("place", ["row", "background"])
+def test_a_huge_value_does_not_round_the_other_terms_away(place):
+    model = LogisticRegression().fit(NUMBERS, SCORE > 0)
+    row, background = NUMBERS[:1].copy(), NUMBERS.copy()
+    (row if place == "row" else background[5:60])[:, 2] = 1e20
+    options = {"dependence": "marginal", "method": "permutation", "tolerance": 0.1}
+    ours = kinshap.explain(model, row, background, **options)
+    plain = kinshap.explain(function_of(model), row, background, **options)
+    np.testing.assert_allclose(ours.values, plain.values, atol=1e-9, rtol=0)
+
+
+def test_an_encoder_behind_a_scaler_is_not_read_as_a_line():
+    table = np.column_stack([GRADE, np.arange(len(GRADE)) % 2]).astype(float)
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(StandardScaler(), encoder, LogisticRegression()).fit(table, SCORE > 0)
+    # One row lies on any line, so the check on this background can't tell.
+    assert evaluator_of(model, table[:1])[0] is None
+
+
 def test_only_small_batches_go_without_the_models_pool():
     forest = RandomForestRegressor(2, n_jobs=2).fit(NUMBERS, SCORE)
     own, backends = forest.predict, []

@@ -53,6 +53,12 @@ def test_both_work_by_name(added):
             kinshap.explain(lambda rows: rows.sum(axis=1), X, **{option: "misspelt"})
 
 
+def test_auto_leaves_out_a_dependence_that_asks_another_question(added):
+    X = np.random.default_rng(0).exponential(size=(100, 3))
+    record = kinshap.explain(lambda rows: rows.sum(axis=1), X[:1], X).info["selection"]
+    assert added["dependence"] not in str(record)
+
+
 @pytest.mark.parametrize(("option", "check"), shared_checks("dependence") + shared_checks("method"))
 def test_they_pass_the_known_games(added, option, check):
     choices = PARTNERS | {option: [added[option]]}

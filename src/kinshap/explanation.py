@@ -81,10 +81,10 @@ class Explanation:
             raise ValueError(f"data has {len(data)} rows, but values has {shape[0]}.")
         self._data = _own_copy(data)
         self._data.attrs = {}
-        self._column_at = {str(header): k for k, header in enumerate(data.columns)}
+        self._column_at = {str(header): k for k, header in enumerate(data.columns.tolist())}
         groups = (feature_columns or {}).items()
         self._groups = {str(name): [str(c) for c in columns] for name, columns in groups}
-        for name in self._features:
+        for name in self._features.tolist():
             if missing := [c for c in self._columns_of(name) if c not in self._column_at]:
                 raise ValueError(f"data lacks the column {missing[0]!r} of the feature {name!r}.")
         self._info = json.dumps(dict(info), default=lambda number: number.tolist())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import kinshap
-from kinshap.dependence import Copula, Mixture
+from kinshap.dependence import Copula, Empirical, Mixture
 
 OPTIONS = {"tolerance": 0.01, "n_jobs": 1}
 
@@ -36,6 +36,25 @@ def test_columns_that_follow_only_each_other_get_no_credit(kind, seed):
     table = with_ids(kind, seed)
     found = kinshap.explain(total, table[::20], table, **OPTIONS)
     assert np.abs(found.values[:, 3:]).max() < 0.03 * total(table).std()
+
+
+@pytest.mark.parametrize("kind", ["text", "date", "alone", "weeks"])
+def test_ids_get_no_credit_from_their_neighbours(kind):
+    table = with_ids(kind, 1)
+    if kind == "alone":
+        table = table.drop(columns="id").assign(n=table["n"] / 7 + 3)
+    if kind == "weeks":
+        table["id"] = table["n"] // 7
+    found = kinshap.explain(total, table[::20], table, dependence="empirical", **OPTIONS)
+    assert np.abs(found.values[:, 3:]).max() < 0.03 * total(table).std()
+    assert sorted(np.concatenate(found.info["modelled_apart"])) == sorted(table.columns[3:])
+
+
+def test_neighbours_keep_a_counter_with_a_trend_and_columns_that_matter_in_threes():
+    table = with_ids("text", 0)
+    assert "modelled_apart" not in fit(Empirical(), table.assign(a=table.a + table.n / 200)).info
+    table["c"] = np.abs(table["c"]) * np.sign(table["a"] * table["b"])
+    assert fit(Empirical(), table).info["modelled_apart"] == [["n", "id"]]
 
 
 def test_a_counter_with_a_trend_shares_credit_with_its_text():

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import ndtri
 
-from kinshap.dependence.empirical import Empirical
+from kinshap.dependence import Marginal
+from kinshap.dependence.empirical import Empirical, EmpiricalSampler
 
 
 class TestEmpirical(DonorChecks):
@@ -27,7 +28,9 @@ def test_draws_follow_the_definition(seed, n_rows, n_neighbours, decimals):
     data = np.column_stack([correlated(n_rows, 3, seed).round(decimals), np.arange(n_rows)])
     data[rng.random(n_rows) < 0.1, 1] = np.nan
     weights = rng.integers(1, 5, n_rows)
-    sampler = fit(Empirical(n_neighbours=n_neighbours), data, weights)
+    # The last column tells the donors apart, so it must not be taken for an ID.
+    background = fit(Marginal(), data, weights).background
+    sampler = EmpiricalSampler(background, n_neighbours, np.random.default_rng(0))
     known = np.array([True, True, True, False])
     metric = sampler.plan_runs(known[None], None)
     distances = np.zeros(n_rows)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.draws import bits_of, scramble
 from kinshap.tables import Players, Schema, Table
 from kinshap.tables.containers import PandasFrame
+from kinshap.workers import slices
+
+_HASHED_CELLS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +31,8 @@ class Background:
     """The number of observations that the rows stand for."""
     schema: Schema
     players: Players
-    priority: Ints | None = None
-    """The columns, from the one whose draws most need to be evenly spread. It only adds speed."""
+    find_priority: Callable[[], Ints] | None = None
+    """Called only for a dependence that reads `priority`."""
     surprise: Floats | None = None
     """(distinct rows,) How unusual the model finds each row, so that sampling won't miss it."""
 
@@ -40,7 +44,7 @@ class Background:
             matrix, counts = matrix[counts > 0], counts[counts > 0]
         whole = np.array_equal(counts, np.round(counts))
         size = counts.sum() if whole else counts.sum() ** 2 / np.square(counts).sum()
-        distinct = pd.factorize(_row_hashes(matrix))[0]
+        distinct = _number_rows(matrix)
         merged = np.bincount(distinct, counts)
         if len(merged) < len(matrix):
             matrix = matrix[np.unique(distinct, return_index=True)[1]]
@@ -64,8 +68,13 @@ class Background:
             matrix=np.asfortranarray(self.matrix[:, columns]),
             schema=self.schema.select(columns),
             players=replace(self.players, of_column=self.players.of_column[columns]),
-            priority=None if self.priority is None else self.priority.argsort()[columns].argsort(),
+            find_priority=self.find_priority and partial(_among, self.find_priority, columns),
         )
+
+    @cached_property
+    def priority(self) -> Ints | None:
+        """The columns, from the one whose draws most need to be evenly spread. It adds speed."""
+        return None if self.find_priority is None else self.find_priority()
 
     def mean(self, values: Floats) -> Floats:
         """The weighted mean over the first axis. It is exact where all values are equal."""
@@ -74,7 +83,10 @@ class Background:
     @cached_property
     def constant(self) -> Bools:
         """(columns,) Whether a column has one value, or nothing but gaps."""
-        return np.all(same_values(self.matrix, self.matrix[0]), axis=0)
+        first = self.matrix[0]
+        constant = same_values(self.matrix[-1], first)
+        constant[constant] = same_values(self.matrix[:, constant], first[constant]).all(axis=0)
+        return constant
 
     @cached_property
     def one_hot_blocks(self) -> list[Ints]:
@@ -95,11 +107,21 @@ def same_values(left: Floats, right: Floats) -> Bools:
     )
 
 
-def _row_hashes(matrix: Floats) -> Ints:
+def _among(find_priority: Callable[[], Ints], columns: Ints) -> Ints:
+    return find_priority().argsort()[columns].argsort()
+
+
+def _number_rows(matrix: Floats) -> Ints:
+    """Equal rows get one number, in the order of first appearance."""
     hashes: Ints = np.zeros(len(matrix), dtype=np.uint64)
-    for values in matrix.T:
-        hashes = scramble(hashes ^ bits_of(values))
-    return hashes
+    keys = scramble(np.arange(matrix.shape[1], dtype=np.uint64))[:, None]
+    for k, part in enumerate(slices(len(keys), _HASHED_CELLS // len(matrix))):
+        bits = bits_of(matrix.T[part]).reshape(-1, len(matrix))
+        hashes += scramble(bits ^ keys[part]).sum(axis=0)
+        # The first few columns often tell all rows apart.
+        if k == 1 and len(pd.unique(hashes)) == len(hashes):
+            return np.arange(len(hashes))
+    return pd.factorize(hashes)[0]
 
 
 def _check_weights(weights: Any, table: Table) -> Floats:

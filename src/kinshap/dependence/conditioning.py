@@ -27,14 +27,14 @@ class Regressions:
     slopes: Floats
     """From offsets[c] on, coalition c's (unknown, known) matrix, row by row."""
 
-    def credit_known(self, weights: Floats) -> Floats:
-        """(coalitions, k, dimensions) What each known dimension adds, through the unknown ones,
-        to the expectation of each of the (k, dimensions) weighted sums.
+    def credit_known(self, weights: Floats, columns: Ints, credit: Floats) -> None:
+        """Add what each known column adds, through the unknown ones, to some sums' expectations.
+
+        `weights` is (sums, columns), and `credit` is (coalitions, sums, columns). `columns` has
+        each dimension's column.
         """
-        credit = np.zeros((len(self.order), *weights.shape))
-        weights = np.ascontiguousarray(weights)
-        _credit_known(self.order, self.n_known, self.offsets, self.slopes, weights, credit)
-        return credit
+        order, weights = columns.astype(np.int32).take(self.order), np.ascontiguousarray(weights)
+        _credit_known(order, self.n_known, self.offsets, self.slopes, weights, credit)
 
 
 class Normal:

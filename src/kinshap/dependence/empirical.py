@@ -12,10 +12,12 @@ import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence
+from kinshap.dependence.base import Dependence, Sampler
 from kinshap.dependence.donor_variables import FAR
 from kinshap.dependence.donors import DonorSampler, Finder, Runs, deal
 from kinshap.dependence.empirical_search import WHOLE, Room, find_neighbours
+from kinshap.dependence.identifiers import identifier_sets
+from kinshap.dependence.independent import IndependentParts
 
 _PART_ROWS = 2048
 _FEWEST_NEIGHBOURS = 20
@@ -39,8 +41,13 @@ class Empirical(Dependence):
         if given is not None and not (isinstance(given, int | float | np.number) and given >= 1):
             raise ValueError(f"n_neighbours is {given!r}. Pass a number of at least 1, or None.")
 
-    def fit(self, background: Background, seed: int) -> EmpiricalSampler:
-        return EmpiricalSampler(background, self.n_neighbours, np.random.default_rng(seed))
+    def fit(self, background: Background, seed: int) -> Sampler:
+        rng = np.random.default_rng(seed)
+        if not (apart := identifier_sets(background, seed)):
+            return EmpiricalSampler(background, self.n_neighbours, rng)
+        parts = [*apart, np.delete(np.arange(background.matrix.shape[1]), np.concatenate(apart))]
+        samplers = [EmpiricalSampler(background.select(p), self.n_neighbours, rng) for p in parts]
+        return IndependentParts(background, parts, samplers, samplers[-1].info)
 
 
 class EmpiricalSampler(DonorSampler):

@@ -15,7 +15,10 @@ from kinshap.dependence.draws import sobol_uniforms
 
 
 class IndependentParts(Sampler):
-    """Each sampler's background has its own columns alone, and every column is in one part."""
+    """Each sampler's background has its own columns alone, and every column is in one part.
+
+    The last part is the main one.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,9 @@ class IndependentParts(Sampler):
 
     @property
     def info(self) -> dict[str, Any]:
-        return self._info
+        names = self.background.schema.names
+        apart = [[names[k] for k in columns] for columns, _ in self.parts[:-1]]
+        return self._info | {"modelled_apart": apart}
 
     @property
     def bytes_per_coalition(self) -> int:

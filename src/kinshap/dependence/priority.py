@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,20 +19,22 @@ _ROWS = 1000
 def prioritise(background: Background, outputs: Floats) -> Background:
     """The background with hints from the model's (rows, outputs) predictions on it."""
     surprise = np.square(_standardised(outputs)).mean(axis=1)
-    return replace(background, priority=_rank_columns(background, outputs), surprise=surprise)
-
-
-def _rank_columns(background: Background, outputs: Floats) -> Ints | None:
-    """By their terms in a rough additive fit."""
     n_rows, n_columns = background.matrix.shape
-    if n_columns > MAX_BALANCED_COLUMNS:
-        return None
     some = slice(None, None, -(-n_rows // _ROWS))
-    scores = _standardised(np.nan_to_num(background.matrix[some])).clip(-3, 3)
+    rank = None
+    if n_columns <= MAX_BALANCED_COLUMNS:
+        rank = partial(_rank_columns, background.matrix[some], outputs[some])
+    return replace(background, find_priority=rank, surprise=surprise)
+
+
+def _rank_columns(matrix: Floats, outputs: Floats) -> Ints:
+    """By their terms in a rough additive fit."""
+    n_columns = matrix.shape[1]
+    scores = _standardised(np.nan_to_num(matrix)).clip(-3, 3)
     terms = np.stack([scores, np.abs(scores), scores.clip(-0.7, 0.7)], axis=2)
     flat = (terms - terms.mean(axis=0)).reshape(len(scores), -1)
     gram = product(flat.T, flat)
-    moments = product(flat.T, _standardised(outputs[some]))
+    moments = product(flat.T, _standardised(outputs))
     slopes = np.linalg.solve(gram + np.eye(len(gram)), moments).reshape(n_columns, 3, -1)
     blocks = gram.reshape(n_columns, 3, n_columns, 3)
     sizes = np.einsum("cak,cacb,cbk->c", slopes, blocks, slopes) / len(scores)

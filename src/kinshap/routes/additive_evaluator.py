@@ -6,7 +6,7 @@ That is a linear model's margin, or a network's first layer.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,8 @@ from kinshap.trees.pipeline_tracing import Unfoldable
 _MOST_OUTPUTS = 16
 _MOST_FIRST_WEIGHTS, _MOST_LATER_WEIGHTS = 2**16, 20_000
 _TILE_CELLS = 60_000
+_LARGEST_SUM = 1e9
+"""In units of 1 or the output's spread. Taking a larger term out of a sum rounds the rest away."""
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "identity": np.positive,
     "logistic": lambda sums, out: Link("logistic")(sums).T,
@@ -70,7 +72,7 @@ class AdditiveEvaluator:
         return evaluator if evaluator.agrees(background, outputs) else None
 
     def predict(self, matrix: Floats) -> Floats:
-        outputs = self._outputs(matrix)
+        outputs = np.concatenate(list(map(self.finish, self._sums(matrix))))
         if not np.isfinite(outputs).all():
             # The model itself answers, or refuses, a value that has no term.
             unknown = ~np.isfinite(outputs).all(axis=1)
@@ -79,7 +81,12 @@ class AdditiveEvaluator:
         return outputs
 
     def agrees(self, matrix: Floats, predictions: Floats) -> bool:
-        ours, allowed = self._outputs(matrix), ROUNDING * (np.abs(predictions) + self.scale)
+        outputs, largest = [], _LARGEST_SUM * max(1, self.scale.max())
+        for sums in self._sums(matrix):
+            if not np.abs(sums).max() <= largest:
+                return False
+            outputs.append(self.finish(sums))
+        ours, allowed = np.concatenate(outputs), ROUNDING * (np.abs(predictions) + self.scale)
         return ours.shape == allowed.shape and bool((np.abs(ours - predictions) <= allowed).all())
 
     def finish(self, sums: Floats) -> Floats:
@@ -89,12 +96,10 @@ class AdditiveEvaluator:
             sums = last(_ACTIVATIONS[self.activation](sums, out=sums))
         return self.link(np.ascontiguousarray(sums[:, : last.width].T))
 
-    def _outputs(self, matrix: Floats) -> Floats:
+    def _sums(self, matrix: Floats) -> Iterator[Floats]:
         inputs = self.model.select_inputs(matrix)
-        tiles = self.terms.locate(
-            inputs, min(self.tile_rows, 64 + 2 * _TILE_CELLS // inputs.shape[1])
-        )
-        return np.concatenate([self.finish(self.terms(tile)) for tile in tiles])
+        most_rows = min(self.tile_rows, 64 + 2 * _TILE_CELLS // inputs.shape[1])
+        return map(self.terms, self.terms.locate(inputs, most_rows))
 
 
 def _gains(network: Any, n_outputs: int) -> bool:

@@ -64,10 +64,10 @@ class LinearGaussianRoute(LinearRoute):
     def coefficients(self, known: Bools) -> Floats:
         """(coalitions, outputs, columns) The payoff of a unit score in each column."""
         slopes = (self.slopes * self.units[:, None]).T
-        coefficients = known[:, None] * slopes
+        coefficients = np.multiply(known[:, None], slopes, order="C")
         modelled = self.sampler.columns
-        found = self.sampler.normal.regressions(known[:, modelled])
-        coefficients[:, :, modelled] += found.credit_known(slopes[:, modelled])
+        found = self.sampler.normal.regressions(known.take(modelled, axis=1))
+        found.credit_known(slopes, modelled, coefficients)
         return coefficients
 
 

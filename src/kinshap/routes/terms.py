@@ -16,7 +16,7 @@ from kinshap.models.structure import ENCODERS, are_affine
 from kinshap.models.wrappers import split_steps
 from kinshap.tables import Column
 from kinshap.trees.pipeline_tracing import Unfoldable, trace_columns
-from kinshap.trees.verification import answer, snap, takes_gaps
+from kinshap.trees.verification import answer, snap
 
 NEAR_SLOT, FAR_SLOT, GAP_SLOT, LISTED_SLOT = range(4)
 LABEL, WHOLE, SINGLE, DOUBLE = range(4)
@@ -86,6 +86,8 @@ def _encoded_numbers(margin: Model) -> list[list[float]]:
         if not are_affine(steps, excused=ENCODERS):
             raise Unfoldable
         for trace in set(trace_columns(steps, margin.input_schema)):
+            if trace.kind in ("steps", "curve"):
+                raise Unfoldable
             points[trace.source] += trace.points
     return points
 
@@ -102,9 +104,7 @@ def _slots(column: Column, points: list[float], seen: Floats) -> tuple[Floats, I
         line = _two_points(column, numbers, set(listed))
         line_batch = _UNLISTED_NUMBERS if points else _TAKEN
         gap_batch = _ENCODED_GAPS if points else _PLAIN_GAPS
-    gap_batch = (
-        _TAKEN if len(numbers) < len(seen) else gap_batch if takes_gaps(column) else _SKIPPED
-    )
+    gap_batch = _TAKEN if len(numbers) < len(seen) else gap_batch if column.takes_gaps else _SKIPPED
     present = set(np.unique(numbers)) if len(listed) else set()
     batches = [_TAKEN if value in present else _UNSEEN for value in listed]
     return np.array([*line, np.nan, *listed]), np.array([line_batch] * 2 + [gap_batch, *batches])

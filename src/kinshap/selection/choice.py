@@ -23,7 +23,6 @@ from kinshap.selection.race import Race, slowness
 from kinshap.selection.scoring import Candidate, Scorer
 from kinshap.workers import Workers
 
-_NEVER_CHOSEN = ("marginal", "cluster_gaussian")
 _HELD_OUT_ROWS = 4096
 _MANY_ROWS = 1500
 _FEW_SCORED_ROWS = 128
@@ -43,7 +42,8 @@ def choose_dependence(
 ) -> tuple[Dependence, Sampler, dict[str, Any]]:
     """The dependence, fitted to the whole background, and the record of the choice."""
     rng = np.random.default_rng([FIT_SEED, *b"normality"])
-    names = [name for name in DEPENDENCES if name not in _NEVER_CHOSEN]
+    candidates = _candidates()
+    names = list(candidates)
     failures: dict[str, Exception] = {}
     try:
         check_gaussian_draws(setting, model, rng)
@@ -80,8 +80,8 @@ def choose_dependence(
         }
         record["not_scored"] = {
             other: str(failures.get(other) or why or _NO_DONORS)
-            for other in DEPENDENCES
-            if other not in (name, *_NEVER_CHOSEN, *(each.dependence.name for each in ranking))
+            for other in candidates
+            if other not in (name, *(each.dependence.name for each in ranking))
         }
         return dependence, sampler, record
     reasons = "".join(f"\n  {name}: {failure}" for name, failure in failures.items())
@@ -89,6 +89,12 @@ def choose_dependence(
         'dependence="auto" found no conditional model for this background and model. Have the '
         f'model handle any mix of the columns\' values, or use dependence="marginal".{reasons}'
     ) from list(failures.values())[-1]
+
+
+def _candidates() -> list[str]:
+    """`cluster_gaussian` serves the divisive method alone."""
+    conditional = (name for name, kind in DEPENDENCES.items() if kind.question == "conditional")
+    return [name for name in conditional if name != "cluster_gaussian"]
 
 
 def _nothing_to_score(setting: Setting, n_rows: int) -> str | None:

@@ -59,6 +59,10 @@ class Column:
             labels = pd.Index([False, True], dtype=dtype)
         return cls(name, "category", dtype, pd.Index(labels, dtype=dtype), gap)
 
+    @property
+    def takes_gaps(self) -> bool:
+        return not (isinstance(self.dtype, np.dtype) and self.dtype.kind in "biu")
+
     @cached_property
     def number_dtype(self) -> np.dtype[Any]:
         """The NumPy type that limits a numeric column's range and precision."""
@@ -103,7 +107,7 @@ class Column:
             return values.astype(self.number_dtype, copy=False).astype(float, copy=False), self
         gaps = np.isnan(values)
         whole = np.all((values == np.floor(values)) | gaps)
-        if whole and not outside.any() and (_takes_gaps(self.dtype) or not gaps.any()):
+        if whole and not outside.any() and (self.takes_gaps or not gaps.any()):
             return values, self
         wider = self.dtype if self.dtype == np.dtype(object) else np.dtype(float)
         return values, replace(self, kind="real", dtype=wider)
@@ -133,7 +137,7 @@ class Column:
         if unseen:
             position.update({label: len(labels) + k for k, label in enumerate(unseen)})
             column = self._with_labels(pd.Index([*labels, *unseen], dtype=labels.dtype))
-        if (codes < 0).any() and not _takes_gaps(column.dtype):
+        if (codes < 0).any() and not column.takes_gaps:
             column = replace(column, dtype=np.dtype(object))
         return np.array([*(position[label] for label in present), np.nan])[codes], column
 
@@ -160,7 +164,7 @@ class Column:
                 return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
             if self.dtype == np.dtype(object):
                 return np.append(self.labels.to_numpy(dtype=object), gap)[codes]
-            if isinstance(self.dtype, np.dtype) and not _takes_gaps(self.dtype):
+            if not self.takes_gaps:
                 return self.labels.to_numpy()[codes]
             return self.labels.array.take(codes, allow_fill=True)
         if self.dtype == np.dtype(object):
@@ -192,7 +196,3 @@ def _gap_marker(series: pd.Series) -> Any:
     marks = set(map(type, series[series.isna()])) if series.dtype == object else set()
     others = [mark for mark in _OTHER_GAPS if type(mark) in marks]
     return others[0] if others and len(others) == len(marks) else np.nan
-
-
-def _takes_gaps(dtype: Any) -> bool:
-    return not (isinstance(dtype, np.dtype) and dtype.kind in "biu")

@@ -59,7 +59,9 @@ class Players:
 
     def known_columns(self, coalitions: Bools) -> Bools:
         """(coalitions, players) to (coalitions, columns)."""
-        return np.ascontiguousarray(np.pad(coalitions, ((0, 0), (0, 1)))[:, self.of_column])
+        if np.array_equal(self.of_column, np.arange(len(self))):
+            return np.array(coalitions, order="C")
+        return np.pad(coalitions, ((0, 0), (0, 1))).take(self.of_column, axis=1)
 
 
 def name_members(groups: Any, columns: Sequence[str]) -> dict[str, list[str]]:

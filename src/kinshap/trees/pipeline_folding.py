@@ -17,7 +17,7 @@ from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders import folding
 from kinshap.trees.pipeline import Transform
 from kinshap.trees.pipeline_tracing import Trace, Unfoldable, trace_columns
-from kinshap.trees.verification import answer, neighbour, snap, takes_gaps
+from kinshap.trees.verification import answer, neighbour, snap
 
 _MOST_REFUSALS = 200
 _PARTS_OF_GAPS = 32
@@ -104,7 +104,7 @@ def _look_up(
     source = np.array([trace.source for trace in traces], dtype=int)[owner]
     first = np.cumsum([0, *counts])
     tables = [np.full((len(probes[trace]), len(outputs_of[trace])), np.nan) for trace in traces]
-    gaps_fit = np.array([takes_gaps(column) for column in transform.input.columns])
+    gaps_fit = np.array([column.takes_gaps for column in transform.input.columns])
     possible = np.flatnonzero(gaps_fit[source] | ~np.isnan(values))
     batches: list[Ints] = np.array_split(possible, len(possible) // _PROBES_PER_ROUND + 1)
     refusals = 0

@@ -10,7 +10,6 @@ import numpy as np
 
 from kinshap.arrays import Bools, Floats, Ints
 from kinshap.tables import Column, Schema
-from kinshap.tables.columns import _takes_gaps
 
 Case = tuple[Floats, Floats]
 """Rows, and the model's own predictions."""
@@ -44,7 +43,7 @@ def probe(
         column = schema.columns[positions[0]]
         tried, values = _telling_values(column, [edges[k] for k in positions], len(base))
         edgy[:, np.array(positions)[tried]] = rng.permuted(values, axis=0)
-    gaps = (rng.random(base.shape) < 0.25) & list(map(takes_gaps, schema.columns))
+    gaps = (rng.random(base.shape) < 0.25) & [column.takes_gaps for column in schema.columns]
     gappy = np.where(gaps, np.nan, base)
     every_row = np.concatenate([edgy, gappy])
     if (expected := answer(predict, every_row)) is not None:
@@ -64,13 +63,9 @@ def answer(function: Callable[[Floats], Any], rows: Floats) -> Any:
         return None
 
 
-def takes_gaps(column: Column) -> bool:
-    return _takes_gaps(column.dtype)
-
-
 def snap(values: Floats, column: Column) -> Floats:
     """Nearby numbers that the column holds."""
-    values = np.clip(values, *column.bounds)
+    values = np.minimum(np.maximum(values, column.bounds[0]), column.bounds[1])
     if column.kind == "integer":
         return np.floor(values) + 0.0
     return values.astype(column.number_dtype).astype(float) + 0.0

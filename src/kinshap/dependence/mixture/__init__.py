@@ -73,10 +73,7 @@ class Mixture(Dependence):
             return whole.finish()
         samplers = [part.fitting.finish() for part in parts]
         info = max((sampler.info for sampler in samplers), key=itemgetter("n_components"))
-        names = background.schema.names
-        apart = [[names[k] for k in part.columns] for part in parts[:-1]]
-        columns = [part.columns for part in parts]
-        return IndependentParts(background, columns, samplers, info | {"modelled_apart": apart})
+        return IndependentParts(background, [part.columns for part in parts], samplers, info)
 
 
 class _Part(NamedTuple):
@@ -92,9 +89,7 @@ def _parts(whole: Fitting, grown: Callable[[Ints], _Part]) -> list[_Part]:
     Components that follow one set's shape would part the other columns' rows by chance, and so
     make the set seem to tell about them.
     """
-    standard = whole.estimator.standard_scores(whole.rows)
-    sets = unrelated_sets(whole.variables, whole.rows, standard)
-    apart = [part for part in map(grown, sets) if len(part.fitting.found) > 1]
+    apart = [part for part in map(grown, unrelated_sets(whole)) if len(part.fitting.found) > 1]
     if not apart:
         return []
     left = np.ones(whole.background.matrix.shape[1], dtype=bool)

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
 from kinshap.arrays import Bools, Floats, Ints
+from kinshap.dependence.mixture.fitting import Fitting
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
 
@@ -17,19 +18,23 @@ _LEVEL = 0.005
 """How often chance links a variable to some other."""
 
 
-def unrelated_sets(variables: Variables, rows: Rows, standard: Floats) -> list[Ints]:
-    """The columns of each set. `standard` has the rows' standard scores, for every variable."""
+def unrelated_sets(fitting: Fitting, around: Ints | None = None) -> list[Ints]:
+    """The columns of each set of several variables, or of any set with a column of `around`."""
     from scipy.sparse.csgraph import connected_components
 
-    linked = _linked(variables, rows, standard)
+    variables, rows = fitting.variables, fitting.rows
+    linked = _linked(variables, rows, fitting.estimator.standard_scores(rows))
     shown_by: dict[int, int] = {}
     for reading in variables.readings:
         for column in reading.columns.tolist():
             linked[shown_by.setdefault(column, reading.variable), reading.variable] = True
     n_sets, set_of_variable = connected_components(csr_array(linked), directed=False)
     sizes = np.bincount(set_of_variable)
-    small = np.flatnonzero((sizes > 1) & (sizes <= _MOST_VARIABLES) & (n_sets > 1))
     columns, set_of_column = np.array(list(shown_by)), set_of_variable[list(shown_by.values())]
+    wanted = sizes > 1
+    if around is not None:
+        wanted = np.isin(np.arange(n_sets), set_of_column[np.isin(columns, around)])
+    small = np.flatnonzero(wanted & (sizes <= _MOST_VARIABLES) & (n_sets > 1))
     return [np.sort(columns[set_of_column == k]) for k in small[:_MOST_SETS]]
 
 
