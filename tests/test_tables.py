@@ -9,7 +9,8 @@ import truth
 from scipy import sparse
 
 import kinshap
-from kinshap.tables import read_table
+from kinshap.dependence import Background
+from kinshap.tables import Players, read_table
 
 NUMBERS = np.round(truth.correlated(40, 3), 1).clip(0)
 FRAME = pd.DataFrame(NUMBERS, columns=["a", "b", "c"])
@@ -137,3 +138,14 @@ def test_a_model_that_overwrites_its_input_harms_nothing():
     result = kinshap.explain(model, background[:3], background, dependence="marginal")
     np.testing.assert_array_equal(background, NUMBERS)
     np.testing.assert_allclose(result.values, NUMBERS[:3] - NUMBERS.mean(axis=0), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [5, 3000, 9000])
+def test_rows_merge_only_where_every_column_agrees(n_rows):
+    table = np.zeros((n_rows, 12))
+    table[1, -1] = table[2, -2] = table[4, -1] = 1
+    read = read_table(table)
+    background = Background.from_table(read, Players.from_groups(read.schema.names))
+    np.testing.assert_array_equal(background.matrix, table[:3])
+    np.testing.assert_allclose(background.weights * n_rows, [n_rows - 3, 2, 1])
+    assert background.constant.tolist() == [True] * 10 + [False] * 2
