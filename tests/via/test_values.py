@@ -145,6 +145,12 @@ def test_a_regressor_keeps_its_targets_units_and_names():
     assert r2_score(targets, model.predict(X), multioutput="raw_values").min() > 0.9
 
 
+def test_predictions_of_a_skewed_target_have_its_mean():
+    losses = np.exp(LOGIT + np.random.default_rng(0).normal(size=len(X)))
+    model = ViaSHAPRegressor(**QUICK).fit(X, losses)
+    assert model.predict(X).mean() == pytest.approx(losses.mean())
+
+
 def test_the_two_parts_of_the_loss_make_the_papers(model):
     network, inputs = model.network_, model._inputs(NEW[:30])
     torch.manual_seed(0)

@@ -93,8 +93,8 @@ class ViaSHAP(BaseEstimator):
             recipe = self._recipe(len(training), is_fast and torch.cuda.is_bf16_supported(False))
             trainer = Trainer(network.to(device), course, recipe)
             network = trainer.run().to(reader.precision)
-            held_out = inputs[validation]
-            targets.finish(network, network.over_rows(network.scores, held_out), validation)
+            targets.finish(network, inputs, validation)
+        held_out = inputs[validation]
         scores = targets.judge(network.over_rows(network.scores, held_out), validation)
         network.anchor(background)
         checked = held_out[: reader.fidelity_rows]
@@ -183,12 +183,8 @@ class ViaSHAP(BaseEstimator):
         info: dict[str, Any],
     ) -> None:
         self._reader: Any = reader
-        self.network_, self._background, self._errors, self._info = (
-            network,
-            background,
-            errors,
-            info,
-        )
+        self.network_, self._background = network, background
+        self._errors, self._info = errors, info
         self.n_features_in_, self.n_iter_ = len(reader.names), len(self.history_)
         self.output_names_: list[str]
         self.__dict__.pop("feature_names_in_", None)

@@ -53,11 +53,12 @@ class Classes:
         losses = functional.cross_entropy(as_logits(scores), targets[:, 0].long(), reduction="none")
         return (losses * targets[:, 1]).mean()
 
-    def finish(self, network: ValueNetwork, scores: Tensor, rows: Ints) -> None:
+    def finish(self, network: ValueNetwork, inputs: Tensor, rows: Ints) -> None:
         """Undo the class weights, and fit a slope and intercepts to the validation rows.
 
         Shapley values are linear in the game, so they stay Shapley values.
         """
+        scores = network.over_rows(network.scores, inputs[rows]).double()
         log_weights = torch.tensor(np.log(self.weights))
         tilt, codes = _as_scores(log_weights), torch.tensor(self.codes[rows])
         # Rounding to whole rows gives a rare class the wrong share of the validation rows.
@@ -71,7 +72,7 @@ class Classes:
 
         def objective() -> Tensor:
             optimiser.zero_grad()
-            logits = as_logits((scores.double() - tilt) * free[0].exp() + free[1:])
+            logits = as_logits((scores - tilt) * free[0].exp() + free[1:])
             value = functional.cross_entropy(logits, codes, worth)
             value = value + (free / spread).square().sum() / (2 * len(codes))
             value.backward()
@@ -117,9 +118,11 @@ class Numbers:
     def loss(scores: Tensor, targets: Tensor) -> Tensor:
         return functional.mse_loss(scores, targets)
 
-    def finish(self, network: ValueNetwork, scores: Tensor, rows: Ints) -> None:
+    def finish(self, network: ValueNetwork, inputs: Tensor, rows: Ints) -> None:
+        """Restore the units, and the mean, which clipped gradients miss on a skewed target."""
         network.gain.copy_(torch.tensor(self.values.std(axis=0)))
-        network.shift.copy_(torch.tensor(self.values.mean(axis=0)))
+        mean = network.over_rows(network.scores, inputs).mean(0)
+        network.shift.copy_(torch.tensor(self.values.mean(axis=0)) - mean)
 
     def judge(self, scores: Tensor, rows: Ints) -> dict[str, float]:
         true, predicted = self.values[rows], scores.numpy()
