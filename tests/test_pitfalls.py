@@ -214,3 +214,13 @@ def test_bad_input_names_its_cause(message):
 def test_a_bad_game_names_its_cause(game, message):
     with pytest.raises(ValueError, match=message):
         kinshap.shapley_values(game, 3)
+
+
+def test_a_few_rows_are_not_silently_their_own_background():
+    with pytest.raises(ValueError, match="Pass the training data"):
+        kinshap.explain(FITTED, FRAME[:1])
+    with pytest.warns(UserWarning, match="5 rows of X are compared only with each other"):
+        kinshap.explain(FITTED, FRAME[:5], dependence="marginal")
+    assert not kinshap.explain(FITTED, FRAME[:1], FRAME[:1]).values.any()
+    trees = XGBRegressor(n_estimators=2).fit(FRAME, FRAME.a)
+    assert kinshap.explain(trees, FRAME[:1], dependence="tree_path").values.any()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ from kinshap.routes import Setting
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
 from kinshap.workers import SHARE, Workers, count_threads, slices
+
+_FEWEST_OWN_ROWS = 30
 
 
 class Explainer(OfOneRelease):
@@ -170,4 +173,17 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     `background` defaults to `X`. The options are those of `Explainer`.
     """
     explainer = Explainer(model, X if background is None else background, **options)
+    if background is None and options.get("dependence") != "tree_path":
+        _check_own_background(explainer.fitted.info["background_size"])
     return explainer(X)
+
+
+def _check_own_background(n_rows: int) -> None:
+    """A few rows are seldom the population that is meant, and shap's trees need no background."""
+    fix = "Pass the training data as the background: explain(model, X, X_train)."
+    if n_rows == 1:
+        raise ValueError(f"X is one row and its own background, so every value would be 0. {fix}")
+    if n_rows < _FEWEST_OWN_ROWS:
+        warnings.warn(
+            f"The {n_rows} rows of X are compared only with each other. {fix}", stacklevel=3
+        )

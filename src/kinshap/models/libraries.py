@@ -62,7 +62,10 @@ class Predictor:
 
 def make_predictor(model: Any, output: str) -> Predictor:
     if output not in ("prediction", "raw"):
-        raise ValueError(f'output is {output!r}. Choose "prediction" or "raw".')
+        raise ValueError(
+            f'output is {output!r}. Choose "prediction", which for a classifier is its '
+            'probability, or "raw" for the margin, such as log-odds.'
+        )
     if isinstance(model, type):
         raise TypeError(f"The model is the class {model.__name__}. Make one, and fit it first.")
     raw = output == "raw"

@@ -18,7 +18,10 @@ def split_key(key: Any, axes: int) -> list[Any]:
     before, after = keys[:dots], keys[dots + 1 :]
     if len(before) + len(after) > axes:
         names = "rows, features and outputs" if axes == 3 else "rows and features"
-        raise IndexError(f"Too many indices: this explanation's axes are {names}.")
+        hint = " It has one output, such as a classifier's positive class, so drop that index."
+        raise IndexError(
+            f"Too many indices: this explanation's axes are {names}.{hint * (axes < 3)}"
+        )
     return [*before, *[slice(None)] * (axes - len(before) - len(after)), *after]
 
 
