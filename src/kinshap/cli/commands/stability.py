@@ -152,15 +152,12 @@ def _refit(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
     import pandas as pd
 
     import kinshap
-    from kinshap.studies.stability.balancing import SMOTE, read_balances
 
     if not hasattr(case.model, "get_params"):
         raise ValueError(
             "--refit needs a scikit-learn model, and this file holds only fitted trees. Pass a "
             "skops or pickle file, or leave --model out to study kinshap's own model."
         )
-    if SMOTE in read_balances(design.balance or None, hasattr(case.model, "classes_")):
-        check_extra("--balance smote, the default,", "stability", "imblearn")
     y = case.target
     known = ~pd.isna(y)
     if not known.all():
