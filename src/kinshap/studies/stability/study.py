@@ -11,7 +11,6 @@ import pandas as pd
 
 from kinshap.arrays import Floats, Ints
 from kinshap.results.text import counted, printable, question
-from kinshap.studies.stability.extra import import_extra
 from kinshap.studies.stability.labels import spell_balance
 from kinshap.studies.stability.spread import Spread
 from kinshap.tables.schema import listed
@@ -100,7 +99,13 @@ class Study:
                 f"An embedding needs {_LEAST_EMBEDDED} repeats over all sizes, and the study has "
                 f"{len(points)}. Run it with more."
             )
-        umap = import_extra("umap", "The UMAP embedding")
+        try:
+            import umap
+        except ImportError as error:
+            raise ImportError(
+                f'The UMAP embedding needs the "stability" extra ({error}). In a clone of kinshap, '
+                'pip install ".[stability]".'
+            ) from error
         seed = self._info["seed"] % 2**32
         neighbours = min(_NEIGHBOURS, len(points) - 1)
         reducer = umap.UMAP(neighbours, random_state=seed, n_jobs=1, compatibility_layout=True)
