@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from kinshap import pickling
 from kinshap.dependence import DEPENDENCES, Dependence
-from kinshap.dependence.priority import prioritise
 from kinshap.explanation import Explanation
-from kinshap.fit import PART_CELLS, Fit, fit_dependence, read_trees
+from kinshap.fit import PART_CELLS, Fit, fit_inputs
 from kinshap.inputs import read_inputs
 from kinshap.methods import METHODS, Estimate, Method, Stopping
 from kinshap.methods.base import DEFAULT_TOLERANCE
 from kinshap.options import resolve
-from kinshap.pickling import OfOneRelease
 from kinshap.reporting import absorb_rounding, build_explanation
-from kinshap.routes import Setting
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
 from kinshap.workers import SHARE, Workers, count_threads, slices
@@ -26,7 +25,7 @@ from kinshap.workers import SHARE, Workers, count_threads, slices
 _FEWEST_OWN_ROWS = 30
 
 
-class Explainer(OfOneRelease):
+class Explainer:
     """Fit once to a model and a background; call it on rows. Picklable and thread-safe.
 
     Parameters
@@ -88,7 +87,6 @@ class Explainer(OfOneRelease):
                 'weights. Leave them out, or use dependence="marginal".'
             )
         self._n_jobs, self._progress = n_jobs, progress
-        n_threads = count_threads(n_jobs)
         inputs = read_inputs(
             model,
             background,
@@ -97,23 +95,36 @@ class Explainer(OfOneRelease):
             extra_features=extra_features,
             weights=weights,
         )
-        outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
-        distribution = prioritise(inputs.background, outputs)
-        setting = Setting(inputs.model, distribution, outputs, stopping)
-        info = {
-            "output": output,
-            "scale": inputs.model.predictor.scale_for(outputs),
-            "model": type(model).__name__,
-            "background_size": inputs.n_rows,
-            "weighted": weights is not None,
-            "extra_features": inputs.extra_features,
-            "ignored_columns": inputs.ignored_columns,
-        }
-        with Workers(n_threads) as workers:
-            trees, obstacle = read_trees(setting, workers)
-            filling = fit_dependence(dependence, setting, trees, workers)
-        self.fitted = Fit(setting, method, filling, trees, obstacle, info)
-        """What kinshap's studies build on. It is no part of the public interface."""
+        self.fitted = fit_inputs(inputs, dependence, method, stopping, n_jobs)
+
+    @cached_property
+    def fitted(self) -> Fit:
+        """What kinshap's studies build on. It is no part of the public interface.
+
+        It is set from the start, unless the explainer came from a pickle too early to fit.
+        """
+        return pickling.refit(self._ingredients, self._n_jobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**vars(self), "fitted": pickling.pack(self.fitted)}
+        state.pop("_ingredients", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        packed = vars(self).pop("fitted")
+        if pickling.is_of_this_release(packed):
+            self.fitted = pickling.unpack(packed)
+        elif isinstance(migrated := pickling.migrate(packed, self._n_jobs), Fit):
+            self.fitted = migrated
+        else:
+            self._ingredients: pickling.Ingredients = migrated
+
+    def __copy__(self) -> Self:
+        """Shares the fit, which a copy through the state would pack and unpack."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def __call__(self, X: Any) -> Explanation:
         """Explain the rows of a table that has the background's columns."""

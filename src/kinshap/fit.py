@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from kinshap.arrays import Floats
 from kinshap.dependence import Dependence, Sampler
 from kinshap.dependence.base import FIT_SEED
-from kinshap.methods import Method
+from kinshap.dependence.priority import prioritise
+from kinshap.inputs import Inputs
+from kinshap.methods import Method, Stopping
 from kinshap.models import Model
 from kinshap.options import settings_of
 from kinshap.predicting import predict_rows
@@ -19,7 +21,7 @@ from kinshap.routes.trees import TreeEvaluator
 from kinshap.selection import choose_dependence
 from kinshap.tables import Table
 from kinshap.trees.tree_model import Unrepresentable
-from kinshap.workers import Workers, slices
+from kinshap.workers import Workers, count_threads, slices
 
 PART_CELLS = 2**19
 _DISAGREEMENT = "kinshap's own form of the model differs from it on some explained rows."
@@ -81,6 +83,30 @@ class Fit:
             trees, obstacle = read_trees(setting, workers)
             self._last_wider = kept = replace(self, setting=setting, trees=trees, obstacle=obstacle)
         return kept
+
+
+def fit_inputs(
+    inputs: Inputs,
+    dependence: str | Dependence,
+    method: Method,
+    stopping: Stopping,
+    n_jobs: int | None,
+) -> Fit:
+    outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
+    setting = Setting(inputs.model, prioritise(inputs.background, outputs), outputs, stopping)
+    info = {
+        "output": inputs.output,
+        "scale": inputs.model.predictor.scale_for(outputs),
+        "model": inputs.model_name,
+        "background_size": inputs.n_rows,
+        "weighted": inputs.weighted,
+        "extra_features": inputs.extra_features,
+        "ignored_columns": inputs.ignored_columns,
+    }
+    with Workers(count_threads(n_jobs)) as workers:
+        trees, obstacle = read_trees(setting, workers)
+        filling = fit_dependence(dependence, setting, trees, workers)
+    return Fit(setting, method, filling, trees, obstacle, info)
 
 
 def read_trees(setting: Setting, workers: Workers) -> tuple[TreeEvaluator | None, str | None]:

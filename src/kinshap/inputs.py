@@ -29,6 +29,9 @@ class Inputs:
     extra_features: list[str]
     ignored_columns: list[str]
     """Columns of the background that the model doesn't read, and that were not asked for."""
+    output: str
+    model_name: str
+    weighted: bool
 
 
 def read_inputs(
@@ -72,6 +75,9 @@ def read_inputs(
         len(table.matrix),
         extras,
         [name for name in available or () if name not in names],
+        output,
+        type(model).__name__,
+        weights is not None,
     )
 
 
