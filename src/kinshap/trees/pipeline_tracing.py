@@ -81,9 +81,17 @@ def _union(step: Any, traces: list[Trace]) -> list[Trace]:
 def _by_columns(step: Any, traces: list[Trace]) -> list[Trace]:
     if step.transformer_weights:
         raise Unfoldable
-    joined = []
-    for name, part, _ in step.transformers_:
-        if taken := [traces[k] for k in step._transformer_to_input_indices[name]]:
+    indices = step._transformer_to_input_indices
+    parts = [(indices[name], part) for name, part, _ in step.transformers_ if part != "drop"]
+    given = list(range(step.n_features_in_))
+    if len(traces) < len(given):
+        # Columns that are dropped by name are no players, so the model doesn't get them.
+        given = sorted({k for columns, _ in parts for k in columns})
+    if len(traces) != len(given):
+        raise Unfoldable
+    joined, trace_of = [], dict(zip(given, traces, strict=True))
+    for columns, part in parts:
+        if taken := [trace_of[k] for k in columns]:
             joined += _trace(part, taken)
     return joined
 

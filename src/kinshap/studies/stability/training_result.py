@@ -54,9 +54,16 @@ class TrainingStability(Study):
         self._scores, self._overlaps = scores, overlaps.to_numpy()
         with np.errstate(divide="ignore"):
             self._widening = 1 / np.sqrt(1 - self._overlaps)
+        super().__init__(settings, self._widened(spreads), info, rows)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of 0.1.0 have no widening in their spreads."""
+        self.__dict__.update(state)
+        self._spreads = self._widened(self._spreads)
+
+    def _widened(self, spreads: Sequence[Spread]) -> list[Spread]:
         pairs = zip(spreads, self._widening.clip(max=_MOST_WIDENING), strict=True)
-        widened = [replace(spread, widening=factor) for spread, factor in pairs]
-        super().__init__(settings, widened, info, rows)
+        return [replace(spread, widening=factor) for spread, factor in pairs]
 
     @property
     def plot(self) -> TrainingPlots:
