@@ -21,7 +21,7 @@ TABLES = (
     *("mc1", "support2", "telco_churn", "first_order_theorem_proving", "hmeq", "pc2", "phoneme"),
     *("satellite", "spambase", "pc1", "german_credit", "pima_diabetes"),
 )
-N_SPLITS = 3
+N_SPLITS = 2
 """Of the default network and the trees. The others have the first split alone."""
 BETAS = (0, 0.1, 1, 100)
 BETA_TABLES = ("elevators", "magic_telescope", "hmeq")
