@@ -72,7 +72,7 @@ def test_a_missing_umap_is_named_and_leaves_no_file(trained, monkeypatch, tmp_pa
     monkeypatch.setattr(
         "kinshap.report.stability.embed", lambda draw, name: "UMAP" in name and draw()
     )
-    with pytest.raises(ImportError, match=r"kinshap\[stability\]"):
+    with pytest.raises(ImportError, match=r"\.\[stability\]"):
         write_stability_report(trained, tmp_path / "a.html", embedding=True)
     assert not list(tmp_path.iterdir())
 

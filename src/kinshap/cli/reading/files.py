@@ -6,6 +6,7 @@ import hashlib
 import json
 import shutil
 import stat
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -34,8 +35,9 @@ class TableFile:
             self._encoding = (options.background_encoding, "--background-encoding")
         if not stat.S_ISREG(path.stat().st_mode):
             # A pipe can be read only once.
-            self._copy = TemporaryDirectory()
-            self._content = Path(self._copy.name) / "table"
+            folder = TemporaryDirectory()
+            weakref.finalize(self, folder.cleanup)
+            self._content = Path(folder.name) / "table"
             with path.open("rb") as pipe, self._content.open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)
         self._state = self._current_state()
