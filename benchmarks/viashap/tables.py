@@ -167,7 +167,7 @@ def serve(data):
     fidelity = model.fidelity(rows)
     explainer = shap.KernelExplainer(model.decision_function, model.baseline_.to_numpy())
     ladder = []
-    for n_samples in (20, 30, 40, 50, 75, 100, 200, 500, 2000):
+    for n_samples in (40, 50, 75, 100, 200, 500, 2000):
         work = partial(explainer.shap_values, rows, nsamples=n_samples, l1_reg=False, silent=True)
         values, seconds = timed(work)
         values = values[..., None]
