@@ -35,6 +35,8 @@ def fit(data, network, n_images=50_000, **options):
     (X, y), (X_test, y_test) = read(data, "train"), read(data, "test")
     started = time.perf_counter()
     model = ViaSHAPImageClassifier(network, shifts=True, flips=True, **options)
+    # The short runs keep their best epoch.
+    model.set_params(early_stopping=bool(options))
     model.fit(X[:n_images], y[:n_images])
     seconds, probabilities = time.perf_counter() - started, model.predict_proba(X_test)
     return {

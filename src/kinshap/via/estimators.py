@@ -248,7 +248,7 @@ class ViaSHAPImageClassifier(_Classifying):
         learning_rate: float | None = None,
         weight_decay: float = 0.1,
         max_epochs: int = 30,
-        early_stopping: bool = True,
+        early_stopping: bool = False,
         patience: int = 10,
         validation_fraction: float = 0.05,
         refine_steps: int | None = None,
