@@ -124,10 +124,7 @@ class Model:
         n_outputs = outputs.shape[1]
         if classes is not None and np.ndim(classes[0]) == 0:
             return self._by_class(outputs, classes)
-        names = list(map(str, getattr(result, "columns", ())))
-        if len(set(names)) != n_outputs:
-            names = [f"y{k}" for k in range(n_outputs)] if n_outputs > 1 else ["output"]
-        return outputs, names
+        return outputs, name_outputs(result, n_outputs)
 
     def _by_class(self, outputs: Floats, classes: Any) -> tuple[Floats, list[str]]:
         """A binary classifier is explained for its positive class."""
@@ -162,6 +159,14 @@ class Model:
         raise ValueError(
             f"The model returned NaN or infinity for {source}: {listed(cells, 12)}. {fix}"
         )
+
+
+def name_outputs(table: Any, n_outputs: int) -> list[str]:
+    """A frame's own column names where they tell the outputs apart, and else positions."""
+    names = list(map(str, getattr(table, "columns", ())))
+    if len(set(names)) == n_outputs:
+        return names
+    return [f"y{k}" for k in range(n_outputs)] if n_outputs > 1 else ["output"]
 
 
 def _as_matrix(result: Any, n_rows: int) -> Floats:

@@ -17,12 +17,12 @@ from pandas.api.types import infer_dtype
 from torch import Tensor, nn
 
 from kinshap.arrays import Floats
+from kinshap.tables.columns import NUMBER_LIKE
 from kinshap.tables.containers import open_table
 from kinshap.workers import slices
 
 _CPU_BLOCK_ROWS, _GPU_BLOCK_ROWS = 1024, 4096
 _WHOLE = {"integer", "boolean"}
-_NUMBERS = {*_WHOLE, "floating", "mixed-integer-float", "decimal", "empty"}
 
 _MODES = threading.Lock()
 _CALLS: Counter[int] = Counter()
@@ -140,7 +140,7 @@ def _as_tensor(table: Any) -> Tensor:
 def _is_whole(name: str, column: pd.Series) -> bool:
     is_coded = isinstance(column.dtype, pd.CategoricalDtype)
     kind = infer_dtype(column.cat.categories if is_coded else column, skipna=True)
-    if kind not in _NUMBERS and column.notna().any():
+    if kind not in NUMBER_LIKE and column.notna().any():
         raise TypeError(
             f"A torch module takes numbers, but column {name!r} holds {column.dropna().iloc[0]!r}. "
             "Encode the column, or pass a function that encodes a table and calls the module."

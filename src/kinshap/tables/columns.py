@@ -14,6 +14,8 @@ from kinshap.arrays import Floats
 
 Kind = Literal["real", "integer", "category"]
 
+NUMBER_LIKE = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+"""The kinds, as `infer_dtype` names them, that a network can take as floats."""
 _LARGEST_EXACT_INTEGER = 2**53
 _OTHER_GAPS = (None, pd.NA, pd.NaT)
 _NUMBER_KINDS: dict[str, Kind] = {

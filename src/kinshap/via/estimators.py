@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from kinshap.arrays import Floats
 from kinshap.methods.base import check_count
-from kinshap.models.model import MAX_OUTPUTS
+from kinshap.models.model import MAX_OUTPUTS, name_outputs
 from kinshap.tables.schema import listed
 from kinshap.via import image_networks, table_networks
 from kinshap.via.base import ViaSHAP
@@ -142,10 +142,7 @@ class ViaSHAPRegressor(RegressorMixin, _OnTables):
         values = values.reshape(len(values), -1)
         if (count := values.shape[1]) > MAX_OUTPUTS:
             raise ValueError(f"y has {count:,} columns, and the limit is {MAX_OUTPUTS:,}.")
-        names = list(map(str, getattr(y, "columns", ())))
-        if len(set(names)) != count:
-            names = [f"y{k}" for k in range(count)] if count > 1 else ["output"]
-        return Numbers(values), {"output_names_": names}
+        return Numbers(values), {"output_names_": name_outputs(y, count)}
 
     def _scale(self) -> str:
         return "prediction"

@@ -16,13 +16,13 @@ from pandas.api.types import infer_dtype
 
 from kinshap.arrays import Floats
 from kinshap.results.stored_objects import from_text, to_text
+from kinshap.tables.columns import NUMBER_LIKE
 from kinshap.tables.schema import listed
 
 N_CHANNELS = 3
 MAX_LEVELS = 1000
 _LEAST_LEVEL_ROWS = 5
 _N_KNOTS = 65
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"datetime64", "datetime", "date"}
 _DURATIONS = {"timedelta64", "timedelta"}
 LARGEST = 1e100
@@ -175,7 +175,7 @@ def _stored(cell: Any) -> str:
 
 def _unit_of(series: pd.Series) -> Unit | None:
     kind = infer_dtype(series, skipna=True)
-    if kind in _NUMBERS:
+    if kind in NUMBER_LIKE:
         return "number"
     return "date" if kind in _DATES else "duration" if kind in _DURATIONS else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate, pairwise
 
@@ -121,10 +121,13 @@ class TableBody(Body):
         return together + torch.einsum("rpw,pwo->rpo", embedded, self.own)
 
 
+def _n_weights(widths: list[int]) -> int:
+    return sum(a * b for a, b in pairwise(widths))
+
+
 def _matched(widths: list[int], n_kan_inputs: int) -> list[int]:
     """The hidden layers widened until there are about as many weights as in the spline KAN."""
-    count: Callable[[list[int]], int] = lambda sizes: sum(a * b for a, b in pairwise(sizes))  # noqa: E731
     first, *hidden, last = widths
-    wanted = (SplineLayer.n_bases + 1) * count([n_kan_inputs, *hidden, last])
+    wanted = (SplineLayer.n_bases + 1) * _n_weights([n_kan_inputs, *hidden, last])
     options = ([first, *(size * k // 16 for size in hidden), last] for k in range(16, 145))
-    return min(options, key=lambda sizes: abs(count(sizes) - wanted))
+    return min(options, key=lambda sizes: abs(_n_weights(sizes) - wanted))
