@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 from xgboost import XGBClassifier, XGBRegressor
 
+from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, NotApplicable
 from kinshap.dependence.priority import prioritise
-from kinshap.inputs import read_inputs
+from kinshap.engine.inputs import read_inputs
+from kinshap.engine.selection import choose_dependence
+from kinshap.engine.selection.held_out import HeldOut
+from kinshap.engine.selection.scoring import Candidate, Scorer
+from kinshap.engine.shortcuts import Setting
+from kinshap.engine.shortcuts.trees import TreeEvaluator
 from kinshap.methods import Stopping
-from kinshap.routes import Setting
-from kinshap.routes.trees import TreeEvaluator
-from kinshap.selection import choose_dependence
-from kinshap.selection.held_out import HeldOut
-from kinshap.selection.scoring import Candidate, Scorer
-from kinshap.workers import Workers, count_threads
 
 TABLES = [
     *("hmeq", "support2", "adult", "german_credit", "spambase", "taiwan_credit_default"),

@@ -36,10 +36,10 @@ from measuring import print_header, print_row, relative_error, timed, warm_timed
 from surface_cells import AXES, SCALED, Job
 from surface_peers import JUDGED_ROWS, run_peers
 
+from kinshap.engine.shortcuts.trees import ExactTreeRoute, TreeEvaluator
 from kinshap.models import Model
-from kinshap.routes.additive_evaluator import AdditiveEvaluator
-from kinshap.routes.layers import TermSum
-from kinshap.routes.trees import ExactTreeRoute, TreeEvaluator
+from kinshap.models.compiled.additive import AdditiveEvaluator
+from kinshap.models.compiled.layers import TermSum
 
 EVALUATING = [
     (Model, "_call"),

@@ -5,8 +5,8 @@ from math import factorial
 
 import numpy as np
 
+from kinshap._runtime.workers import Workers
 from kinshap.trees.ensemble import Ensemble
-from kinshap.workers import Workers
 
 GRID = np.arange(-3.0, 4.0)
 

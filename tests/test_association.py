@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy.stats import rankdata, spearmanr
 
-from kinshap.association import column_association, leaf_order, linkage, player_association
 from kinshap.dependence import Background
 from kinshap.tables import Players, read_table
+from kinshap.tables.association import column_association, leaf_order, linkage, player_association
 
 
 def background(data, weights=None, groups=None):

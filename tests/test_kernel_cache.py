@@ -10,18 +10,18 @@ from pathlib import Path
 
 import pytest
 
-from kinshap.lanes import caching
+from kinshap._numba import caching
 
 FILES = {
     "__init__.py": "",
-    "lanes/__init__.py": "",
+    "_numba/__init__.py": "",
     "constants.py": "GAIN = 1",
     "callee.py": (
-        "from kinshap.constants import GAIN\nfrom kinshap.lanes.caching import njit\n"
+        "from kinshap.constants import GAIN\nfrom kinshap._numba.caching import njit\n"
         "@njit\ndef add(x): return x + GAIN"
     ),
     "caller.py": (
-        "from kinshap import callee\nfrom kinshap.lanes.caching import njit\n"
+        "from kinshap import callee\nfrom kinshap._numba.caching import njit\n"
         "@njit(cache=True)\ndef run(x): return callee.add(x)"
     ),
 }
@@ -42,8 +42,8 @@ on_unix = pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs Unix permi
 def folder():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "kinshap" / "lanes").mkdir(parents=True)
-        shutil.copy(caching.__file__, folder / "kinshap" / "lanes")
+        (folder / "kinshap" / "_numba").mkdir(parents=True)
+        shutil.copy(caching.__file__, folder / "kinshap" / "_numba")
         for file, text in FILES.items():
             (folder / "kinshap" / file).write_text(text)
         (folder / "tmp").mkdir()
@@ -52,7 +52,7 @@ def folder():
 
 def run(folder, mode="writable"):
     if mode == "read-only":
-        for path in (folder, folder / "kinshap", folder / "kinshap" / "lanes"):
+        for path in (folder, folder / "kinshap", folder / "kinshap" / "_numba"):
             path.chmod(0o555)
         (folder / "tmp").chmod(0o1777)
     kept = {key: value for key, value in os.environ.items() if not key.startswith(("NUMBA", "XDG"))}

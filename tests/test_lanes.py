@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numba.core.errors import TypingError
 
-from kinshap.lanes import LANES, kernel, larger, load, log, smaller, sqrt, store, store_transposed
+from kinshap._numba import LANES, kernel, larger, load, log, smaller, sqrt, store, store_transposed
 
 
 @kernel

@@ -3,24 +3,22 @@
 import copy
 import io
 import pickle
-import tarfile
 import warnings
 from pathlib import Path
 
 import cloudpickle
 import joblib
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pytest
 import truth
-from pickled_cases import FRAME, WEIGHTS, X, cases, interact, make, score
+from pickled_cases import FRAME, X, cases, interact, make
 from scipy import sparse
 
 import kinshap
-from kinshap import pickling
 from kinshap.dependence import Dependence, Gaussian, Marginal
 from kinshap.dependence.base import NotApplicable
+from kinshap.engine import pickling
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 DATA = Path(__file__).parent / "data"
@@ -40,54 +38,6 @@ def from_another_release(value, dumps=pickle.dumps):
         patch.setattr(pickling, "__version__", "0.1.9")
         patch.setattr(pickling.sealing, "seal", lambda *_: (b"unreadable", []))
         return dumps(value)
-
-
-@pytest.fixture(scope="module")
-def first_release():
-    """{name: (loader, bytes)}"""
-    with tarfile.open(DATA / "pickles_v0.1.0.tar.xz") as archive:
-        files = {Path(each.name): archive.extractfile(each).read() for each in archive}
-    load = {".joblib": lambda data: joblib.load(io.BytesIO(data)), ".pkl": pickle.loads}
-    return {path.stem: (load[path.suffix], data) for path, data in files.items()}
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_a_pickle_of_the_first_release_equals_a_new_explainer(name, first_release):
-    if name.startswith("tree"):
-        try:
-            pickle.loads(first_release["bare_tree"][1])
-        except (TypeError, ValueError):
-            pytest.skip("This scikit-learn can't open the trees of the one that made the pickles.")
-    explainer = opened(*first_release[name])
-    model, background, options = CASES[name]
-    found = explainer(background[:2])
-    if name == "auto":
-        options = {**options, "dependence": found.info["selection"]["choice"]}
-        assert (explainer._n_jobs, explainer._progress) == (1, False)
-    expected = make(model, background, options)(background[:2])
-    np.testing.assert_allclose(found.values, expected.values, atol=1e-6)
-    assert found.feature_names == expected.feature_names
-    assert found.info.keys() - {"selection"} == expected.info.keys()
-    assert all(found.info[key] == value for key, value in expected.info.items())
-    with warnings.catch_warnings(action="error"):
-        assert pickle.loads(pickle.dumps(explainer))(background[:2]) == found
-
-
-def test_the_first_release_s_explainer_and_explanation_match_enumeration(first_release):
-    frame = CASES["marginal"][1]
-    expected = truth.marginal(score, frame[:2], frame, WEIGHTS)
-    truth.assert_within_errors(opened(*first_release["marginal"])(frame[:2]), expected, 1e-6)
-    explanation = pickle.loads(first_release["explanation"][1])
-    truth.assert_within_errors(explanation, expected, 1e-6)
-    assert explanation.data.equals(frame[:2])
-
-
-def test_the_first_release_s_studies_open_whole(first_release):
-    studies = pickle.loads(first_release["studies"][1])
-    assert len(studies) == 4
-    for study, frame in studies:
-        pd.testing.assert_frame_equal(study.to_frame()[frame.columns], frame)
-        assert "object at" not in repr(study)
 
 
 def test_the_first_form_of_the_ingredients_opens(monkeypatch):

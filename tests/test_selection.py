@@ -7,10 +7,10 @@ from sklearn.linear_model import LinearRegression
 
 import kinshap
 from kinshap.dependence import Background, CTree, Empirical, Mixture
-from kinshap.selection.held_out import HeldOut
-from kinshap.selection.normality import looks_normal
-from kinshap.selection.race import slowness
-from kinshap.selection.scoring import Candidate
+from kinshap.engine.selection.held_out import HeldOut
+from kinshap.engine.selection.normality import looks_normal
+from kinshap.engine.selection.race import slowness
+from kinshap.engine.selection.scoring import Candidate
 from kinshap.tables import Players, read_table
 
 

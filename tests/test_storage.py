@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from made_explanations import explanation_of, mixed, noisy
 
-from kinshap import load, storage
-from kinshap.atomic import atomic_write
+from kinshap import load
+from kinshap.io import explanation_file as storage
+from kinshap.io.atomic import atomic_write
 
 DAYS = pd.DatetimeIndex(["2021-03-27", "2021-03-28", "2021-03-29"])
 COLUMNS = [

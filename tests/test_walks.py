@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kinshap
+from kinshap._runtime.workers import Workers
 from kinshap.game import Game, Walks
-from kinshap.routes.marginal_game import MarginalGame
-from kinshap.workers import Workers
+from kinshap.games.marginal import MarginalGame
 
 
 def tangled(table):

@@ -19,7 +19,7 @@ import images
 import report
 import tables
 
-from kinshap.atomic import atomic_write
+from kinshap.io.atomic import atomic_write
 
 PARTS = {
     "trees": tables.tree_runs,

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from kinshap import batch, dependence, methods
     from kinshap.batch.saved import load, scan
     from kinshap.cooperative import shapley_values
+    from kinshap.engine.reporting import ConvergenceWarning
     from kinshap.explainer import Explainer, explain
     from kinshap.explanation import Explanation
-    from kinshap.reporting import ConvergenceWarning
     from kinshap.studies.dependence_comparison import compare_dependence
     from kinshap.studies.dependence_fit import dependence_fit
     from kinshap.studies.feature_clusters import feature_clusters

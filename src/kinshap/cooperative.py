@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from kinshap.arrays import Bools
+from kinshap._runtime.arrays import Bools
+from kinshap._runtime.options import resolve, settings_of
+from kinshap._runtime.workers import Workers
+from kinshap.engine.reporting import build_explanation
 from kinshap.explanation import Explanation
 from kinshap.game import FunctionGame
 from kinshap.methods import METHODS, Method, Stopping
 from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
-from kinshap.options import resolve, settings_of
-from kinshap.reporting import build_explanation
 from kinshap.tables.containers import MAX_COLUMNS
-from kinshap.workers import Workers
 
 
 def shapley_values(

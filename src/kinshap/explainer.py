@@ -9,18 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from kinshap import pickling
+from kinshap._runtime.options import resolve
+from kinshap._runtime.workers import SHARE, Workers, count_threads, slices
 from kinshap.dependence import DEPENDENCES, Dependence
+from kinshap.engine import pickling
+from kinshap.engine.fit import PART_CELLS, Fit, fit_inputs
+from kinshap.engine.inputs import read_inputs
+from kinshap.engine.reporting import absorb_rounding, build_explanation
 from kinshap.explanation import Explanation
-from kinshap.fit import PART_CELLS, Fit, fit_inputs
-from kinshap.inputs import read_inputs
 from kinshap.methods import METHODS, Estimate, Method, Stopping
 from kinshap.methods.base import DEFAULT_TOLERANCE
-from kinshap.options import resolve
-from kinshap.reporting import absorb_rounding, build_explanation
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
-from kinshap.workers import SHARE, Workers, count_threads, slices
 
 _FEWEST_OWN_ROWS = 30
 

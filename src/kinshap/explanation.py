@@ -188,7 +188,7 @@ class Explanation:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one Parquet file, which `kinshap.load` reads back whole."""
-        from kinshap.storage import save
+        from kinshap.io.explanation_file import save
 
         save(self, path)
 

@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
-from kinshap.memo import Memo
-from kinshap.workers import Workers, slices
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.memo import Memo
+from kinshap._runtime.workers import Workers, slices
 
 
 class Coalitions(Protocol):

@@ -18,10 +18,10 @@ from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import kinshap
+from kinshap._runtime.workers import Workers
 from kinshap.batch import explain_dask
-from kinshap.batch.parcel import Parcel
 from kinshap.batch.parts import Part
-from kinshap.workers import Workers
+from kinshap.batch.worker_payload import Parcel
 
 SAMPLED = ["--dependence", "gaussian", "--tolerance", 0.05]
 

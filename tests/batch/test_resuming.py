@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 import kinshap
-from kinshap.atomic import atomic_write
 from kinshap.batch.folder import Folder
 from kinshap.cli.loading.model_files import load_model
 from kinshap.dependence import DEPENDENCES
+from kinshap.io.atomic import atomic_write
 
 CHECKED = list(range(8))
 """A resumed run explains these again, to see that it gets the same."""
@@ -182,7 +182,7 @@ def test_a_resumed_run_keeps_the_choice_of_dependence(cli, book, monkeypatch):
     words = book.words("--tolerance", 0.1)
     stop(cli, words)
     with monkeypatch.context() as patch:
-        patch.setattr("kinshap.fit.choose_dependence", None)
+        patch.setattr("kinshap.engine.fit.choose_dependence", None)
         cli.json(*words)
     info = book.check(dependence="auto", tolerance=0.1).info
     assert info["selection"]["choice"] == info["dependence"]

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from made_explanations import INFO, explanation_of, mixed, noisy
 
 import kinshap
+from kinshap._runtime.workers import Workers
 from kinshap.batch.folder import Folder, Manifest
 from kinshap.batch.parts import cut
 from kinshap.batch.running import Tally, run_parts
 from kinshap.batch.saved import SavedExplanation
 from kinshap.report import write_report
-from kinshap.workers import Workers
 
 
 def saved(parts, path):

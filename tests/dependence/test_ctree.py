@@ -3,7 +3,7 @@ import pytest
 from donor_checks import DonorChecks, correlated, draw, fit
 from scipy.special import ndtri
 
-from kinshap.dependence.ctree import CTree
+from kinshap.dependence.neighbours.ctree import CTree
 
 
 class TestCTree(DonorChecks):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.special import ndtri
 
 from kinshap.dependence import Marginal
-from kinshap.dependence.empirical import Empirical, EmpiricalSampler
+from kinshap.dependence.neighbours.empirical import Empirical, EmpiricalSampler
 
 
 class TestEmpirical(DonorChecks):

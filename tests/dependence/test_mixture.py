@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import kinshap
 from kinshap.dependence import NotApplicable
 from kinshap.dependence.mixture import Mixture
-from kinshap.inputs import read_inputs
+from kinshap.engine.inputs import read_inputs
 
 GROUPS = {"region": ["north", "south", "west"]}
 

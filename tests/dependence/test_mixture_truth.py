@@ -14,7 +14,7 @@ from kinshap.dependence.mixture import Mixture, planning
 from kinshap.dependence.mixture.algebra import Workspace, packed, weigh
 from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.dependence.mixture.solving import invert
-from kinshap.inputs import read_inputs
+from kinshap.engine.inputs import read_inputs
 
 N = 4
 CORRELATION = 0.6 ** np.abs(np.subtract.outer(range(N), range(N)))

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tree_zoo import fitted
 
-from kinshap.lanes import kernel
+from kinshap._numba import kernel
 from kinshap.trees.bins import Bins, bin_run
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.evaluator import Evaluator
 from kinshap.trees.loaders.assembly import DOUBLE, SINGLE
+from kinshap.trees.predict.evaluator import Evaluator
 from kinshap.trees.reading import read_scores
 
 FEATURES = 3

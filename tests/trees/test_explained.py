@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 from tree_zoo import RECIPES, cat, fitted, lgb, make_table, own_prediction, skl, xgb
 
 import kinshap
-from kinshap.trees.marginal import MarginalTreeValues
+from kinshap.trees.exact.marginal import MarginalTreeValues
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 

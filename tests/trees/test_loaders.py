@@ -14,8 +14,8 @@ from sklearn.linear_model import LinearRegression
 from tree_zoo import RECIPES, Case, cat, fitted, lgb, make_table, skl, xgb
 
 import kinshap
-from kinshap.trees.evaluator import Evaluator
 from kinshap.trees.loaders import folding
+from kinshap.trees.predict.evaluator import Evaluator
 from kinshap.trees.tree_model import Unrepresentable, load_trees
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

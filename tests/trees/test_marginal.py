@@ -15,8 +15,8 @@ from random_trees import (
     raw_score,
 )
 
-from kinshap.trees import marginal
-from kinshap.trees.marginal import MarginalTreeValues
+from kinshap.trees.exact import marginal
+from kinshap.trees.exact.marginal import MarginalTreeValues
 
 
 def engine_of(ensemble, background, weights=None):

@@ -17,8 +17,8 @@ from random_trees import (
     raw_score,
 )
 
-from kinshap.trees import path
-from kinshap.trees.path import PathTreeValues
+from kinshap.trees.exact import path
+from kinshap.trees.exact.path import PathTreeValues
 
 
 def engine_of(ensemble):

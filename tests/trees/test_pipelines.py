@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline, make_union
 from tree_zoo import Case, cat, lgb, make_table, skl, xgb
 
 import kinshap
+from kinshap._runtime.workers import Workers
 from kinshap.trees import pipeline_tracing
 from kinshap.trees.pipeline import Transform
-from kinshap.workers import Workers
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

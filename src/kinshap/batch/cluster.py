@@ -14,10 +14,10 @@ from typing import Any
 from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 from distributed.utils import silence_logging_cmgr
 
-from kinshap.batch.heard import hearing, tell
-from kinshap.batch.parcel import Parcel
+from kinshap._runtime.workers import Share
+from kinshap.batch.captured_warnings import hearing, tell
 from kinshap.batch.parts import Explain, Finished, Part, explain_part, finish
-from kinshap.workers import Share
+from kinshap.batch.worker_payload import Parcel
 
 _PARTS_A_THREAD = 2
 """One at work and one waiting, so that no thread waits for the client."""

@@ -12,9 +12,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from kinshap.atomic import DRAFTS, atomic_write
+from kinshap.io.atomic import DRAFTS, atomic_write
+from kinshap.io.explanation_file import Header, UnreadableFile, check_version, reading
 from kinshap.results.text import counted
-from kinshap.storage import Header, UnreadableFile, check_version, reading
 
 FORMAT_VERSION = 1
 MANIFEST = "_kinshap.json"

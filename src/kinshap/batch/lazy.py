@@ -11,11 +11,11 @@ import pandas as pd
 
 from kinshap.batch.parts import cut, usual_part_rows
 from kinshap.explanation import Explanation
-from kinshap.storage import array_columns
+from kinshap.io.explanation_file import array_columns
 from kinshap.tables.schema import find_columns
 
 if TYPE_CHECKING:
-    from kinshap.batch.parcel import Parcel
+    from kinshap.batch.worker_payload import Parcel
     from kinshap.explainer import Explainer
 
 _WARNED: WeakSet[Parcel] = WeakSet()
@@ -36,7 +36,7 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
         )
     import dask
 
-    from kinshap.batch.parcel import Parcel
+    from kinshap.batch.worker_payload import Parcel
 
     schema = explainer.fitted.setting.background.schema
     if schema.named:
@@ -90,7 +90,7 @@ def _warn_unconverged() -> None:
     """The text has no count, so the client shows it once however many workers send it."""
     from distributed import warn
 
-    from kinshap.reporting import ConvergenceWarning
+    from kinshap.engine.reporting import ConvergenceWarning
 
     warn(
         "Some rows reached max_evaluations before the tolerance. Their errors are larger, and "

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow as pa
 
-from kinshap import storage
+from kinshap._runtime.workers import SHARE, Share
 from kinshap.explanation import Explanation
+from kinshap.io import explanation_file
 from kinshap.results.totals import Totals
-from kinshap.workers import SHARE, Share
 
 Explain = Callable[[pd.DataFrame], Explanation]
 """An `Explainer`, or anything else that explains each row on its own. Workers need it pickled."""
@@ -42,8 +42,8 @@ class Finished(NamedTuple):
 
 def usual_part_rows(explain: Explain, n_rows: int, n_columns: int, cluster_threads: int) -> int:
     """Some seconds of work and tens of megabytes, and enough parts to keep a cluster busy."""
+    from kinshap.engine.shortcuts.sampled import SampledRoute
     from kinshap.explainer import Explainer
-    from kinshap.routes.sampled import SampledRoute
 
     fitted = explain.fitted if isinstance(explain, Explainer) else None
     width = n_columns * (fitted.setting.outputs.shape[1] if fitted else 1)
@@ -95,7 +95,7 @@ def finish(explanation: Explanation, number: int, run: str | None, warned: list[
     """All that is left to do with the result is to write bytes and add totals."""
     if run is None:
         return Finished(number, Totals.of(explanation), None, warned)
-    header, tables = storage.as_tables(explanation)
+    header, tables = explanation_file.as_tables(explanation)
     file = pa.BufferOutputStream()
-    storage.write(file, header | {"part": [run, number], "warnings": warned}, tables)
+    explanation_file.write(file, header | {"part": [run, number], "warnings": warned}, tables)
     return Finished(number, Totals.of(explanation), file.getvalue(), warned)

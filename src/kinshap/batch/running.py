@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import pandas as pd
 
-from kinshap import storage
+from kinshap._runtime.workers import Share, Workers
+from kinshap.batch.captured_warnings import hearing, tell
 from kinshap.batch.folder import Folder
-from kinshap.batch.heard import hearing, tell
 from kinshap.batch.parts import Explain, Finished, Part, cut, explain_part, finish
 from kinshap.explanation import Explanation
+from kinshap.io import explanation_file
 from kinshap.results.totals import Totals
-from kinshap.workers import Share, Workers
 
 if TYPE_CHECKING:
     from kinshap.batch.cluster import Cluster
@@ -58,10 +58,10 @@ def resume(explain: Explain, folder: Folder) -> Tally:
     tally, is_checked = Tally(), False
     for number in folder.finished():
         try:
-            with storage.opened(folder.part_path(number)) as (header, tables):
+            with explanation_file.opened(folder.part_path(number)) as (header, tables):
                 folder.check_part(number, header)
-                part = storage.from_tables(header, tables)
-        except storage.UnreadableFile:
+                part = explanation_file.from_tables(header, tables)
+        except explanation_file.UnreadableFile:
             warnings.warn(f"{folder.path} had damaged parts, which were made anew.", stacklevel=2)
             continue
         if not is_checked:

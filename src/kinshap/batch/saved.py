@@ -18,14 +18,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from kinshap import storage
-from kinshap.atomic import atomic_write
 from kinshap.batch.folder import MANIFEST, Folder, work_folder
 from kinshap.explanation import Explanation
-from kinshap.results import stored_columns as stored
+from kinshap.io import explanation_file
+from kinshap.io import stored_columns as stored
+from kinshap.io.atomic import atomic_write
+from kinshap.io.explanation_file import Header, UnreadableFile
 from kinshap.results.text import counted, question
 from kinshap.results.totals import Totals, common_info
-from kinshap.storage import Header
 from kinshap.tables.containers import MAX_CELLS
 
 _OF_A_PART = ("part", "warnings")
@@ -65,7 +65,7 @@ class SavedExplanation:
             self._header = _common_header(folder)
         else:
             self._files = [self.path]
-            with storage.opened(self.path) as (self._header, _):
+            with explanation_file.opened(self.path) as (self._header, _):
                 pass
 
     @property
@@ -118,19 +118,19 @@ class SavedExplanation:
                 f"{self.path} has {math.prod(self.shape):,} values, and one result holds up to "
                 f"{MAX_CELLS:,}. Read it in parts with kinshap.scan."
             )
-        with storage.reading(self.path):
-            return storage.from_tables(self._header, self._tables())
+        with explanation_file.reading(self.path):
+            return explanation_file.from_tables(self._header, self._tables())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it as one Parquet file."""
         with atomic_write(path) as file:
-            storage.write(file, self._header, _regrouped(self._tables()))
+            explanation_file.write(file, self._header, _regrouped(self._tables()))
 
     def _tables(self) -> Iterator[pa.Table]:
         for path in self._files:
-            with storage.opened(path) as (own, tables):
+            with explanation_file.opened(path) as (own, tables):
                 if _identity(own) != _identity(self._header):
-                    raise storage.UnreadableFile(f"{path} has been replaced. Open it again.")
+                    raise UnreadableFile(f"{path} has been replaced. Open it again.")
                 for table in tables:
                     yield _in_common_form(table, own, self._header)
 
@@ -141,8 +141,8 @@ class SavedExplanation:
             own = range(*self._header["index"]["range"])[start : start + n_rows]
             index["range"] = [own.start, own.stop, own.step]
         header = self._header | {"shape": [n_rows, *self.shape[1:]], "index": index}
-        with storage.reading(self.path):
-            return storage.from_tables(header, tables)
+        with explanation_file.reading(self.path):
+            return explanation_file.from_tables(header, tables)
 
 
 def _identity(header: Header) -> Any:
@@ -154,7 +154,7 @@ def _common_header(folder: Folder) -> Header:
     """The header that one file of all parts has. Only the distinct notes of the parts are kept."""
     indexes, forms = [], {}
     for number in range(folder.manifest.n_parts):
-        with storage.opened(folder.part_path(number)) as (header, _):
+        with explanation_file.opened(folder.part_path(number)) as (header, _):
             folder.check_part(number, header)
         indexes.append(header["index"])
         forms[json.dumps([header[key] for key in ("columns", "n_draws", "info")])] = header
@@ -177,7 +177,7 @@ def _in_common_form(table: pa.Table, own: Header, common: Header) -> pa.Table:
         columns[k] = stored.convert_column(columns[k], *pair)
     if own["n_draws"] != common["n_draws"]:
         exact = np.zeros((len(table), *common["shape"][1:], common["n_draws"]), np.float32)
-        columns, names = [*columns, storage.draws_column(exact)], [*names, "error_draws"]
+        columns, names = [*columns, explanation_file.draws_column(exact)], [*names, "error_draws"]
     return pa.table(columns, names=names)
 
 
@@ -185,7 +185,9 @@ def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Small parts are joined, since the footer and the writer's memory grow with each group."""
     waiting: list[pa.Table] = []
     for table in tables:
-        if waiting and sum(map(len, waiting)) + len(table) > storage.group_rows(table.num_columns):
+        if waiting and sum(map(len, waiting)) + len(table) > explanation_file.group_rows(
+            table.num_columns
+        ):
             yield pa.concat_tables(waiting)
             waiting = []
         waiting.append(table)

@@ -21,7 +21,7 @@ from kinshap.cli.reading.sheet import folded, match_name
 from kinshap.cli.reading.tables import Tables
 from kinshap.cli.run import Run
 from kinshap.dependence import DEPENDENCES
-from kinshap.inputs import check_background_size
+from kinshap.engine.inputs import check_background_size
 from kinshap.methods import METHODS
 from kinshap.models import make_predictor
 from kinshap.models.wrappers import comes_from, dropped_columns

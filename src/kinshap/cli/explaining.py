@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.atomic import drafts_of
+from kinshap._runtime.workers import Workers
 from kinshap.batch.folder import Folder, Manifest, check_free, work_folder
 from kinshap.batch.parts import Explain, Part, usual_part_rows
 from kinshap.batch.running import Tally, explain_here, resume, run_parts
@@ -24,12 +24,12 @@ from kinshap.cli.options import Computing, Reading, Sources, Spreading
 from kinshap.cli.outputs import is_folder, kind_of
 from kinshap.cli.reading.rows import Rows
 from kinshap.cli.run import Run
+from kinshap.engine.reporting import warn_unconverged
 from kinshap.explanation import Explanation
-from kinshap.reporting import warn_unconverged
+from kinshap.io.atomic import drafts_of
 from kinshap.results.text import counted
 from kinshap.results.totals import Totals
 from kinshap.version import __version__
-from kinshap.workers import Workers
 
 _CHANGE_NO_VALUE = ("allow_pickle", "trust", "n_jobs", "progress")
 

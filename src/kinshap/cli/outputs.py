@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from kinshap.atomic import atomic_write
 from kinshap.cli.reading.listing import list_files, would_list
+from kinshap.io.atomic import atomic_write
 
 if TYPE_CHECKING:
     import pandas as pd

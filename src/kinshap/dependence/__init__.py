@@ -2,13 +2,13 @@
 
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler
-from kinshap.dependence.cluster_gaussian import ClusterGaussian
-from kinshap.dependence.copula import Copula
-from kinshap.dependence.ctree import CTree
-from kinshap.dependence.empirical import Empirical
-from kinshap.dependence.gaussian import Gaussian
 from kinshap.dependence.marginal import Marginal
 from kinshap.dependence.mixture import Mixture
+from kinshap.dependence.neighbours.ctree import CTree
+from kinshap.dependence.neighbours.empirical import Empirical
+from kinshap.dependence.normal.cluster_gaussian import ClusterGaussian
+from kinshap.dependence.normal.copula import Copula
+from kinshap.dependence.normal.gaussian import Gaussian
 
 DEPENDENCES: dict[str, type[Dependence]] = {
     "marginal": Marginal,

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import slices
 from kinshap.dependence.draws import bits_of, scramble
 from kinshap.tables import Players, Schema, Table
 from kinshap.tables.containers import PandasFrame
-from kinshap.workers import slices
 
 _HASHED_CELLS = 2**13
 

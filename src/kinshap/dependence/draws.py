@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 
 _GOLDEN, _LAST_SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(31)
 _MIXES = (

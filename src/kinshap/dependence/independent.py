@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler
 from kinshap.dependence.draws import sobol_uniforms

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._numba import kernel
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Dependence, Plan, Sampler
 from kinshap.dependence.draws import spread_uniforms
 from kinshap.dependence.marginal_profile import Profile
-from kinshap.lanes import kernel
 
 
 @dataclass(frozen=True)

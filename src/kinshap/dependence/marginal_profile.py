@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import slices
 from kinshap.dependence.background import Background
-from kinshap.workers import slices
 
 N_CONTROLS = 3
 _CLIP = 3.0

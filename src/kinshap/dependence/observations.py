@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.dependence.background import Background
 
 _FEW_VALUES = 16

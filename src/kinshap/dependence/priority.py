@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.linalg import product
 from kinshap.dependence.background import Background
-from kinshap.linalg import product
 
 MAX_BALANCED_COLUMNS = 32
 """In wider tables a coalition has too few draws for their spread to matter."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 
 TABLE_ENTRIES = 4096
 TABLE_REACH = 4.5

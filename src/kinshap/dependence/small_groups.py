@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import sparray
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 
 _LEAST_ROWS = 4
 _LEAST_SHIFT = 1.0

@@ -2,7 +2,7 @@
 
 from kinshap.methods.auto import Auto
 from kinshap.methods.base import Estimate, Method, Stopping
-from kinshap.methods.divisive import Divisive
+from kinshap.methods.divisive.method import Divisive
 from kinshap.methods.exact import Exact
 from kinshap.methods.kernel import Kernel
 from kinshap.methods.permutation import Permutation

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from kinshap.game import Game
+from kinshap.methods.adaptive.schedule import climb
 from kinshap.methods.base import Estimate, Method, Stopping
 from kinshap.methods.exact import Exact, exact_cost, exact_design
 from kinshap.methods.kernel import MAX_PLAYERS, Kernel
 from kinshap.methods.permutation import Permutation
-from kinshap.methods.stopping import climb
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.game import Game
 
 N_ERROR_DRAWS = 8

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinshap.game import Game
+from kinshap.methods.adaptive.design import Design
+from kinshap.methods.adaptive.schedule import Ladder, climb
 from kinshap.methods.base import Estimate, Method, Stopping
-from kinshap.methods.design import Design
 from kinshap.methods.regression import RegressionDesign
-from kinshap.methods.stopping import Ladder, climb
 from kinshap.methods.strata import all_strata, sampled_strata
 
 MAX_PLAYERS = 20

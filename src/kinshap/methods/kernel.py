@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinshap.game import Game
+from kinshap.methods.adaptive.design import Design
+from kinshap.methods.adaptive.schedule import Ladder, climb
 from kinshap.methods.base import Estimate, Method, Stopping, check_count
-from kinshap.methods.design import Design
 from kinshap.methods.regression import RegressionDesign, Stratum
-from kinshap.methods.stopping import Ladder, climb
 from kinshap.methods.strata import all_strata, random_coalitions, sampled_strata
 
 _PILOT_UNITS_PER_PLAYER = 16

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.linalg import product
 from kinshap.game import Game, Walks
-from kinshap.linalg import product
+from kinshap.methods.adaptive.design import Combined, Design
+from kinshap.methods.adaptive.schedule import Ladder, climb
 from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Method, Stopping
-from kinshap.methods.design import Combined, Design
-from kinshap.methods.stopping import Ladder, climb
 
 _PILOT_ORDERS = (64, 512)
 """An effect too rare for the pilot to meet has to be about as small as the tolerance."""

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.linalg import product
 from kinshap.game import Request
-from kinshap.linalg import product
+from kinshap.methods.adaptive.design import Combined, Design
 from kinshap.methods.base import N_ERROR_DRAWS
-from kinshap.methods.design import Combined, Design
 
 
 @dataclass(frozen=True, eq=False)

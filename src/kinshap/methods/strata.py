@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Bools
+from kinshap._runtime.arrays import Bools
 from kinshap.methods.regression import Stratum
 
 _MOST_DRAWS = 1024

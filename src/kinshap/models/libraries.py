@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.models.scales import scale_of
 from kinshap.models.wrappers import comes_from, final_estimator, split_steps
 

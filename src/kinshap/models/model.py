@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from kinshap.arrays import Floats, Ints
-from kinshap.calling import without_pool
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.calling import without_pool
+from kinshap._runtime.workers import slices
 from kinshap.models.libraries import Predictor
 from kinshap.models.wrappers import sklearn_name
 from kinshap.tables import Schema
 from kinshap.tables.schema import listed
-from kinshap.workers import slices
 
 MAX_OUTPUTS = 1000
 _BATCH_SECONDS = 0.25

@@ -16,10 +16,10 @@ import torch
 from pandas.api.types import infer_dtype
 from torch import Tensor, nn
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import slices
 from kinshap.tables.columns import NUMBER_LIKE
 from kinshap.tables.containers import open_table
-from kinshap.workers import slices
 
 _CPU_BLOCK_ROWS, _GPU_BLOCK_ROWS = 1024, 4096
 _WHOLE = {"integer", "boolean"}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
 from kinshap.plots.scales import as_ranks
 from kinshap.plots.selection import sample_rows, strongest_features

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kinshap.association import leaf_order
 from kinshap.plots import canvas, words
 from kinshap.results.text import counted
+from kinshap.tables.association import leaf_order
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

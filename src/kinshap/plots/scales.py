@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.plots import words
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
 from kinshap.plots.scales import as_levels, as_numbers, is_date
 from kinshap.plots.selection import sample_rows, strongest_features

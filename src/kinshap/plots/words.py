@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.results import learned
 from kinshap.results.text import counted, printable, question
 from kinshap.results.uncertainty import Z95

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.batch.saved import SavedExplanation
 from kinshap.explanation import Explanation
 from kinshap.results.text import row_gaps

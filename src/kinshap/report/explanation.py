@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from os import PathLike
 
-from kinshap.atomic import atomic_write
 from kinshap.batch.saved import SavedExplanation
 from kinshap.explanation import Explanation
+from kinshap.io.atomic import atomic_write
 from kinshap.report.excerpt import all_or_sample, make_excerpt
 from kinshap.report.page import render_page
 from kinshap.report.sections import accuracy, dependence, features, overview, repeat, waterfalls

@@ -9,7 +9,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from kinshap.atomic import atomic_write
+from kinshap.io.atomic import atomic_write
 from kinshap.report.figures import embed
 from kinshap.report.page import Section, fill, render_page
 from kinshap.results.text import question

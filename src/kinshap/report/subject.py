@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.explanation import Explanation
 from kinshap.plots.words import feature_marks
 from kinshap.report.excerpt import Excerpt

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import slices
 from kinshap.results.uncertainty import BLOCK_CELLS, Z95, error_of_sum, sum_draws
-from kinshap.workers import slices
 
 Direction = Literal["both", "raises", "lowers"]
 

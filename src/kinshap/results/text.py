@@ -10,7 +10,7 @@ import numpy as np
 from kinshap.results import learned
 
 if TYPE_CHECKING:
-    from kinshap.arrays import Floats
+    from kinshap._runtime.arrays import Floats
     from kinshap.explanation import Explanation
 
 _ROUNDING = 1e-5

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinshap.arrays import Floats
-from kinshap.workers import slices
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import slices
 
 Z95 = 1.959963984540054
 BLOCK_CELLS = 1 << 16

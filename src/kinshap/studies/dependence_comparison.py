@@ -11,26 +11,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from kinshap._runtime.options import resolve, settings_of
+from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
 from kinshap.dependence.priority import prioritise
-from kinshap.inputs import read_inputs
-from kinshap.methods import Stopping
-from kinshap.methods.base import check_count
-from kinshap.models import Evaluator
-from kinshap.options import resolve, settings_of
-from kinshap.results.text import counted, printable
-from kinshap.routes import Setting
-from kinshap.routes.trees import TreeEvaluator
-from kinshap.selection.held_out import (
+from kinshap.engine.inputs import read_inputs
+from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
     LEAST_ROWS,
     HeldOut,
     check_enough,
     count_to_hold_out,
 )
-from kinshap.selection.scoring import Candidate, ModelFailure, Scorer
+from kinshap.engine.selection.scoring import Candidate, ModelFailure, Scorer
+from kinshap.engine.shortcuts import Setting
+from kinshap.engine.shortcuts.trees import TreeEvaluator
+from kinshap.methods import Stopping
+from kinshap.methods.base import check_count
+from kinshap.models import Evaluator
+from kinshap.results.text import counted, printable
 from kinshap.trees.tree_model import Unrepresentable
-from kinshap.workers import Workers, count_threads
 
 if TYPE_CHECKING:
     from kinshap.plots.dependence_scores import ScorePlots

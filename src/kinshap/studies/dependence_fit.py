@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Bools, Floats, Ints
-from kinshap.association import MAX_COLUMNS, column_association, leaf_order, linkage
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.options import resolve
 from kinshap.dependence import DEPENDENCES, Background, Dependence, Sampler
+from kinshap.engine.selection.held_out import (
+    BLOCK_COALITIONS,
+    HeldOut,
+    check_enough,
+    count_to_hold_out,
+)
+from kinshap.games.row_groups import group_rows
 from kinshap.methods.base import check_count
-from kinshap.options import resolve
 from kinshap.results.text import counted, printable
-from kinshap.row_groups import group_rows
-from kinshap.selection.held_out import BLOCK_COALITIONS, HeldOut, check_enough, count_to_hold_out
 from kinshap.tables import Players, read_table
+from kinshap.tables.association import MAX_COLUMNS, column_association, leaf_order, linkage
 from kinshap.tables.columns import Column
 
 if TYPE_CHECKING:

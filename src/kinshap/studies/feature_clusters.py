@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats, Ints
-from kinshap.association import linkage, player_association
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence import Background
 from kinshap.methods.base import check_count
 from kinshap.results.text import counted, printable
 from kinshap.tables import Players, read_table
+from kinshap.tables.association import linkage, player_association
 
 if TYPE_CHECKING:
     from kinshap.plots.dendrogram import ClusterPlots

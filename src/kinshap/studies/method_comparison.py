@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
+from kinshap._runtime.workers import SHARE, Share, Workers
+from kinshap.engine.reporting import ConvergenceWarning
 from kinshap.explanation import Explanation
 from kinshap.methods import Kernel, Method
 from kinshap.methods.base import DEFAULT_MAX_EVALUATIONS, check_count
-from kinshap.reporting import ConvergenceWarning
 from kinshap.results.text import counted, printable, question
 from kinshap.studies import metrics
 from kinshap.studies.method_entries import read_entries
 from kinshap.studies.variants import VariedExplainer
-from kinshap.workers import SHARE, Share, Workers
 
 if TYPE_CHECKING:
     from kinshap.plots.method_errors import MethodPlots

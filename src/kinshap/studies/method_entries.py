@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from kinshap._runtime.options import resolve, settings_of
 from kinshap.methods import METHODS, Method
-from kinshap.options import resolve, settings_of
 from kinshap.studies.variants import VARIED
 
 

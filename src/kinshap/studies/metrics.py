@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 
 _DIGITS = 9
 """Values that agree to this many digits of their row's largest are tied."""

@@ -6,14 +6,14 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.memo import Memo
+from kinshap._runtime.options import resolve
+from kinshap._runtime.workers import Workers
 from kinshap.dependence import DEPENDENCES, Dependence
+from kinshap.engine.fit import fit_dependence
 from kinshap.explainer import Explainer
-from kinshap.fit import fit_dependence
-from kinshap.memo import Memo
 from kinshap.methods import METHODS, Method, Stopping
-from kinshap.options import resolve
-from kinshap.workers import Workers
 
 VARIED = ("method", "dependence", "tolerance", "max_evaluations")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 
 Kind = Literal["real", "integer", "category"]
 

@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import slices
 from kinshap.tables.columns import Column
-from kinshap.workers import slices
 
 MAX_COLUMNS = 10_000
 MAX_CELLS = 1_000_000_000

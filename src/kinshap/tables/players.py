@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pandas.api.types import is_list_like
 
-from kinshap.arrays import Bools, Ints
+from kinshap._runtime.arrays import Bools, Ints
 from kinshap.tables.schema import listed
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.tables.columns import Column
 from kinshap.tables.containers import Container, NumpyArray, PandasFrame, SparseMatrix, open_table
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
-from kinshap.lanes import WORD, all_equal, copy_marked, part_of_kernel, routine
+from kinshap._numba import WORD, all_equal, copy_marked, part_of_kernel, routine
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.trees.ensemble import Ensemble
 
 _CELLS_PER_EDGE = 8

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 
 _FIELDS_OF_TYPE = {
     np.int64: ("roots", "left", "right", "feature", "rule", "set_starts", "first_output"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.trees.ensemble import Ensemble
 
 

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 
 
 def _softmax(scores: Floats) -> Floats:

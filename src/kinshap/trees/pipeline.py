@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import slices
 from kinshap.tables import Schema, read_table
-from kinshap.workers import slices
 
 _CELLS_PER_BLOCK = 4_000_000
 _SAMPLE_ROWS = 256

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.tables import Column
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders import folding

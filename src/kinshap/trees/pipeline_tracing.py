@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.tables import Schema
 from kinshap.trees.pipeline import Transform, split_pipeline
 

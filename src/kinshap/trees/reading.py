@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
-from kinshap.lanes import kernel
+from kinshap._numba import kernel
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.trees.bins import as_columns
 from kinshap.trees.ensemble import Ensemble
 

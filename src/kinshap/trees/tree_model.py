@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
-from kinshap.calling import probing
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.calling import probing
 from kinshap.tables import Schema
 from kinshap.trees.bins import Bins, distinct_edges
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.evaluator import Evaluator, seconds_per_row, seconds_saved
 from kinshap.trees.links import IDENTITY
 from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
 from kinshap.trees.pipeline import Transform, split_pipeline
 from kinshap.trees.pipeline_folding import fold_transform
 from kinshap.trees.pipeline_tracing import find_sources
+from kinshap.trees.predict.evaluator import Evaluator, seconds_per_row, seconds_saved
 from kinshap.trees.reading import read_scores
 from kinshap.trees.verification import Case, probe
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.tables import Column, Schema
 
 Case = tuple[Floats, Floats]

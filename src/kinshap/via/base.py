@@ -13,7 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, check_random_state
 from torch import Tensor
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import slices
 from kinshap.explanation import Explanation
 from kinshap.version import __version__
 from kinshap.via.errors import ErrorModel
@@ -25,7 +26,6 @@ from kinshap.via.rows import split_rows
 from kinshap.via.table_reader import TableReader
 from kinshap.via.targets import Classes, Numbers
 from kinshap.via.training import Course, Recipe, Trainer
-from kinshap.workers import slices
 
 MAX_FIDELITY_ROWS = 10_000
 _LEAST_EVALUATIONS = 2048

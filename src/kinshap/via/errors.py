@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats
+from kinshap._runtime.arrays import Bools, Floats
 from kinshap.results.uncertainty import Z95
 from kinshap.via.fidelity import ratio
 

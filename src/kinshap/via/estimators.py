@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.methods.base import check_count
 from kinshap.models.model import MAX_OUTPUTS, name_outputs
 from kinshap.tables.schema import listed

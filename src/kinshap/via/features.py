@@ -14,8 +14,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from kinshap.arrays import Floats
-from kinshap.results.stored_objects import from_text, to_text
+from kinshap._runtime.arrays import Floats
+from kinshap.io.stored_objects import from_text, to_text
 from kinshap.tables.columns import NUMBER_LIKE
 from kinshap.tables.schema import listed
 

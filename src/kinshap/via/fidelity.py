@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import Workers
 from kinshap.methods import Stopping
 from kinshap.methods.auto import Auto
 from kinshap.results.text import counted
 from kinshap.via.game import NetworkGame
 from kinshap.via.network import ValueNetwork
-from kinshap.workers import Workers
 
 if TYPE_CHECKING:
     from kinshap.plots.fidelity import FidelityPlots

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.memo import Memo
+from kinshap._runtime.workers import Workers, slices
 from kinshap.game import Game, Request
-from kinshap.memo import Memo
 from kinshap.via.network import ValueNetwork
-from kinshap.workers import Workers, slices
 
 _GOLDEN = (5**0.5 - 1) / 2
 

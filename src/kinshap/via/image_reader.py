@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kinshap.arrays import Bools
+from kinshap._runtime.arrays import Bools
 from kinshap.via.image_networks import ImageBody
 
 MAX_SUPERPIXELS = 1024

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from kinshap.workers import slices
+from kinshap._runtime.workers import slices
 
 
 class Body(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kinshap.arrays import Bools, Ints
+from kinshap._runtime.arrays import Bools, Ints
 
 _REPEATED_SHARE = 0.35
 """Of a class's distinct rows. A bootstrap repeats 42% of them, and public tables up to 32%."""

@@ -13,8 +13,8 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from kinshap.atomic import atomic_write
-from kinshap.results.stored_objects import from_text, to_text
+from kinshap.io.atomic import atomic_write
+from kinshap.io.stored_objects import from_text, to_text
 from kinshap.version import __version__
 from kinshap.via.base import ViaSHAP
 from kinshap.via.errors import ErrorModel

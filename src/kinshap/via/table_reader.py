@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 from torch import Tensor
 
-from kinshap.arrays import Bools
+from kinshap._runtime.arrays import Bools
 from kinshap.tables.containers import open_table
 from kinshap.tables.schema import column_names, find_columns
 from kinshap.via.features import Category, Feature, Quantity, encode, fit_feature

@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 from torch import Tensor
 from torch.nn import functional
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.tables.schema import listed
 from kinshap.via.network import ValueNetwork
 

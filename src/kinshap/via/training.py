@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kinshap._runtime.workers import Workers, slices
 from kinshap.via.network import ValueNetwork
 from kinshap.via.shapley_loss import play
-from kinshap.workers import Workers, slices
 
 _LEAST_EPOCH_STEPS = 8
 _AVERAGED_STEPS = 100

@@ -12,11 +12,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
+from kinshap._runtime.workers import count_threads
 from kinshap.cli.options import Computing, Task
 from kinshap.cli.run import Run
 from kinshap.results.text import counted
 from kinshap.tables.schema import listed
-from kinshap.workers import count_threads
 
 _MIN_ROWS = 50
 _MAX_LABELS = 255

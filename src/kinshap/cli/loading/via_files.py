@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from kinshap._runtime.workers import count_threads
 from kinshap.cli.extras import check_extra
 from kinshap.cli.options import Reading
 from kinshap.cli.reading.columns import NUMBER, Need
-from kinshap.workers import count_threads
 
 
 def is_safetensors(start: bytes) -> bool:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
-from kinshap.arrays import Bools, Floats
+from kinshap._runtime.arrays import Bools, Floats
 from kinshap.cli.reading.sheet import Sheet
 
 GAPS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null")

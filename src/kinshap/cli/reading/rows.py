@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.cli.reading.columns import Need
 from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.labels import LabelReader

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Sampler
 from kinshap.dependence.independent import IndependentParts

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
-from kinshap.lanes import (
+from kinshap._numba import (
     LANES,
     aligned,
     kernel,
@@ -23,6 +22,7 @@ from kinshap.lanes import (
     sqrt,
     store,
 )
+from kinshap._runtime.arrays import Floats, Ints
 
 FACTORS_PER_LOG = 12
 """Logarithms are slow, and this many roots of pivots multiply within the range of float32."""

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._numba import routine
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import LEAST_MASS, Variables
 from kinshap.dependence.scores import ENTRIES_PER_UNIT, TABLE_ENTRIES, TABLE_REACH
-from kinshap.lanes import routine
 
 _NORMAL = ndtri((np.arange(128) + 0.5) / 128)
 _MOST_ASTRAY = 0.2

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._numba import LANES, kernel, load, part_of_kernel, routine, splat32, store
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.mixture.algebra import (
     Workspace,
     factor_gaps,
@@ -17,7 +18,6 @@ from kinshap.dependence.mixture.algebra import (
 )
 from kinshap.dependence.mixture.decoding import Decoder, decode
 from kinshap.dependence.mixture.planning import Conditionals, whole_vectors
-from kinshap.lanes import LANES, kernel, load, part_of_kernel, routine, splat32, store
 
 
 class Prepared(NamedTuple):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._numba import LANES
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.moments import Rows
@@ -15,7 +16,6 @@ from kinshap.dependence.mixture.outlying import add_outlying
 from kinshap.dependence.mixture.sampler import MixtureSampler
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.observations import count_copies
-from kinshap.lanes import LANES
 
 _MOST_COMPONENTS = 64
 _MATRIX_CELLS = 80_000

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinshap.arrays import Floats
-from kinshap.lanes import LANES, aligned
+from kinshap._numba import LANES, aligned
+from kinshap._runtime.arrays import Floats
 
 
 def to_lanes(array: Floats, filler: float | None = None) -> Floats:

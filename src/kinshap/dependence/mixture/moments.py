@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from kinshap.arrays import Floats, Ints
+from kinshap._numba import LANES, kernel, load, part_of_kernel, splat32, store
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import (
     Workspace,
     at,
@@ -17,7 +18,6 @@ from kinshap.dependence.mixture.algebra import (
     unwhiten,
     weigh,
 )
-from kinshap.lanes import LANES, kernel, load, part_of_kernel, splat32, store
 
 _NEGLIGIBLE = 1e-4
 

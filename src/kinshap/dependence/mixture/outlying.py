@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._numba import LANES
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.small_groups import standing_apart
-from kinshap.lanes import LANES
 
 _RARE = 0.02
 _MOST_RARE = 4 * LANES

@@ -6,10 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
-from kinshap.dependence.mixture.algebra import at
-from kinshap.dependence.mixture.solving import OVERRUN, make_panel, solve, subtract_rows, whiten
-from kinshap.lanes import (
+from kinshap._numba import (
     LANES,
     kernel,
     larger,
@@ -21,6 +18,9 @@ from kinshap.lanes import (
     store,
     store_transposed,
 )
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.dependence.mixture.algebra import at
+from kinshap.dependence.mixture.solving import OVERRUN, make_panel, solve, subtract_rows, whiten
 
 
 class Joint(NamedTuple):

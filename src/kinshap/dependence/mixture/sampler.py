@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._numba import aligned
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler
 from kinshap.dependence.draws import sobol_uniforms
@@ -21,7 +22,6 @@ from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.planning import Conditionals, Joint, condition, whole_vectors
 from kinshap.dependence.mixture.solving import invert
 from kinshap.dependence.mixture.variables import Variables
-from kinshap.lanes import aligned
 
 
 class MixtureSampler(Sampler):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
-from kinshap.dependence.mixture.algebra import FACTORS_PER_LOG, at
-from kinshap.lanes import (
+from kinshap._numba import (
     LANES,
     aligned,
     kernel,
@@ -19,6 +17,8 @@ from kinshap.lanes import (
     sqrt,
     store,
 )
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.dependence.mixture.algebra import FACTORS_PER_LOG, at
 
 OVERRUN = 3
 """The vectors past its end that `subtract_rows` may touch."""

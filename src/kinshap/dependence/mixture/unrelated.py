@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.mixture.fitting import Fitting
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables

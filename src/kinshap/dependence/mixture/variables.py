@@ -16,7 +16,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.scores import NormalScores, with_tails
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Bools, Ints
+from kinshap._runtime.arrays import Bools, Ints
 from kinshap.explanation import Explanation
 from kinshap.report.excerpt import row_keys
 from kinshap.report.figures import embed

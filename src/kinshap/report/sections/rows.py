@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import slices
 from kinshap.explanation import Explanation
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject, by_output
 from kinshap.results.ranking import rank_features
 from kinshap.results.text import printable
 from kinshap.results.uncertainty import BLOCK_CELLS
-from kinshap.workers import slices
 
 _REASONS, _PAGE_LINES = 3, 25
 _LONGEST_LABEL = 200

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.results.text import counted
 from kinshap.studies.stability.labels import NATURAL, is_number
 from kinshap.studies.stability.resampling import BALANCED, Resampler

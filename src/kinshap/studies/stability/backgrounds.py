@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from kinshap._runtime.workers import Workers, slices
+from kinshap.engine.inputs import read_inputs
 from kinshap.explainer import Explainer
-from kinshap.inputs import read_inputs
 from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
 from kinshap.studies.stability.background_result import Stability, check_precision
 from kinshap.studies.stability.parallel import run_all
@@ -19,7 +20,6 @@ from kinshap.studies.stability.resampling import Resampler
 from kinshap.studies.stability.spread import Repeat, Spread
 from kinshap.studies.stability.stand_in import count_stand_in_rows
 from kinshap.version import __version__
-from kinshap.workers import Workers, slices
 
 MAX_REPEATS = 100_000
 _CLOSED_FORM = {"repeats": 50, "max_rows": 10_000}

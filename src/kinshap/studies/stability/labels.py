@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.tables.schema import listed
 
 MAX_CLASSES = 1000

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
-from kinshap.workers import count_threads, one_thread
+from kinshap._runtime.workers import count_threads, one_thread
 
 
 class _OnOneThread:

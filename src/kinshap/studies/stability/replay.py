@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import Workers
 from kinshap.dependence import Background, Empirical
 from kinshap.dependence.marginal import MarginalSampler
-from kinshap.fit import Fit
+from kinshap.engine.fit import Fit
+from kinshap.engine.reporting import absorb_rounding
+from kinshap.engine.shortcuts import Route, Setting, plan_route
+from kinshap.engine.shortcuts.sampled import SampledRoute
+from kinshap.engine.shortcuts.split import SplitRoute
+from kinshap.engine.shortcuts.trees import ExactTreeRoute
 from kinshap.methods import Auto, Stopping
-from kinshap.reporting import absorb_rounding
-from kinshap.routes import Route, Setting, plan_route
-from kinshap.routes.sampled import SampledRoute
-from kinshap.routes.split import SplitRoute
-from kinshap.routes.trees import ExactTreeRoute
-from kinshap.trees.marginal import MarginalTreeValues
-from kinshap.workers import Workers
+from kinshap.trees.exact.marginal import MarginalTreeValues
 
 _LEAST_CAP = 4096
 

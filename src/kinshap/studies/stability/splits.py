@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.methods.base import check_count
 from kinshap.studies.stability.labels import is_number, one_or_more
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.studies.metrics import kendall_tau, top_k_agreement
 
 _TAIL = 0.025

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.results.text import counted, printable, question
 from kinshap.studies.stability.labels import spell_balance
 from kinshap.studies.stability.spread import Spread

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kinshap._runtime.options import resolve
+from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Dependence
 from kinshap.methods import METHODS, Method, Stopping
 from kinshap.methods.base import check_count
 from kinshap.models import make_predictor
-from kinshap.options import resolve
 from kinshap.studies.stability import balancing
 from kinshap.studies.stability.labels import read_classes, read_target
 from kinshap.studies.stability.parallel import run_all
@@ -24,7 +25,6 @@ from kinshap.studies.stability.spread import Repeat, Spread
 from kinshap.studies.stability.training_result import TrainingStability
 from kinshap.tables import read_table
 from kinshap.version import __version__
-from kinshap.workers import Workers, count_threads
 
 
 def training_stability(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 from kinshap.results.text import counted
 from kinshap.studies.stability.balancing import SMOTE
 from kinshap.studies.stability.spread import Spread, agreement
@@ -55,11 +55,6 @@ class TrainingStability(Study):
         with np.errstate(divide="ignore"):
             self._widening = 1 / np.sqrt(1 - self._overlaps)
         super().__init__(settings, self._widened(spreads), info, rows)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of 0.1.0 have no widening in their spreads."""
-        self.__dict__.update(state)
-        self._spreads = self._widened(self._spreads)
 
     def _widened(self, spreads: Sequence[Spread]) -> list[Spread]:
         pairs = zip(spreads, self._widening.clip(max=_MOST_WIDENING), strict=True)

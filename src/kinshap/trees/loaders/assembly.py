@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.levels import Levels, take_nodes
 from kinshap.trees.links import Link

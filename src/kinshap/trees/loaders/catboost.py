@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.tables import Schema
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.links import IDENTITY, Link

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Bools, Floats
+from kinshap._runtime.arrays import Bools, Floats
 from kinshap.tables import Schema
 from kinshap.tables.containers import NumpyArray, PandasFrame
 from kinshap.trees.ensemble import Ensemble

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.arrays import Floats
+from kinshap._runtime.arrays import Floats
 from kinshap.tables import Schema
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.links import IDENTITY, Link

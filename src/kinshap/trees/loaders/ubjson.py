@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.arrays import Ints
+from kinshap._runtime.arrays import Ints
 
 _NUMBERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q", b"d": ">f", b"D": ">d"}
 _CONSTANTS = {b"T": True, b"F": False, b"Z": None}

@@ -1,0 +1,44 @@
+"""How kernels are compiled and kept, and vector instructions that Numba doesn't find by itself.
+
+Those are LLVM's portable vector operations, so they compile for every processor. Only `tables`
+is an exception.
+
+Indexes are unchecked, even under NUMBA_BOUNDSCHECK, and negative ones don't count from the end. An
+index is a tuple that names the first element, or one integer that counts whole vectors from the
+start of a contiguous array. The array must hold all that the instruction touches from there on.
+"""
+
+from kinshap._numba.bits import (
+    SCAN,
+    WORD,
+    above,
+    all_equal,
+    copy_marked,
+    count_bits,
+    disjoint,
+    lowest_bit,
+)
+from kinshap._numba.caching import njit
+from kinshap._numba.compiling import LANES, aligned, kernel, part_of_kernel, routine
+from kinshap._numba.floats import (
+    add_one_scaled,
+    add_scaled,
+    choose,
+    gather_pairs,
+    larger,
+    load,
+    log,
+    smaller,
+    splat,
+    splat32,
+    sqrt,
+    store,
+    store_transposed,
+)
+
+__all__ = [
+    "LANES", "SCAN", "WORD", "above", "add_one_scaled", "add_scaled", "aligned", "all_equal",
+    "choose", "copy_marked", "count_bits", "disjoint", "gather_pairs", "kernel", "larger", "load",
+    "log", "lowest_bit", "njit", "part_of_kernel", "routine", "smaller", "splat", "splat32", "sqrt",
+    "store", "store_transposed",
+]  # fmt: skip

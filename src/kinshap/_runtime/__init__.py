@@ -1,0 +1,1 @@
+"""Threads, caches and ordered sums, which every layer uses."""

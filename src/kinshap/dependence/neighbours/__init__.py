@@ -1,0 +1,1 @@
+"""Dependences that draw background rows close to the known features."""

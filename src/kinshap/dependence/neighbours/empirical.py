@@ -1,0 +1,117 @@
+"""Background rows, weighted by their closeness on the known features.
+
+After Aas, Jullum and Løland (2021), with a bandwidth that adapts to each row and coalition.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import Dependence, Sampler
+from kinshap.dependence.identifiers import identifier_sets
+from kinshap.dependence.independent import IndependentParts
+from kinshap.dependence.neighbours.sampler import DonorSampler, Finder, Runs, deal
+from kinshap.dependence.neighbours.search import WHOLE, Room, find_neighbours
+from kinshap.dependence.neighbours.variables import FAR
+
+_PART_ROWS = 2048
+_FEWEST_NEIGHBOURS = 20
+_GROUP_ROWS_A_PART = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Empirical(Dependence):
+    """Unknown features come from the background rows that are nearest in the known ones.
+
+    The nearest `n_neighbours` / 2, `n_neighbours` and 2 × `n_neighbours` observations each get a
+    third of the weight. By default the number grows as the root of the background's size.
+    """
+
+    n_neighbours: float | None = None
+
+    name = "empirical"
+
+    def __post_init__(self) -> None:
+        given = self.n_neighbours
+        if given is not None and not (isinstance(given, int | float | np.number) and given >= 1):
+            raise ValueError(f"n_neighbours is {given!r}. Pass a number of at least 1, or None.")
+
+    def fit(self, background: Background, seed: int) -> Sampler:
+        rng = np.random.default_rng(seed)
+        if not (apart := identifier_sets(background, seed)):
+            return EmpiricalSampler(background, self.n_neighbours, rng)
+        parts = [*apart, np.delete(np.arange(background.matrix.shape[1]), np.concatenate(apart))]
+        samplers = [EmpiricalSampler(background.select(p), self.n_neighbours, rng) for p in parts]
+        return IndependentParts(background, parts, samplers, samplers[-1].info)
+
+
+class EmpiricalSampler(DonorSampler):
+    usual_draws = 8
+    most_known = 32
+
+    def __init__(
+        self, background: Background, n_neighbours: float | None, rng: np.random.Generator
+    ) -> None:
+        super().__init__(background, Empirical.name, rng)
+        matrix, size = background.matrix, self.coding.n_observations
+        # An explained row may be in the background, and has to stay a small part of its neighbours.
+        usual = max(size**0.5 / 2, min(_FEWEST_NEIGHBOURS, size / 4), 4)
+        self.n_neighbours = float(n_neighbours or round(usual))
+        shares = np.minimum(self.n_neighbours / size * np.array([2, 1, 0.5]), 1.0)
+        self._needs = np.ceil(shares * WHOLE).astype(np.int64)
+        self._groups = self.coding.small_groups(background, shares[0])
+        n_parts = -(-len(matrix) // _PART_ROWS)
+        along = self.coding.main_axis(matrix, rng)
+        self.parts = deal(background.weights, along, n_parts, 1, rng, self._copies(n_parts))
+        self._positions = self.parts.arrange(self.coding.positions(matrix))
+        self._masses = np.ceil(self.parts.shares * WHOLE).astype(np.int32)
+        n_known = min(len(self.coding.variables) / 2, self.most_known)
+        search = 1000 + self.parts.rows.shape[1] * (0.35 + 0.04 * n_known)
+        self.seconds_per_draw = 1e-9 * (search / self.usual_draws + matrix.shape[1])
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return {
+            "n_neighbours": self.n_neighbours,
+            "background_parts": len(self.parts.rows),
+            **super().info,
+        }
+
+    def encode(self, rows: Floats) -> tuple[Ints, Floats]:
+        """Positions, and the share of each one's small group, or 1."""
+        shares = np.ones((len(self.coding.variables), len(rows)))
+        for k, by_code in self._groups.items():
+            shares[k] = by_code[self.coding.variables[k].codes(rows)]
+        return self.coding.positions(rows), shares
+
+    def _copies(self, n_parts: int) -> Ints:
+        """(rows,) How many parts each row should be in, so that every part has its small group."""
+        matrix = self.background.matrix
+        shares = np.ones(len(matrix))
+        for k, by_code in self._groups.items():
+            shares = np.minimum(shares, by_code[self.coding.variables[k].codes(matrix)])
+        copies = np.ceil(_GROUP_ROWS_A_PART * n_parts / (shares * len(matrix))).clip(1, n_parts)
+        # Where small groups are the rule, the parts may not grow to more than twice their size.
+        return (copies / max(1, copies.mean() / 2)).astype(int)
+
+    def plan_runs(self, known: Bools, runs: Runs) -> Finder:
+        counts, variables, credit = self.telling(known)
+        weights = np.sqrt(credit)
+        # Rounded up, the weights have to keep every distance within 15 bits.
+        budget = np.iinfo(np.int16).max // FAR - self.most_known
+        weights *= budget / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+        return Finder(counts, variables, np.ceil(weights.round(6)).astype(np.int16, order="C"))
+
+    def find(
+        self, work: Finder, runs: Runs, some: slice, codes: tuple[Ints, Floats], donors: Ints
+    ) -> None:
+        room = Room.of(self._masses.shape[1], len(donors))
+        find_neighbours(
+            self._positions, self._masses, self.parts, self._needs,
+            work, runs, some.start, some.stop, *codes, room, donors,
+        )  # fmt: skip

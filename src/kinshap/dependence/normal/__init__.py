@@ -1,0 +1,1 @@
+"""Dependences that rest on one multivariate normal."""

@@ -1,0 +1,108 @@
+"""The features are jointly normal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import Dependence
+from kinshap.dependence.normal.conditioning import Normal
+from kinshap.dependence.normal.correlation import (
+    NEAR_SINGULAR,
+    moments,
+    regularise,
+    split_covariance,
+)
+from kinshap.dependence.normal.latent import Decoder, LatentSampler, numeric_columns
+from kinshap.tables.schema import find_columns
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gaussian(Dependence):
+    """A multivariate normal, by default with the background's mean and sample covariance.
+
+    `mean` is (columns,) and `covariance` is (columns, columns), in the background's order; a
+    pandas Series or DataFrame is matched by name.
+    """
+
+    mean: Any = None
+    covariance: Any = None
+
+    name = "gaussian"
+
+    def fit(self, background: Background, seed: int) -> GaussianSampler:
+        columns = numeric_columns(background, self.name)
+        mean = background.matrix[0].copy()
+        # Squares of very large or small numbers would leave the floats' range.
+        values = background.matrix[:, columns]
+        units = 2.0 ** np.frexp(np.abs(values).max(axis=0))[1] / 2
+        centre, covariance = moments(values / units, background.weights, background.size)
+        mean[columns] = centre * units
+        n_rows: float = len(background.matrix)
+        if self.mean is not None:
+            mean = _parameter(self.mean, "mean", background, ndim=1)
+        if self.covariance is not None:
+            covariance = _parameter(self.covariance, "covariance", background, ndim=2)
+            _check_covariance(covariance, mean, background)
+            columns = np.append(columns, np.flatnonzero(background.constant))
+            covariance, n_rows = covariance[np.ix_(columns, columns)], np.inf
+            units = np.ones(len(columns))
+        spreads, correlation = split_covariance(covariance)
+        correlation, info = regularise(correlation, n_rows)
+        decoder = _decoder(background, columns, mean[columns], spreads * units)
+        return GaussianSampler(background, columns, Normal(correlation), decoder, info)
+
+
+class GaussianSampler(LatentSampler):
+    def scores(self, values: Floats) -> Floats:
+        return (values - self.decoder.shift) / self.decoder.stretch
+
+    @property
+    def is_unclipped(self) -> bool:
+        """Whether the columns' types leave room for the whole normal, as `uint8` may not."""
+        shift, stretch, lowest, highest, *_ = self.decoder
+        return bool(((lowest < shift - 10 * stretch) & (shift + 10 * stretch < highest)).all())
+
+
+def _decoder(background: Background, columns: Ints, mean: Floats, spreads: Floats) -> Decoder:
+    modelled = [background.schema.columns[k] for k in columns]
+    lowest, highest = np.array([column.bounds for column in modelled], float).reshape(-1, 2).T
+    is_integer = np.array([column.kind == "integer" for column in modelled], dtype=bool)
+    return Decoder(mean, spreads, lowest.copy(), highest.copy(), is_integer, np.empty((0, 0)))
+
+
+def _parameter(given: Any, role: str, background: Background, ndim: int) -> Floats:
+    names = background.schema.names
+    if isinstance(given, pd.Series | pd.DataFrame) and background.schema.named:
+        axes = [find_columns(names, list(map(str, axis)), f"The {role}") for axis in given.axes]
+        given = given.to_numpy()[np.ix_(*axes)]
+    array = np.array(given, dtype=float)
+    if array.shape != (len(names),) * ndim or not np.isfinite(array).all():
+        raise ValueError(
+            f"The Gaussian's {role} must hold finite numbers in shape {(len(names),) * ndim}, to "
+            f"match the background's columns. It has shape {array.shape}."
+        )
+    return array
+
+
+def _check_covariance(covariance: Floats, mean: Floats, background: Background) -> None:
+    labelled = [column.name for column in background.schema.columns if column.labels is not None]
+    if labelled or np.isnan(mean).any():
+        raise ValueError(
+            "A Gaussian with a given covariance needs numbers in every column of the background. "
+            "Drop the columns of categories or gaps, or leave the covariance out."
+        )
+    if (np.diag(covariance) > 0).all():
+        correlation = split_covariance(covariance)[1]
+        symmetric = np.allclose(correlation, correlation.T, rtol=0, atol=1e-6)
+        if symmetric and np.linalg.eigvalsh(correlation)[0] > -NEAR_SINGULAR:
+            return
+    raise ValueError(
+        "The Gaussian's covariance must be symmetric and positive semi-definite, with positive "
+        "variances. Correct it, or leave it out to use the background's."
+    )

@@ -1,0 +1,203 @@
+"""Sampling columns that are functions of one multivariate normal: `gaussian` and `copula`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from kinshap._numba import kernel
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap.dependence.background import Background
+from kinshap.dependence.base import SHARED, NotApplicable, Plan, Sampler
+from kinshap.dependence.draws import sobol_uniforms
+from kinshap.dependence.normal.conditioning import Normal, Regressions
+from kinshap.tables.schema import listed
+
+MAX_DIMENSIONS = 2000
+
+
+class Decoder(NamedTuple):
+    """How each dimension's score z becomes a value: y = shift + stretch·z, within the bounds.
+
+    With quantile tables, the value is the table's entry number y. Otherwise it is y itself,
+    rounded up or down at random in integer columns, which keeps its mean.
+    """
+
+    shift: Floats
+    stretch: Floats
+    lowest: Floats
+    highest: Floats
+    is_integer: Bools
+    quantiles: Floats
+    """(dimensions, entries), with no entries where there are no tables."""
+
+
+class LatentSampler(Sampler):
+    """Conditions the normal on a row's known scores, and decodes the rest."""
+
+    def __init__(
+        self,
+        background: Background,
+        columns: Ints,
+        normal: Normal,
+        decoder: Decoder,
+        info: dict[str, Any],
+    ) -> None:
+        self.background = background
+        self.columns = columns
+        """The column of each of the normal's dimensions. The other columns are constant."""
+        self.normal = normal
+        self.decoder = decoder
+        self._info = info
+        # A coalition's regression costs dimensions³, so wide tables spread it over more draws.
+        self.usual_draws = 2 * 2 ** int(np.log2(max(1, len(columns) / 32)))
+
+    @abstractmethod
+    def scores(self, values: Floats) -> Floats:
+        """(rows, dimensions) values as scores of the normal."""
+
+    @property
+    def constant(self) -> Bools:
+        return ~np.isin(np.arange(self.background.matrix.shape[1]), self.columns)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self._info
+
+    @property
+    def bytes_per_coalition(self) -> int:
+        return 2 * len(self.columns) ** 2 + super().bytes_per_coalition
+
+    def unreadable(self, rows: Floats) -> Bools:
+        return np.isnan(rows) & ~self.constant
+
+    def prepare(self, rows: Floats) -> tuple[Floats, Floats]:
+        scores = self.scores(rows[:, self.columns])
+        return super().prepare(rows), np.ascontiguousarray(scores.T)
+
+    def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
+        # Draws come in mirrored pairs, which cancels the linear part of the model's response.
+        pairs = (np.diff(starts) + 1) // 2
+        uniforms = sobol_uniforms(pairs, streams, self.normal.n_normals)
+        found = self.normal.regressions(known[:, self.columns])
+        noise = self.normal.conditional_noise(found, pairs, ndtri(uniforms))
+        dither = np.modf(uniforms * 2**20)[0] if self.decoder.is_integer.any() else noise[:0]
+        return _LatentPlan(self, known, starts, np.cumsum(pairs) - pairs, found, noise, dither)
+
+
+@dataclass(frozen=True, eq=False)
+class _LatentPlan(Plan):
+    sampler: LatentSampler = field(metadata=SHARED)
+    known: Bools
+    starts: Ints
+    first_pair: Ints
+    regressions: Regressions
+    noise: Floats
+    dither: Floats
+
+    def fill(self, rows: tuple[Floats, Floats], coalitions: slice, out: Floats) -> None:
+        values, scores = rows
+        sampler, found = self.sampler, self.regressions
+        starts = self.starts[coalitions.start : coalitions.stop + 1]
+        starts = starts - starts[0]
+        _fill(
+            found.order[coalitions], found.n_known[coalitions], found.offsets[coalitions],
+            found.slopes, starts, self.first_pair[coalitions], self.noise, self.dither,
+            sampler.columns, sampler.decoder, values, scores, np.empty(values.shape[1]), out,
+        )  # fmt: skip
+        if len(sampler.columns) < len(values):
+            constant = np.flatnonzero(sampler.constant)
+            known = np.repeat(self.known[coalitions, constant], np.diff(starts), axis=0)
+            usual = sampler.background.matrix[0, constant, None, None]
+            out[constant] = np.where(known.T[:, :, None], values[constant, None], usual)
+
+
+def numeric_columns(background: Background, name: str) -> Ints:
+    """The columns that vary, once it is clear that a normal can model them; by priority."""
+    varying = np.flatnonzero(~background.constant)
+    names, columns = background.schema.names, background.schema.columns
+    one_hot = {int(k) for block in background.one_hot_blocks for k in block}
+    problems = {
+        "categories in": [k for k in varying if columns[k].kind == "category"],
+        "gaps in": [k for k in varying if np.isnan(background.matrix[:, k]).any()],
+        "a one-hot block in": [k for k in varying if k in one_hot],
+    }
+    for problem, found in problems.items():
+        if found:
+            raise NotApplicable(
+                f'dependence="{name}" needs complete numeric columns, but the background has '
+                f'{problem} {listed([names[k] for k in found])}. Use dependence="auto" or '
+                '"mixture", which model these, or "marginal".'
+            )
+    if len(varying) > MAX_DIMENSIONS:
+        raise NotApplicable(
+            f'dependence="{name}" takes at most {MAX_DIMENSIONS:,} columns that vary, and the '
+            f'background has {len(varying):,}. Use dependence="marginal".'
+        )
+    priority = background.priority
+    return varying if priority is None else priority[np.isin(priority, varying)]
+
+
+@kernel(cache=True)
+def _fill(
+    order: Ints,
+    n_known: Ints,
+    offsets: Ints,
+    slopes: Floats,
+    starts: Ints,
+    first_pair: Ints,
+    noise: Floats,
+    dither: Floats,
+    columns: Ints,
+    decoder: Decoder,
+    values: Floats,
+    scores: Floats,
+    mean: Floats,
+    out: Floats,
+) -> None:
+    n_dimensions, n_rows = scores.shape
+    for coalition in range(len(order)):
+        known, dimensions = n_known[coalition], order[coalition]
+        first, last = starts[coalition], starts[coalition + 1]
+        for k in range(known):
+            column = columns[dimensions[k]]
+            for draw in range(first, last):
+                for row in range(n_rows):
+                    out[column, draw, row] = values[column, row]
+        for u in range(n_dimensions - known):
+            dimension = dimensions[known + u]
+            stretch = decoder.stretch[dimension]
+            for row in range(n_rows):
+                mean[row] = 0.0
+            at = offsets[coalition] + u * known
+            for k in range(0, known - 2, 3):
+                a, b, c = slopes[at + k], slopes[at + k + 1], slopes[at + k + 2]
+                x, y, z = dimensions[k], dimensions[k + 1], dimensions[k + 2]
+                for row in range(n_rows):
+                    mean[row] += a * scores[x, row] + b * scores[y, row] + c * scores[z, row]
+            for k in range(known - known % 3, known):
+                a, x = slopes[at + k], dimensions[k]
+                for row in range(n_rows):
+                    mean[row] += a * scores[x, row]
+            column = columns[dimension]
+            lowest, highest = decoder.lowest[dimension], decoder.highest[dimension]
+            for draw in range(first, last):
+                pair, mirrored = first_pair[coalition] + (draw - first) // 2, (draw - first) % 2
+                step = -noise[pair, dimension] if mirrored else noise[pair, dimension]
+                shift = decoder.shift[dimension] + stretch * step
+                if decoder.is_integer[dimension]:
+                    shift += 1.0 - dither[pair, dimension] if mirrored else dither[pair, dimension]
+                for row in range(n_rows):
+                    value = shift + stretch * mean[row]
+                    out[column, draw, row] = min(max(value, lowest), highest)
+                if decoder.is_integer[dimension]:
+                    for row in range(n_rows):
+                        out[column, draw, row] = np.floor(out[column, draw, row]) + 0.0
+                elif decoder.quantiles.shape[1]:
+                    for row in range(n_rows):
+                        entry = np.uint32(out[column, draw, row])
+                        out[column, draw, row] = decoder.quantiles[dimension, entry]

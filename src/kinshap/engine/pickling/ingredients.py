@@ -1,0 +1,123 @@
+"""What an explainer is made from, in a form that every later release has to read.
+
+The background is kept as `tables` encodes it, with its types and its kind of table. Writing it out
+would double a pickle, and lose the labels of rows without weight. To change a key, an encoding or
+an option's name, raise `FORMAT` and translate the older forms in `refit`.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from kinshap.dependence import DEPENDENCES, Background
+from kinshap.dependence.base import NotApplicable
+from kinshap.engine.fit import Fit, fit_inputs
+from kinshap.engine.inputs import Inputs
+from kinshap.methods import METHODS, Stopping
+from kinshap.models import Model, Predictor, make_predictor
+from kinshap.models.wrappers import comes_from
+from kinshap.tables import Column, Players, Schema, containers
+
+FORMAT = 1
+Ingredients = dict[str, Any]
+
+_COLUMN = ("name", "kind", "dtype", "labels", "gap")
+_STOPPING = ("tolerance", "max_evaluations", "seed")
+_INFO = ("output", "background_size", "weighted", "extra_features", "ignored_columns")
+_CONTAINERS: dict[str, type] = {
+    "pandas": containers.PandasFrame,
+    "numpy": containers.NumpyArray,
+    "torch": containers.TorchTensor,
+    "sparse": containers.SparseMatrix,
+    "arrow": containers.ArrowTable,
+    "polars": containers.PolarsFrame,
+}
+
+
+def of(fit: Fit) -> Ingredients:
+    setting, dependence = fit.setting, fit.filling.dependence
+    background, model = setting.background, setting.model.predictor.model
+    schema = background.schema
+    is_torch = comes_from(model, "kinshap") and type(model).__name__ == "ModuleFunction"
+    return {
+        "format": FORMAT,
+        # For torch that is the module, or TorchScript's archive, since pickle refuses a script.
+        "model": model.__reduce__()[1][0] if is_torch else model,
+        "torch": is_torch,
+        "model_name": fit.inputs_info["model"],
+        "model_columns": setting.model.inputs.tolist(),
+        "outputs": setting.outputs,
+        "matrix": background.matrix,
+        "weights": background.weights,
+        "size": background.size,
+        "columns": [{key: getattr(column, key) for key in _COLUMN} for column in schema.columns],
+        "container": _spell(schema.container, _CONTAINERS),
+        "named": schema.named,
+        "source_names": schema.source_names,
+        "players": background.players.names,
+        "player_of_column": background.players.of_column.tolist(),
+        "dependence": "tree_path" if dependence is None else _spell(dependence, DEPENDENCES),
+        "selection": fit.filling.info.get("selection"),
+        "method": _spell(fit.method, METHODS),
+        "stopping": {key: getattr(setting.stopping, key) for key in _STOPPING},
+        **{key: fit.inputs_info[key] for key in _INFO},
+    }
+
+
+def predictor_of(kept: Ingredients) -> Predictor:
+    model = kept["model"]
+    if kept["torch"] and isinstance(model, bytes):
+        import torch
+
+        model = torch.jit.load(io.BytesIO(model))
+    return make_predictor(model, kept["output"])
+
+
+def refit(kept: Ingredients, n_jobs: int | None) -> Fit:
+    """Auto's choice stands while it applies, so that the values answer the same question."""
+    columns = tuple(Column(**column) for column in kept["columns"])
+    container = _build(kept["container"], _CONTAINERS)
+    schema = Schema(columns, container, kept["named"], kept["source_names"])
+    players = Players(kept["players"], np.array(kept["player_of_column"]))
+    # Copies, since joblib may have mapped them read-only.
+    matrix, weights = np.array(kept["matrix"], order="F"), np.array(kept["weights"])
+    inputs = Inputs(
+        Model(predictor_of(kept), schema, np.array(kept["model_columns"])),
+        Background(matrix, weights, kept["size"], schema, players),
+        kept["background_size"],
+        kept["extra_features"],
+        kept["ignored_columns"],
+        kept["output"],
+        kept["model_name"],
+        kept["weighted"],
+    )
+    options = _build(kept["method"], METHODS), Stopping(**kept["stopping"]), n_jobs
+    try:
+        fit = fit_inputs(inputs, _build(kept["dependence"], DEPENDENCES), *options)
+    except NotApplicable:
+        if kept["selection"] is None:
+            raise
+        return fit_inputs(inputs, "auto", *options)
+    if kept["selection"] is not None:
+        fit.filling.info["selection"] = kept["selection"]
+    return fit
+
+
+def _spell(value: Any, table: Mapping[str, type]) -> Any:
+    """An object of one of the table's dataclasses as (name, options); any other as it is."""
+    name = next((name for name, kind in table.items() if type(value) is kind), None)
+    if name is None or not is_dataclass(value):
+        return value
+    return name, {field.name: _spell(getattr(value, field.name), table) for field in fields(value)}
+
+
+def _build(spelled: Any, table: Mapping[str, type]) -> Any:
+    match spelled:
+        case tuple((str(name), dict(options))):
+            return table[name](**{key: _build(value, table) for key, value in options.items()})
+    return spelled

@@ -1,0 +1,1 @@
+"""Games that join a model, a dependence and rows."""

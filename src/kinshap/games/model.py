@@ -1,0 +1,199 @@
+"""The game v(S) = E[f(X) | X_S = x_S] of a model, a dependence and some rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from kinshap._numba import kernel
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.memo import Memo
+from kinshap._runtime.workers import Workers, slices
+from kinshap.dependence import Plan, Sampler
+from kinshap.dependence.normal.cluster_gaussian import with_clusters
+from kinshap.game import Game, Request
+from kinshap.models import Evaluator
+from kinshap.tables import Players
+from kinshap.tables.association import player_association
+
+_PLAN_SAMPLES = 8192
+_PLAN_BYTES = 8 * 2**20
+_BLOCK_ROWS = 128
+_BLOCK_CELLS = 2**22
+_WAITING_BLOCKS = 4
+"""The samples made ahead of a model on the calling thread, however many cores there are."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """A run of a request's coalitions, ready to be sampled for any rows."""
+
+    first: int
+    starts: Ints
+    plan: Plan
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Some coalitions of a piece for some rows: one call of the model."""
+
+    piece: _Piece
+    coalitions: slice
+    rows: slice
+    prepared: Any = field(repr=False)
+
+    @property
+    def starts(self) -> Ints:
+        return self.piece.starts[self.coalitions.start : self.coalitions.stop + 1]
+
+
+class ModelGame(Game):
+    """Samples rows for coalitions, and averages the model's output on them.
+
+    The work on a coalition is planned once and serves every row. Samples exist only a block at a
+    time, so memory does not grow with rows × evaluations.
+    """
+
+    def __init__(
+        self,
+        model: Evaluator,
+        sampler: Sampler,
+        players: Players,
+        rows: Floats,
+        *,
+        empty: Floats,
+        full: Floats,
+        scale: Floats,
+        workers: Workers,
+        memo: Memo | None = None,
+    ) -> None:
+        self.model, self.sampler, self.players, self.rows = model, sampler, players, rows
+        self.n_players = len(players)
+        self.identity = (players.of_column.tobytes(), sampler.identity)
+        self.empty, self.full, self.scale = np.broadcast_to(empty, full.shape), full, scale
+        self.exact_draws = sampler.exact_draws
+        self.usual_draws = sampler.usual_draws
+        self.draws_match_empty = sampler.exact_draws is not None
+        self.workers, self.memo = workers, memo or Memo()
+
+    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        return self.sampler.tilt(uniforms)
+
+    def controls(self, streams: Floats) -> Floats:
+        players, first_columns = np.unique(self.players.of_column, return_index=True)
+        return self.sampler.controls(streams)[first_columns[players >= 0]]
+
+    def association(self) -> Floats:
+        return player_association(self.sampler.background, self.players)
+
+    def within(self, cluster_of_player: Ints) -> Game:
+        clusters = np.append(cluster_of_player, -1)[self.players.of_column]
+        key = ("within", self.identity, clusters.tobytes())
+        sampler = self.memo.get(key, lambda: with_clusters(self.sampler, clusters))
+        if sampler is None:
+            return self
+        game = copy(self)
+        # With no cluster known, a draw is a background row, so the draws match `empty`.
+        game.sampler, game.identity, game.draws_match_empty = sampler, key, True
+        return game
+
+    def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
+        payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
+
+        def evaluate(sampled: tuple[_Block, Floats]) -> _Block:
+            block, outputs = sampled[0], self.model.predict(sampled[1])
+            self._average(block, outputs.reshape(block.starts[-1] - block.starts[0], -1), payoffs)
+            return block
+
+        blocks = self._blocks(request, rows)
+        if self.model.thread_safe:
+            done = self.workers.stream(lambda block: evaluate(self._sample(block)), blocks)
+        else:
+            done = map(evaluate, self.workers.stream(self._sample, blocks, _WAITING_BLOCKS))
+        for block in done:
+            share = (len(block.starts) - 1) * (block.rows.stop - block.rows.start)
+            self.workers.advance(progress * share / payoffs[..., 0].size)
+        return payoffs
+
+    def _blocks(self, request: Request, rows: Ints) -> Iterator[_Block]:
+        size = max(1, min(self.model.batch_rows, _BLOCK_CELLS // self.rows.shape[1]))
+        draws = request.draws
+        if draws is None:
+            assert self.exact_draws is not None
+            draws = np.full(len(request.coalitions), self.exact_draws)
+
+        @lru_cache(maxsize=2)
+        def prepared(height: int) -> list[tuple[slice, Any]]:
+            parts = slices(len(rows), height)
+            return [(part, self.sampler.prepare(self.rows[rows[part]])) for part in parts]
+
+        def plan(part: slice) -> _Piece:
+            if request.key is None:
+                return self._plan(request, draws, part)
+            key = (request.key, self.identity, part.start)
+            return self.memo.get(key, lambda: self._plan(request, draws, part))
+
+        most = max(1, _PLAN_BYTES // self.sampler.bytes_per_coalition)
+        starts = np.concatenate([[0], np.cumsum(draws)])
+        for piece in self.workers.stream(plan, _runs(starts, _PLAN_SAMPLES, most)):
+            most_rows = max(1, min(_BLOCK_ROWS, size // int(np.diff(piece.starts).max())))
+            height = ceil(len(rows) / ceil(len(rows) / most_rows))
+            for coalitions in _runs(piece.starts, size // height, most):
+                for part, ready in prepared(height):
+                    yield _Block(piece, coalitions, part, ready)
+
+    def _plan(self, request: Request, draws: Ints, part: slice) -> _Piece:
+        known = self.players.known_columns(request.coalitions[part])
+        starts = np.concatenate([[0], np.cumsum(draws[part])])
+        if request.streams is None:
+            return _Piece(part.start, starts, self.sampler.exact_plan(known))
+        return _Piece(part.start, starts, self.sampler.plan(known, starts, request.streams[part]))
+
+    def _sample(self, block: _Block) -> tuple[_Block, Floats]:
+        starts = block.starts
+        shape = (self.rows.shape[1], starts[-1] - starts[0], block.rows.stop - block.rows.start)
+        samples = np.empty(shape)
+        block.piece.plan.fill(block.prepared, block.coalitions, samples)
+        return block, samples.reshape(len(samples), -1).T
+
+    def _average(self, block: _Block, outputs: Floats, payoffs: Floats) -> None:
+        starts, first = block.starts, block.piece.first + block.coalitions.start
+        if (weights := block.piece.plan.weights) is not None:
+            outputs = outputs * weights[starts[0] : starts[-1], None]
+        _average_runs(
+            np.require(outputs, float, ["C", "W"]),
+            starts - starts[0],
+            payoffs.reshape(len(payoffs), -1)[first : first + len(starts) - 1],
+            block.rows.start * payoffs.shape[2],
+        )
+
+
+def _runs(starts: Ints, most_draws: int, most_coalitions: int) -> Iterator[slice]:
+    """Cut coalitions into runs within both limits. A run has at least one coalition."""
+    first, total = 0, len(starts) - 1
+    while first < total:
+        last = int(starts.searchsorted(starts[first] + most_draws, side="right")) - 1
+        last = max(first + 1, min(last, first + most_coalitions))
+        yield slice(first, last)
+        first = last
+
+
+@kernel(cache=True)
+def _average_runs(outputs: Floats, starts: Ints, means: Floats, offset: int) -> None:
+    width = outputs.shape[1]
+    for run in range(len(starts) - 1):
+        mean = means[run, offset : offset + width]
+        for j in range(width):
+            mean[j] = 0.0
+        for draw in range(starts[run], starts[run + 1]):
+            for j in range(width):
+                mean[j] += outputs[draw, j]
+        count = float(starts[run + 1] - starts[run])
+        for j in range(width):
+            mean[j] /= count

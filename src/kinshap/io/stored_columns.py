@@ -1,0 +1,188 @@
+"""pandas columns and indexes as Arrow arrays, each with a JSON note that restores its exact type.
+
+Arrow's own pandas metadata loses unused and non-text categories, mixed objects, gap markers and
+non-string headers.
+"""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.frequencies import to_offset
+
+from kinshap.io.stored_objects import from_text, to_text
+
+Note = dict[str, Any]
+
+_MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+_GAPLESS_TEXT = {"kind": "text", "dtype": "object", "gap": "null"}
+
+
+def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
+    dtype, values = column.dtype, column.array
+    if isinstance(dtype, pd.CategoricalDtype):
+        labels, note = write_column(dtype.categories)
+        array = labels.take(pa.array(values.codes, mask=values.codes < 0))
+        categories = {"labels": _pack([labels]), "of": note, "ordered": bool(dtype.ordered)}
+        return array, {"kind": "category"} | categories
+    if isinstance(dtype, pd.SparseDtype):
+        array, note = write_column(pd.Series(values.to_dense(), dtype=dtype.subtype))
+        return array, {"kind": "sparse", "of": note, "fill": to_text(dtype.fill_value)}
+    if isinstance(dtype, pd.ArrowDtype):
+        return pa.array(values), {"kind": "arrow", "type": _pack([pa.array(values[:0])])}
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return pa.array(values), {"kind": "zoned", "unit": dtype.unit, "zone": to_text(dtype.tz)}
+    if isinstance(dtype, pd.StringDtype):
+        string = {"kind": "string", "storage": dtype.storage, "gap": to_text(dtype.na_value)}
+        return pa.array(values, type=pa.large_string()), string
+    if isinstance(values, _MASKED):
+        return pa.array(values), {"kind": "masked", "dtype": str(dtype)}
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufmM" and dtype.itemsize <= 8:
+        return pa.array(column.to_numpy()), {"kind": "numpy", "dtype": dtype.name}
+    objects = column.to_numpy(dtype=object)
+    gaps = pd.isna(objects)
+    markers = {type(gap): gap for gap in objects[gaps]}
+    if set(map(type, objects[~gaps])) <= {str} and len(markers) <= 1:
+        note = {"kind": "text", "dtype": str(dtype), "gap": to_text([*markers.values(), None][0])}
+        return pa.array(objects, mask=gaps, type=pa.large_string()), note
+    return _as_json(objects), {"kind": "json", "dtype": str(dtype)}
+
+
+def _as_json(objects: Any) -> Any:
+    return pa.array(map(to_text, objects), type=pa.large_string(), size=len(objects))
+
+
+def common_note(notes: Sequence[Note]) -> Note:
+    """The note for a column whose parts have these. Only objects go by what a part holds."""
+    if all(note["kind"] == "text" for note in notes):
+        notes = [note for note in notes if note != _GAPLESS_TEXT] or notes
+    is_one_form = all(note == notes[0] for note in notes)
+    return notes[0] if is_one_form else {"kind": "json", "dtype": "object"}
+
+
+def convert_column(array: Any, note: Note, common: Note) -> Any:
+    """A part's array in the form of `common_note`."""
+    if common["kind"] != "json" or note["kind"] == "json":
+        return array
+    return _as_json(read_column(array, note).to_numpy(dtype=object))
+
+
+def read_column(array: Any, note: Note) -> pd.Series:
+    dtype: Any
+    match note["kind"]:
+        case "category":
+            (labels,) = _unpack(note["labels"])
+            dtype = pd.CategoricalDtype(_as_index(read_column(labels, note["of"])), note["ordered"])
+            codes = np.full(len(array), -1)
+            if len(labels):
+                found = pc.index_in(array.cast(labels.type), value_set=labels.combine_chunks())
+                codes = found.fill_null(-1).to_numpy()
+            return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype))
+        case "sparse":
+            dense = read_column(array, note["of"])
+            return dense.astype(pd.SparseDtype(dense.dtype, from_text(note["fill"])))
+        case "numpy":
+            return pd.Series(array.to_numpy().astype(note["dtype"]), copy=False)
+        case "text":
+            objects = np.array(array.to_numpy(), dtype=object)
+            objects[array.is_null().to_numpy()] = from_text(note["gap"])
+            return pd.Series(objects, dtype=note["dtype"])
+        case "json":
+            objects = np.fromiter(map(from_text, array.to_numpy()), dtype=object, count=len(array))
+            return pd.Series(objects, dtype=note["dtype"])
+        case "arrow":
+            dtype = pd.ArrowDtype(_unpack(note["type"])[0].type)
+            if pa.types.is_dictionary(dtype.pyarrow_dtype):
+                array = array.dictionary_encode()
+        case "zoned":
+            dtype = pd.DatetimeTZDtype(note["unit"], from_text(note["zone"]))
+        case "string":
+            gap = from_text(note["gap"])
+            dtype = pd.StringDtype(note["storage"]) if gap is pd.NA else _nan_string(note)
+            if dtype is None:
+                return read_column(array, note | {"kind": "text", "dtype": "object"})
+        case _:
+            dtype = pd.api.types.pandas_dtype(note["dtype"])
+    return pd.Series(dtype.__from_arrow__(array))
+
+
+def _nan_string(note: Note) -> Any:
+    """pandas 3's default text type, which pandas 2.2 lacks."""
+    return None if pd.__version__.startswith("2.2.") else pd.StringDtype(note["storage"], np.nan)
+
+
+def write_index(index: pd.Index) -> tuple[list[Any], Note]:
+    """One array a level."""
+    levels = [write_column(index.get_level_values(k)) for k in range(index.nlevels)]
+    note: Note = {"levels": [level for _, level in levels], "names": to_text(list(index.names))}
+    if isinstance(index, pd.MultiIndex):
+        note["multi"] = True
+    elif isinstance(index, pd.RangeIndex):
+        note["range"] = [index.start, index.stop, index.step]
+    elif isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
+        # A frequency with its own holidays or calendar steps has no name that restores it.
+        with suppress(ValueError):
+            if index.freq == to_offset(index.freqstr):
+                note["freq"] = index.freqstr
+    return [array for array, _ in levels], note
+
+
+def read_index(arrays: list[Any], note: Note) -> pd.Index:
+    names = from_text(note["names"])
+    levels = [_as_index(read_column(*pair)) for pair in zip(arrays, note["levels"], strict=True)]
+    if "multi" in note:
+        return pd.MultiIndex.from_arrays(levels, names=names)
+    index = pd.RangeIndex(*note["range"]) if "range" in note else levels[0]
+    if "freq" in note:
+        index.freq = note["freq"]
+    return index.set_names(names)
+
+
+def common_index_note(notes: Sequence[Note]) -> Note:
+    """The note for an index whose parts have these, in order."""
+    levels = zip(*(note["levels"] for note in notes), strict=True)
+    common: Note = {key: notes[0][key] for key in ("names", "multi") if key in notes[0]}
+    common["levels"] = list(map(common_note, levels))
+    if all("range" in note for note in notes):
+        first, *rest = (pd.RangeIndex(*note["range"]) for note in notes)
+        if all(
+            after.start == before[-1] + first.step == before[-1] + after.step
+            for before, after in pairwise([first, *rest])
+        ):
+            common["range"] = [first.start, notes[-1]["range"][1], first.step]
+    return common
+
+
+def write_headers(headers: pd.Index) -> Note:
+    arrays, note = write_index(headers)
+    return note | {"arrays": _pack(arrays)}
+
+
+def read_headers(note: Note) -> pd.Index:
+    return read_index(_unpack(note["arrays"]), note)
+
+
+def _as_index(series: pd.Series) -> pd.Index:
+    return pd.Index(series.array, dtype=series.dtype, tupleize_cols=False)
+
+
+def _pack(arrays: list[Any]) -> str:
+    table = pa.table(arrays, names=[str(k) for k in range(len(arrays))])
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return b64encode(sink.getvalue()).decode()
+
+
+def _unpack(packed: str) -> list[Any]:
+    table = pa.ipc.open_stream(b64decode(packed)).read_all()
+    table.validate(full=True)
+    return table.columns

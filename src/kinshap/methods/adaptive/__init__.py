@@ -1,0 +1,1 @@
+"""Sampling designs, and the rule that runs them until the errors are small."""

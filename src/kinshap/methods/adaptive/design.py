@@ -1,0 +1,83 @@
+"""A fixed set of coalitions with the rule that turns their payoffs into values."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import slices
+from kinshap.game import Game, Request, Walks
+from kinshap.methods.base import N_ERROR_DRAWS
+
+_PAYOFF_CELLS = 2**23
+_COMBINE_CELLS = 2**19
+
+
+class Combined(NamedTuple):
+    """One design's result. The last axis is over games: each row and output is one."""
+
+    values: Floats
+    """(players, games)"""
+    variances: Floats
+    error_draws: Floats
+    """(N_ERROR_DRAWS, players, games)"""
+
+
+class Design(ABC):
+    """It is made once from a seed, and serves every row."""
+
+    request: Request | Walks
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+    @abstractmethod
+    def combine(self, observed: Floats, empty: Floats, full: Floats) -> Combined:
+        """Values from the (games,) payoffs of none and all, and from what was requested.
+
+        That is (coalitions, games) payoffs, or (steps, orders, games) steps.
+        """
+
+    def watching(self, players: Ints) -> Design | None:
+        """A cheaper design for these players' values alone, if there is one."""
+        return None
+
+    def n_evaluations(self, game: Game) -> int:
+        if isinstance(self.request, Walks):
+            return self.request.n_evaluations
+        if self.request.draws is None:
+            return len(self.request.coalitions) * (game.exact_draws or 1)
+        return int(self.request.draws.sum())
+
+    def run(self, game: Game, rows: Ints, progress: float) -> tuple[Floats, Floats, Floats]:
+        """Values and variances, (rows, players, outputs), and error draws with one more axis."""
+        request, n_outputs = self.request, game.full.shape[1]
+        size = 2 * request.ranks.size if isinstance(request, Walks) else len(request.coalitions)
+        results = []
+        for part in slices(len(rows), _PAYOFF_CELLS // (size * n_outputs)):
+            some = rows[part]
+            results += self._run_some(game, some, progress * len(some) / len(rows), size)
+        shape = (-1, len(rows), n_outputs)
+        values, variances, draws = (np.concatenate(r, axis=-1) for r in zip(*results, strict=True))
+        return (
+            values.reshape(shape).transpose(1, 0, 2),
+            variances.reshape(shape).transpose(1, 0, 2),
+            draws.reshape(N_ERROR_DRAWS, *shape).transpose(2, 1, 3, 0),
+        )
+
+    def _run_some(self, game: Game, rows: Ints, progress: float, size: int) -> list[Combined]:
+        if isinstance(self.request, Walks):
+            observed = game.steps(self.request, rows, progress)
+        else:
+            observed = game.payoffs(self.request, rows, progress)
+        observed = observed.reshape(*observed.shape[:-2], -1)
+        empty, full = game.empty[rows].ravel(), game.full[rows].ravel()
+        width = max(32, min(_COMBINE_CELLS // size, -(-len(full) // 2)))
+        return game.workers.map(
+            lambda part: self.combine(observed[..., part], empty[part], full[part]),
+            slices(len(full), width),
+        )

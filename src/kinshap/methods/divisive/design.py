@@ -1,0 +1,89 @@
+"""The coalitions of a division into leaves, and the exact values within each leaf."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import comb
+
+import numpy as np
+
+from kinshap._runtime.arrays import Bools, Floats
+from kinshap._runtime.linalg import product
+from kinshap.game import Game, Request
+from kinshap.methods.adaptive.design import Combined, Design
+from kinshap.methods.base import N_ERROR_DRAWS
+from kinshap.methods.divisive.joins import Join, Payoffs
+from kinshap.tables.clustering import Division
+
+_ROUNDING = 1e-13
+
+
+@dataclass(eq=False)
+class DivisiveDesign(Design):
+    """Its coalitions are those within each leaf, then the join's, then perhaps the empty one."""
+
+    division: Division
+    join: Join
+    request: Request
+    samples_empty: bool
+
+    @classmethod
+    def of(
+        cls, game: Game, division: Division, join: Join, draws: int | None, seed: int
+    ) -> DivisiveDesign:
+        """`draws` is None for exact payoffs."""
+        # All coalitions share their draws, so that what a player adds is not lost in their noise.
+        samples_empty = draws is not None and game.draws_match_empty
+        asked = join.coalitions(division)
+        coalitions = np.zeros(
+            (count_coalitions(division, join) + samples_empty, game.n_players), bool
+        )
+        at = 0
+        for leaf in division.leaves:
+            subsets = _subsets(len(leaf))[1:]
+            coalitions[at : at + len(subsets), leaf] = subsets
+            at += len(subsets)
+        for coalition, members in zip(coalitions[at:], asked, strict=False):
+            coalition[members] = True
+        request = Request(coalitions)
+        if draws is not None:
+            streams = np.full(len(coalitions), np.random.default_rng(seed).random())
+            request = Request(coalitions, np.full(len(coalitions), draws), streams)
+        return cls(division, join, request, samples_empty)
+
+    def combine(self, payoffs: Floats, empty: Floats, full: Floats) -> Combined:
+        largest = np.maximum(np.abs(payoffs).max(axis=0), np.abs(full))
+        gains = payoffs[:-1] - payoffs[-1] if self.samples_empty else payoffs - empty
+        values = np.empty((self.request.coalitions[:1].shape[1], len(full)))
+        at = 0
+        for leaf in self.division.leaves:
+            count = 2 ** len(leaf) - 1
+            values[leaf] = _exact_values(len(leaf), gains[at : at + count])
+            at += count
+        asked = slice(at, len(gains))
+        known = Payoffs(gains[asked], full - payoffs[asked], full - empty, _ROUNDING * largest)
+        self.join.apply(self.division, values, known)
+        unknown = np.full(values.shape, np.nan)
+        return Combined(values, unknown, np.zeros((N_ERROR_DRAWS, *values.shape), np.float32))
+
+
+def count_coalitions(division: Division, join: Join) -> int:
+    return sum(2 ** len(leaf) - 1 for leaf in division.leaves) + len(join.coalitions(division))
+
+
+def _subsets(n_players: int) -> Bools:
+    """Subset number k has the players of k's binary ones."""
+    return (np.arange(2**n_players)[:, None] >> np.arange(n_players) & 1).astype(bool)
+
+
+def _exact_values(n_players: int, gains: Floats) -> Floats:
+    """Shapley's formula on the payoffs of subsets 1, 2, and so on."""
+    subsets = _subsets(n_players)
+    payoffs = np.concatenate([np.zeros_like(gains[:1]), gains])
+    by_size = np.array([1 / (n_players * comb(n_players - 1, size)) for size in range(n_players)])
+    values = []
+    for player in range(n_players):
+        without = np.flatnonzero(~subsets[:, player])
+        weights = by_size[subsets[without].sum(axis=1)]
+        values.append(product(weights[None], payoffs[without + 2**player] - payoffs[without]))
+    return np.concatenate(values)

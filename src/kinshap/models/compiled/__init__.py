@@ -1,0 +1,1 @@
+"""kinshap's own fast forms of a user's model, each checked against its predictions."""

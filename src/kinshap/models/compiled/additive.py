@@ -1,0 +1,121 @@
+"""A fast form, for sampling, of a model that starts with a sum of one term a column.
+
+That is a linear model's margin, or a network's first layer.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from kinshap._runtime.arrays import Floats
+from kinshap.models import Model, Predictor, make_predictor
+from kinshap.models.compiled.layers import Dense, TermSum
+from kinshap.models.compiled.terms import ROUNDING, read_terms
+from kinshap.models.structure import link_name, network_of
+from kinshap.models.wrappers import split_steps
+from kinshap.trees.links import Link
+from kinshap.trees.pipeline_tracing import Unfoldable
+
+_MOST_OUTPUTS = 16
+_MOST_FIRST_WEIGHTS, _MOST_LATER_WEIGHTS = 2**16, 20_000
+_TILE_CELLS = 60_000
+_LARGEST_SUM = 1e9
+"""In units of 1 or the output's spread. Taking a larger term out of a sum rounds the rest away."""
+_ACTIVATIONS: dict[str, Callable[..., Any]] = {
+    "identity": np.positive,
+    "logistic": lambda sums, out: Link("logistic")(sums).T,
+    "tanh": np.tanh,
+    "relu": partial(np.maximum, 0.0),
+}
+_OWN_PREDICT = threading.Lock()
+
+
+class AdditiveEvaluator:
+    thread_safe = True
+    batch_rows = 16384
+
+    def __init__(self, model: Model, background: Floats, scale: Floats, link: str) -> None:
+        self.model, self.scale, self.link = model, scale, Link(link)
+        self.name, self.activation, self.layers = "additive", "identity", []
+        if (network := network_of(model.predictor)) is None:
+            margin = make_predictor(model.predictor.model, "raw")
+        else:
+            first, *self.layers = map(Dense, network.coefs_, network.intercepts_)
+            self.name, self.activation = "network", network.activation
+            function = partial(_first_layer, split_steps(model.predictor.model)[0], first)
+            margin = Predictor(model.predictor.model, function, raw=True, scale="margin")
+        self.terms = TermSum(
+            *read_terms(model.for_predictor(margin), model.select_inputs(background))
+        )
+        widths = [len(layer.bias) for layer in (self.terms.lines, *self.layers)]
+        self.tile_rows = max(64, _TILE_CELLS // max(widths))
+        """So many samples' layers stay in the processor's cache."""
+
+    @classmethod
+    def load(
+        cls, model: Model, background: Floats, outputs: Floats, scale: Floats
+    ) -> AdditiveEvaluator | None:
+        """None unless the model has this form, and the form gives the background's outputs."""
+        link = link_name(model.predictor)
+        if link is None or not _gains(network_of(model.predictor), outputs.shape[1]):
+            return None
+        try:
+            evaluator = cls(model, background, scale, link)
+        except (Unfoldable, ValueError):
+            return None
+        return evaluator if evaluator.agrees(background, outputs) else None
+
+    def predict(self, matrix: Floats) -> Floats:
+        outputs = np.concatenate(list(map(self.finish, self._sums(matrix))))
+        if not np.isfinite(outputs).all():
+            # The model itself answers, or refuses, a value that has no term.
+            unknown = ~np.isfinite(outputs).all(axis=1)
+            with _OWN_PREDICT:
+                outputs[unknown] = self.model.predict(np.asfortranarray(matrix[unknown]))
+        return outputs
+
+    def agrees(self, matrix: Floats, predictions: Floats) -> bool:
+        outputs, largest = [], _LARGEST_SUM * max(1, self.scale.max())
+        for sums in self._sums(matrix):
+            if not np.abs(sums).max() <= largest:
+                return False
+            outputs.append(self.finish(sums))
+        ours, allowed = np.concatenate(outputs), ROUNDING * (np.abs(predictions) + self.scale)
+        return ours.shape == allowed.shape and bool((np.abs(ours - predictions) <= allowed).all())
+
+    def finish(self, sums: Floats) -> Floats:
+        """The outputs from the sums of the terms, which it overwrites."""
+        last = self.terms.lines
+        for last in self.layers:
+            sums = last(_ACTIVATIONS[self.activation](sums, out=sums))
+        return self.link(np.ascontiguousarray(sums[:, : last.width].T))
+
+    def _sums(self, matrix: Floats) -> Iterator[Floats]:
+        inputs = self.model.select_inputs(matrix)
+        most_rows = min(self.tile_rows, 64 + 2 * _TILE_CELLS // inputs.shape[1])
+        return map(self.terms, self.terms.locate(inputs, most_rows))
+
+
+def _gains(network: Any, n_outputs: int) -> bool:
+    """Whether the form measured faster than the model's own products, for models of this size."""
+    if network is None:
+        return n_outputs <= _MOST_OUTPUTS
+    first, *later = (weights.size for weights in network.coefs_)
+    # The form is in double precision, which is slower, and much so for smooth activations.
+    is_single = network.coefs_[0].dtype == np.float32
+    if is_single and network.activation != "relu":
+        return False
+    return first <= _MOST_FIRST_WEIGHTS and sum(later) <= _MOST_LATER_WEIGHTS // (1 + 3 * is_single)
+
+
+def _first_layer(transformers: list[Any], layer: Dense, table: Any) -> Any:
+    for transformer in transformers:
+        table = transformer.transform(table)
+    inputs = table if issparse(table) else np.asarray(table, dtype=float)
+    return (inputs @ layer.weights + layer.bias)[:, : layer.width]

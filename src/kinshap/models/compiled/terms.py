@@ -1,0 +1,129 @@
+"""Reading a sum of one term a column off a model, by changing one column at a time.
+
+The model's parts say what kind each term is, and its own margin gives the numbers.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.calling import probing
+from kinshap.models import Model
+from kinshap.models.structure import ENCODERS, are_affine
+from kinshap.models.wrappers import split_steps
+from kinshap.tables import Column
+from kinshap.trees.pipeline_tracing import Unfoldable, trace_columns
+from kinshap.trees.verification import answer, snap
+
+NEAR_SLOT, FAR_SLOT, GAP_SLOT, LISTED_SLOT = range(4)
+LABEL, WHOLE, SINGLE, DOUBLE = range(4)
+_MOST_PROBE_CELLS = 2**23
+_FAR = 1024
+"""A slope is read this many ranges away, where the model's rounding matters least."""
+_SKIPPED, _TAKEN, _ENCODED_GAPS, _UNLISTED_NUMBERS, _PLAIN_GAPS, _UNSEEN = range(6)
+"""Batches of probes. One refused value spoils its batch, so those of a likely fate go together."""
+ROUNDING = 1e-5
+"""The share of its terms' sizes by which a sum in single precision may be off."""
+
+
+def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
+    """Copies of the row, in which each of these columns in turn takes its value."""
+    rows = np.tile(row, (len(values), 1))
+    rows[np.arange(len(rows)), columns] = values
+    return rows
+
+
+class Slots(NamedTuple):
+    """Each column has a run of slots: two points of its line, a gap, and the values it lists."""
+
+    types: Ints
+    bounds: Floats
+    firsts: Ints
+    values: Floats
+
+
+def read_terms(margin: Model, background: Floats) -> tuple[Slots, Floats, Floats]:
+    """The slots, the first row's margins, and what each slot adds to them: NaN if it is refused.
+
+    Raises `Unfoldable` unless the model's steps make its margins such a sum.
+    """
+    columns = margin.input_schema.columns
+    points = _encoded_numbers(margin)
+    listed = sum(map(len, points)) + sum(len(c.labels) for c in columns if c.labels is not None)
+    if (listed + LISTED_SLOT * len(columns)) * len(columns) > _MOST_PROBE_CELLS:
+        raise Unfoldable
+    runs = list(map(_slots, columns, points, background.T))
+    counts = [len(values) for values, _ in runs]
+    values, batches = map(np.concatenate, zip(*runs, strict=True))
+    probes = with_one_change(background[0], np.repeat(np.arange(len(columns)), counts), values)
+    with probing():
+        # A Pipeline's call is slow however few the rows, and one with encoders often takes all.
+        hopeful = [batches > _SKIPPED] * bool(listed and (batches > _TAKEN).any())
+        for asked in [*hopeful, batches == _TAKEN]:
+            plain = answer(margin.predict_inputs, np.vstack([background[0], probes[asked]]))
+            if plain is not None:
+                break
+        else:
+            raise Unfoldable
+        changes = np.full((len(values), plain.shape[1]), np.nan)
+        changes[asked] = plain[1:] - plain[0]
+        for batch in np.unique(batches[~asked & (batches > _TAKEN)]):
+            if (found := answer(margin.predict_inputs, probes[batches == batch])) is not None:
+                changes[batches == batch] = found - plain[0]
+    types = np.array([_type(column) for column in columns])
+    bounds = np.array([column.bounds for column in columns], dtype=float)
+    return Slots(types, bounds, np.cumsum([0, *counts]), values), plain[0], changes
+
+
+def _encoded_numbers(margin: Model) -> list[list[float]]:
+    """For each column, the numbers that an encoder tells apart. All others lie on one line."""
+    points: list[list[float]] = [[] for _ in margin.inputs]
+    steps = split_steps(margin.predictor.model)[0]
+    if not are_affine(steps):
+        if not are_affine(steps, excused=ENCODERS):
+            raise Unfoldable
+        for trace in set(trace_columns(steps, margin.input_schema)):
+            if trace.kind in ("steps", "curve"):
+                raise Unfoldable
+            points[trace.source] += trace.points
+    return points
+
+
+def _slots(column: Column, points: list[float], seen: Floats) -> tuple[Floats, Ints]:
+    """A column's values, and the batch in which each is put to the model."""
+    numbers = seen[~np.isnan(seen)]
+    listed: Floats
+    if column.labels is not None:
+        line, listed = [0.0, 0.0], np.arange(len(column.labels), dtype=float)
+        line_batch, gap_batch = _SKIPPED, _ENCODED_GAPS
+    else:
+        listed = np.unique(snap(np.array(points), column)) if points else np.empty(0)
+        line = _two_points(column, numbers, set(listed))
+        line_batch = _UNLISTED_NUMBERS if points else _TAKEN
+        gap_batch = _ENCODED_GAPS if points else _PLAIN_GAPS
+    gap_batch = _TAKEN if len(numbers) < len(seen) else gap_batch if column.takes_gaps else _SKIPPED
+    present = set(np.unique(numbers)) if len(listed) else set()
+    batches = [_TAKEN if value in present else _UNSEEN for value in listed]
+    return np.array([*line, np.nan, *listed]), np.array([line_batch] * 2 + [gap_batch, *batches])
+
+
+def _two_points(column: Column, numbers: Floats, listed: set[float]) -> list[float]:
+    """A number near the column's own, and one far from it, that no encoder lists."""
+    centre = numbers[0] if len(numbers) else 0.0
+    span = np.abs(numbers - centre).max(initial=0) or max(abs(centre), 1)
+    tried = snap(centre + span * np.array([0, 2, -2, _FAR, -_FAR]), column).tolist()
+    free = [point for point in tried if point not in listed]
+    if len(set(free)) < 2:
+        raise Unfoldable
+    return [free[0], max(free, key=lambda point: abs(point - free[0]))]
+
+
+def _type(column: Column) -> int:
+    if column.kind != "real":
+        return LABEL if column.kind == "category" else WHOLE
+    if column.number_dtype not in (np.float32, np.float64):
+        raise Unfoldable
+    return SINGLE if column.number_dtype == np.float32 else DOUBLE

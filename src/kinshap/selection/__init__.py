@@ -1,5 +1,0 @@
-"""Scoring dependences on held-out rows, and choosing one for `dependence="auto"`."""
-
-from kinshap.selection.choice import choose_dependence
-
-__all__ = ["choose_dependence"]

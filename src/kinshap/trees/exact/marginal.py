@@ -1,0 +1,171 @@
+"""Exact `marginal` values of a tree ensemble, over the whole weighted background.
+
+Rows matter to a node only through which conditions on its path they miss. So the background is
+reduced to weighted patterns, and the cost is rows + background + pairs of distinct patterns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import Workers
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.exact.blocks import Block, padded
+from kinshap.trees.exact.pattern_values import (
+    MOST_STORED_SLOTS,
+    NO_TABLES,
+    Tables,
+    add_values,
+    table_sizes,
+)
+from kinshap.trees.exact.patterns import Counts, Room, count_patterns
+from kinshap.trees.exact.steps import Walk
+
+_KEPT_ENTRIES = 15_000_000  # about 200 MB
+_STORED_FLOATS = 8_000_000
+# A run is one task. These keep it short, and its counts small.
+_ENTRIES_A_RUN = 1 << 19
+_FEWEST_STEPS, _MOST_STEPS = 8, 2048
+_COUNTED_A_RUN = 40_000_000
+_PAIRS_A_RUN = 10**10
+_FEWEST_ROWS, _MOST_ROWS = 1024, 16384
+_USUAL_ROWS = 1000
+
+
+class MarginalTreeValues:
+    """Shapley values of the raw score. Picklable and thread-safe.
+
+    The background's counts are made on first use, and kept as far as they fit in about 300 MB.
+    The rest is counted again for each block of rows. Every route gives the same bits.
+    """
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        player_of_feature: Ints,
+        n_players: int,
+        background: Floats,
+        weights: Floats,
+        features: Callable[[Floats], Floats] = np.asarray,
+    ) -> None:
+        """`features` turns a background into what the trees read."""
+        self._features = features
+        self._n_trees = len(ensemble.roots)
+        self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
+        self._n_levels, self._n_slots = walk.n_levels, int(walk.n_slots.max(initial=0))
+        self._set_background(background, weights)
+
+    def against(self, background: Floats, weights: Floats) -> MarginalTreeValues:
+        """The same trees with another background, which leaves only its counting to do."""
+        other = copy(self)
+        other._set_background(background, weights)
+        return other
+
+    def _set_background(self, background: Floats, weights: Floats) -> None:
+        walk, background = self._walk, self._features(background)
+        if background.shape != (len(weights), walk.n_features) or len(weights) == 0:
+            raise ValueError(
+                f"The background has shape {background.shape}. It needs {walk.n_features} "
+                f"features and a row for each of the {len(weights)} weights, and can't be empty."
+            )
+        for derived in ("seconds_per_row", "_background_block"):
+            self.__dict__.pop(derived, None)
+        self._background = background
+        self._weights = np.require(weights, np.float64, ["C", "W", "A"])
+        n_rows, has_term = len(weights), walk.has_term
+        entries = np.minimum(1 << np.minimum(walk.n_slots, 30), n_rows) * has_term
+        least = max(1 / _MOST_STEPS, n_rows / _COUNTED_A_RUN)
+        self._bounds = walk.cut(np.clip(entries / _ENTRIES_A_RUN, least, 1 / _FEWEST_STEPS))
+        self._capacity = np.add.reduceat(entries, self._bounds[:-1], dtype=np.int64)
+        # Counts that are neither small nor much smaller than the background aren't worth keeping.
+        total = self._capacity.sum()
+        self._keeps = total <= max(2 * _KEPT_ENTRIES, np.count_nonzero(has_term) * n_rows // 16)
+        self._kept: dict[int, Counts] = {}
+        self._n_kept = 0
+        self._tables: dict[int, Tables] = {}
+        # Pruning visits about the square root of a tree's steps, at a higher cost for each.
+        self._pruned_rows = int(0.08 * np.sqrt(len(entries) / max(1, self._n_trees)))
+        self._visited: set[int] = set()
+
+    @cached_property
+    def seconds_per_row(self) -> float:
+        """One core's cost of a row in a call of 1,000 rows, estimated from shapes alone.
+
+        Counting the background is shared among those rows, or among more where counts are kept.
+        """
+        steps, n_rows = self._walk.steps, len(self._weights)
+        n_terms = np.bincount(self._walk.n_slots * self._walk.has_term, minlength=1)
+        n_terms[0] = 0
+        n_slots = np.arange(len(n_terms))
+        patterns = 2.0 ** np.minimum(n_slots, 40)
+        counting = n_rows * (0.3 * len(steps) + n_terms @ np.where(n_slots <= 10, 0.75, 2.5))
+        kept = self._keeps * min(1, 2 * _KEPT_ENTRIES / max(1, self._capacity.sum()))
+        pairs = np.minimum(patterns / _USUAL_ROWS, 0.6) * (25 + 0.01 * np.minimum(patterns, n_rows))
+        look_ups = 1 + 0.3 * n_slots * self._walk.terms.shape[1]
+        shared = counting * (kept / _MOST_ROWS + (1 - kept) / _USUAL_ROWS)
+        return 1e-9 * float(shared + n_terms @ (pairs + look_ups))
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {**self.__dict__, "_kept": {}, "_n_kept": 0, "_tables": {}, "_visited": set()}
+        state.pop("_background_block", None)
+        return state
+
+    def values(self, rows: Floats, workers: Workers) -> Floats:
+        """(rows, players, outputs)"""
+        n_runs, affordable = len(self._capacity), _PAIRS_A_RUN // self._capacity.max(initial=1)
+        most_rows = min(max(int(affordable), _FEWEST_ROWS), _MOST_ROWS)
+        prepared = len(self._tables) == n_runs
+        return self._walk.add_runs(self._run, n_runs, rows, most_rows, workers, prepared)
+
+    @cached_property
+    def _background_block(self) -> Block:
+        return Block.of(self._background)
+
+    @cached_property
+    def _stored_slots(self) -> int:
+        """The most slots for which the tables of all terms fit."""
+        limits = range(MOST_STORED_SLOTS, -1, -1)
+        return next(n for n in limits if table_sizes(self._walk.steps, n).sum() <= _STORED_FLOATS)
+
+    def _run(self, run: int, block: Block) -> Floats:
+        if run in self._tables:
+            return self._values(run, self._kept[run], block, self._tables[run])
+        if run in self._kept:
+            # Tables pay only when they are read again, so they wait for a second use.
+            steps = self._walk.steps[self._bounds[run] : self._bounds[run + 1]]
+            tables = Tables.unfilled(steps, self._stored_slots)
+            values = self._values(run, self._kept[run], block, tables)
+            self._tables[run] = tables._replace(filled=True)
+            return values
+        # Counting everything for a few rows of deep trees pays only if more rows follow.
+        may_be_all = block.n_rows < self._pruned_rows and run not in self._visited
+        self._visited.add(run)
+        if self._keeps and self._n_kept < _KEPT_ENTRIES and not may_be_all:
+            self._kept[run] = counts = self._count(run).compact()
+            self._n_kept += counts.patterns.size
+            return self._values(run, counts, block)
+        if block.n_rows > max(1, self._pruned_rows):
+            return self._values(run, self._count(run), block)
+        rows = [Block.of(block.columns.T[row : row + 1]) for row in range(block.n_rows)]
+        return np.dstack([self._values(run, self._count(run, row), row)[..., 0] for row in rows])
+
+    def _steps(self, run: int) -> Any:
+        walk = self._walk
+        return walk.steps, walk.terms, walk.edges, self._bounds[run], self._bounds[run + 1]
+
+    def _count(self, run: int, only_for: Block | None = None) -> Counts:
+        background, capacity = self._background_block, int(self._capacity[run])
+        room = Room.for_rows(background.n_rows, self._n_levels, self._n_slots)
+        return count_patterns(self._steps(run), background, self._weights, room, capacity, only_for)
+
+    def _values(self, run: int, counts: Counts, block: Block, tables: Tables = NO_TABLES) -> Floats:
+        room = Room.for_rows(block.n_rows, self._n_levels, self._n_slots)
+        out = np.zeros((len(self._walk.mean), self._walk.n_players + 1, padded(block.n_rows)))
+        add_values(self._steps(run), counts, tables, block, room, self._n_slots, out)
+        return out

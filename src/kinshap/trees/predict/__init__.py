@@ -1,0 +1,1 @@
+"""Fast evaluation of a tree ensemble."""

@@ -1,0 +1,262 @@
+"""Trees of up to 256 leaves, as byte-wide compares and blends that the compiler vectorises.
+
+Every split becomes `lane[row] > limit` on a lane of signed bytes. A row's state in a tree is one
+byte too: the number of the leftmost leaf below its current node. A step takes all the rows that
+stand at one node two or three levels down.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinshap._numba import aligned, kernel, part_of_kernel, routine
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap.trees.bins import Bins, Guide, bin_run
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.levels import Levels
+from kinshap.trees.predict.leaves import (
+    BLOCK,
+    STRIDE,
+    TEAM,
+    FixedLeaves,
+    FloatLeaves,
+    add_fixed,
+    add_floats,
+    plan_leaves,
+    room_for_sums,
+)
+from kinshap.trees.predict.sets import SetTables
+
+MOST_LEAVES = 256
+
+_WINDOW = 255  # Edges that one lane tells apart.
+_LOWEST, _HIGHEST = -128, 127
+
+_TWO_LEVELS, _THREE_LEVELS, _SYMMETRIC = range(3)
+_COST_OF_TWO, _COST_OF_THREE = 5, 9
+_GAP_RIGHT, _GAP_LEFT, _EIGHT_SETS = range(3)
+
+
+class BlendPlan(NamedTuple):
+    recipes: Ints
+    """(recipes, 5) Feature, kind, first bin or table start, gap bin and first lane; by feature."""
+    goes_right: Ints
+    n_lanes: int
+    steps: Ints
+    """(steps, 9) Where the seven lanes begin, in heap order; where the state begins; the kind."""
+    constants: Ints
+    """(steps, 15) Seven limits, and the states of the eight exits."""
+    bounds: Ints
+    """(teams + 1,) Where each team's steps begin."""
+    leaves: tuple[FloatLeaves | None, FixedLeaves | None]
+
+
+def plan_blend(
+    ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools, precision: float
+) -> BlendPlan:
+    """The plan for the chosen trees."""
+    trees = np.flatnonzero(chosen)
+    trees = trees[np.argsort(ensemble.first_output[trees], kind="stable")]
+    is_leaf = ensemble.left < 0
+    itself = np.arange(len(is_leaf))
+    children = np.column_stack(
+        [np.where(is_leaf, itself, side) for side in (ensemble.left, ensemble.right)]
+    )
+    roots = ensemble.roots[trees]
+    levels = Levels(ensemble, roots)
+    tree = np.zeros_like(itself)
+    tree[roots] = np.arange(len(trees))
+    for parents, left, right in levels.families:
+        tree[left] = tree[right] = tree[parents]
+    nodes = np.concatenate(levels.nodes)
+    recipes, n_lanes, lane, limit = _plan_lanes(ensemble, bins, sets, nodes[~is_leaf[nodes]])
+    n_leaves, state = levels.count_leaves()
+    kind = _cheapest_kinds(levels, len(is_leaf))
+    test = np.where(is_leaf, -1, lane * 256 + limit - _LOWEST)
+    symmetric = np.ones(len(trees), dtype=bool)
+    for level in levels.nodes:
+        unlike = (np.diff(tree[level]) == 0) & (np.diff(test[level]) != 0)
+        symmetric[tree[level[1:][unlike]]] = False
+    kind[symmetric[tree]] = _SYMMETRIC
+    heaps = _cut(roots, children, is_leaf, kind)
+    heaps = heaps[np.argsort(tree[heaps[:, 0]], kind="stable")]
+    top, splits = heaps[:, 0], heaps[:, :7]
+
+    outputs = ensemble.first_output[trees]
+    place = (np.arange(len(trees)) - np.searchsorted(outputs, outputs)) % TEAM
+    team = np.cumsum(place == 0) - 1
+    leaf_starts = np.concatenate([[0], np.cumsum(n_leaves[roots])])
+    ends = nodes[is_leaf[nodes]]
+    values = np.empty((leaf_starts[-1], ensemble.values.shape[1]))
+    values[leaf_starts[tree[ends]] + state[ends]] = ensemble.values[ends]
+    sizes = np.zeros((team[-1] + 1, TEAM), np.int64)
+    sizes[team, place] = n_leaves[roots]
+    steps = np.column_stack([lane[splits] * STRIDE, place[tree[top]] * STRIDE, kind[top]])
+    constants = np.column_stack([limit[splits], state[heaps[:, 7:]]])
+    return BlendPlan(
+        recipes,
+        sets.goes_right,
+        n_lanes,
+        np.ascontiguousarray(steps, dtype=np.uint64),
+        np.ascontiguousarray(constants, dtype=np.int8),
+        np.searchsorted(team[tree[top]], np.arange(len(sizes) + 1)),
+        plan_leaves(values, sizes, outputs[place == 0], precision),
+    )
+
+
+def _plan_lanes(
+    ensemble: Ensemble, bins: Bins, sets: SetTables, splits: Ints
+) -> tuple[Ints, int, Ints, Ints]:
+    """The lanes' recipes and number, and each node's lane and limit. A leaf never goes right."""
+    lane, limit = np.zeros(len(bins.rank), np.int64), np.full(len(bins.rank), _HIGHEST)
+    plain, in_sets = splits[sets.number[splits] < 0], splits[sets.number[splits] >= 0]
+    window, rest = np.divmod(bins.rank[plain], _WINDOW)
+    shape = ensemble.n_features, window.max(initial=0) + 1, 2
+    keys = np.ravel_multi_index((ensemble.feature[plain], window, ensemble.gap_left[plain]), shape)
+    keys, lane[plain] = np.unique(keys, return_inverse=True)
+    limit[plain] = rest + _LOWEST
+    lane[in_sets], limit[in_sets] = len(keys) + sets.number[in_sets], 0
+    feature, window, gap_left = np.unravel_index(keys, shape)
+    tables = np.arange(len(sets.starts))
+    feature = np.concatenate([feature, sets.feature])
+    recipes = np.column_stack(
+        [
+            feature,
+            np.concatenate([gap_left, np.full_like(tables, _EIGHT_SETS)]),
+            np.concatenate([window * _WINDOW, sets.starts]),
+            bins.gap_bin[feature],
+            np.concatenate([np.arange(len(keys)), len(keys) + 8 * tables]),
+        ]
+    )
+    return recipes[np.argsort(feature, kind="stable")], len(keys) + 8 * len(tables), lane, limit
+
+
+def _cheapest_kinds(levels: Levels, n_nodes: int) -> Ints:
+    """The kind of step that covers each node's subtree at the least cost."""
+    kind, cost, one_down, two_down = np.zeros((4, n_nodes), np.int64)
+    for parents, left, right in reversed(levels.families):
+        one_down[parents] = cost[left] + cost[right]
+        two_down[parents] = one_down[left] + one_down[right]
+        two = _COST_OF_TWO + two_down[parents]
+        three = _COST_OF_THREE + two_down[left] + two_down[right]
+        cost[parents] = np.minimum(two, three)
+        kind[parents] = np.where(three < two, _THREE_LEVELS, _TWO_LEVELS)
+    return kind
+
+
+def _cut(tops: Ints, children: Ints, is_leaf: Bools, kind: Ints) -> Ints:
+    """(steps, 15) The four levels of nodes from the top of each step, upper steps first."""
+    heaps = [np.zeros((0, 15), np.int64)]
+    while len(tops := tops[~is_leaf[tops]]):
+        tiers = [tops[:, None]]
+        for _ in range(3):
+            tiers.append(children[tiers[-1]].reshape(len(tops), -1))
+        heaps.append(np.hstack(tiers))
+        exits = {_TWO_LEVELS: tiers[2], _THREE_LEVELS: tiers[3], _SYMMETRIC: tiers[3][:, :1]}
+        tops = np.concatenate([nodes[kind[tops] == k].ravel() for k, nodes in exits.items()])
+    return np.concatenate(heaps)
+
+
+def add_blended(columns: Floats, guide: Guide, lag: int, plan: BlendPlan, scores: Floats) -> None:
+    """Add the plan's trees to the (outputs, rows) scores."""
+    lanes, states = (aligned((count * STRIDE,), np.int8) for count in (plan.n_lanes, TEAM))
+    room = np.empty(BLOCK, np.uint32), lanes, states, room_for_sums(plan.leaves[1])
+    routing = plan.recipes, plan.goes_right, plan.steps, plan.constants, plan.bounds
+    _blend(columns, guide, lag, routing, *plan.leaves, room, scores)
+
+
+@kernel(cache=True)
+def _blend(
+    columns: Floats,
+    guide: Guide,
+    lag: int,
+    routing: Any,
+    floats: FloatLeaves | None,
+    fixed: FixedLeaves | None,
+    room: Any,
+    scores: Floats,
+) -> None:
+    recipes, goes_right, steps, constants, bounds = routing
+    run, lanes, states, sums = room
+    for start in range(0, columns.shape[1], BLOCK):
+        size = min(BLOCK, columns.shape[1] - start)
+        for k in range(len(recipes)):
+            if k == 0 or recipes[k, 0] != recipes[k - 1, 0]:
+                bin_run(columns, recipes[k, 0], start, size, guide, lag, run)
+            _fill_lanes(recipes, k, goes_right, run, size, lanes)
+        # Whole vectors only. Any byte is a valid input, and the rows past `size` are not read.
+        padded = (size + 63) // 64 * 64
+        for team in range(len(bounds) - 1):
+            for k in range(len(states)):
+                states[k] = 0
+            _take_steps(steps, constants, bounds[team], bounds[team + 1], lanes, padded, states)
+            # Numba compiles only the branch whose argument is not None.
+            if floats is not None:
+                add_floats(floats, team, states, start, size, scores)
+            if fixed is not None:
+                add_fixed(fixed, team, states, sums, start, size, scores)
+
+
+@routine
+def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, lanes: Ints) -> None:
+    kind, first, gap_bin = recipes[k, 1], np.int32(recipes[k, 2]), np.uint32(recipes[k, 3])
+    at = np.uint64(recipes[k, 4] * STRIDE)
+    if kind != _EIGHT_SETS:
+        gap = np.int8(_LOWEST if kind == _GAP_LEFT else _HIGHEST)
+        for row in range(np.uint64(size)):
+            shifted = np.int32(np.int32(run[row]) - first + _LOWEST)
+            level = np.int8(min(max(shifted, np.int32(_LOWEST)), np.int32(_HIGHEST)))
+            lanes[at + row] = gap if run[row] == gap_bin else level
+        return
+    for row in range(np.uint64(size)):
+        lanes[at + row] = goes_right[np.uint64(first) + run[row]]
+    for row in range(np.uint64(size)):
+        bits = lanes[at + row]
+        for bit in range(8):
+            lanes[at + row + np.uint64(bit * STRIDE)] = (bits >> bit) & 1
+
+
+@routine
+def _take_steps(
+    steps: Ints, constants: Ints, first: int, last: int, lanes: Ints, size: int, states: Ints
+) -> None:
+    for k in range(first, last):
+        a0, a1, a2, a3 = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
+        a4, a5, a6, at = steps[k, 4], steps[k, 5], steps[k, 6], steps[k, 7]
+        t0, t1, t2, t3 = constants[k, 0], constants[k, 1], constants[k, 2], constants[k, 3]
+        t4, t5, t6 = constants[k, 4], constants[k, 5], constants[k, 6]
+        e0, e1, e2, e3 = constants[k, 7], constants[k, 8], constants[k, 9], constants[k, 10]
+        e4, e5, e6, e7 = constants[k, 11], constants[k, 12], constants[k, 13], constants[k, 14]
+        if steps[k, 8] == _THREE_LEVELS:
+            for row in range(np.uint64(size)):
+                state = states[at + row]
+                exit3 = _pick(lanes[a3 + row] > t3, e1, e0)
+                exit4 = _pick(lanes[a4 + row] > t4, e3, e2)
+                exit5 = _pick(lanes[a5 + row] > t5, e5, e4)
+                exit6 = _pick(lanes[a6 + row] > t6, e7, e6)
+                exit1 = _pick(lanes[a1 + row] > t1, exit4, exit3)
+                exit2 = _pick(lanes[a2 + row] > t2, exit6, exit5)
+                exit0 = _pick(lanes[a0 + row] > t0, exit2, exit1)
+                states[at + row] = _pick(state == e0, exit0, state)
+        elif steps[k, 8] == _TWO_LEVELS:
+            for row in range(np.uint64(size)):
+                state = states[at + row]
+                exit1 = _pick(lanes[a1 + row] > t1, e2, e0)
+                exit2 = _pick(lanes[a2 + row] > t2, e6, e4)
+                exit0 = _pick(lanes[a0 + row] > t0, exit2, exit1)
+                states[at + row] = _pick(state == e0, exit0, state)
+        else:
+            # All nodes of a level test the same, so each level sets one bit of the leaf's number.
+            for row in range(np.uint64(size)):
+                states[at + row] |= (
+                    _pick(lanes[a0 + row] > t0, e4, e0)
+                    | _pick(lanes[a1 + row] > t1, e2, e0)
+                    | _pick(lanes[a3 + row] > t3, e1, e0)
+                )
+
+
+@part_of_kernel
+def _pick(condition: Any, yes: Any, no: Any) -> Any:
+    return yes if condition else no

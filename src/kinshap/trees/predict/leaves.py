@@ -1,0 +1,155 @@
+"""Adding up the leaves that the rows of a block have reached, a team of trees at a time.
+
+Small trees' leaves are held in fixed point, finer than their library rounds, because one shuffle
+looks a byte up for 32 rows. Other leaves are looked up row by row.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinshap._numba import aligned, part_of_kernel, routine
+from kinshap._numba.tables import DIGITS, HAS_BYTE_TABLES, PAGE, TABLE_ROWS, add_entries
+from kinshap._runtime.arrays import Floats, Ints
+
+BLOCK = 1024
+STRIDE = BLOCK + 64  # Lanes that are a power of two apart would evict each other.
+TEAM = 8
+
+_BIAS = 2**31
+_MOST_PAGES = 6  # With more to read for each tree, row by row is as fast.
+_MOST_SUMMED = 256 // TEAM  # So many teams' digits fit in 16 bits.
+
+
+class FloatLeaves(NamedTuple):
+    starts: Ints
+    """(teams, TEAM) Where each tree begins in `values`."""
+    outputs: Ints
+    """(teams,)"""
+    values: Floats
+    """(width, leaves + 1) The last one is 0, for the empty places of a team."""
+
+
+class FixedLeaves(NamedTuple):
+    """Each of a leaf's values is one or two words of 32 bits, times their units."""
+
+    teams: Ints
+    """(teams, 4) The first page, the pages a tree, the output, and the number of teams whose sums
+    go to the scores after this one."""
+    pages: Ints
+    """(width × words, bytes) As `add_entries` reads them."""
+    units: Floats
+    """(words,)"""
+
+
+def plan_leaves(
+    values: Floats, sizes: Ints, outputs: Ints, precision: float
+) -> tuple[FloatLeaves | None, FixedLeaves | None]:
+    """One of the two forms of (leaves, width) values, for (teams, TEAM) trees of these sizes."""
+    starts = np.where(sizes > 0, np.cumsum(sizes).reshape(sizes.shape) - sizes, len(values))
+    padded = np.append(values, np.zeros_like(values[:1]), axis=0).T
+    floats = FloatLeaves(starts.astype(np.uint64), outputs, np.ascontiguousarray(padded))
+    n_pages = -(-sizes.max(axis=1) // PAGE)
+    if HAS_BYTE_TABLES and n_pages.max() <= _MOST_PAGES:
+        units = _units(floats.values, starts, sizes, outputs, precision)
+        if 0 < len(units) * n_pages.mean() <= _MOST_PAGES:
+            return None, _fix(floats.values, starts, sizes, n_pages, outputs, units)
+    return floats, None
+
+
+def _units(values: Floats, starts: Ints, sizes: Ints, outputs: Ints, precision: float) -> Floats:
+    """The fewest that round less than the library does on adding a usual leaf; or none."""
+    largest = np.abs(values).max()
+    if not 1e-200 < largest < 1e200:
+        return np.zeros(0)
+    # Lone huge leaves must not hide the others, so a tree's usual leaf is the median of three.
+    places = np.arange(3)[:, None, None] * (sizes - 1) // 2 * (sizes > 0)
+    middle = np.sort(np.abs(values[:, starts + places]), axis=1)[:, 1]
+    usual = min(middle[:, outputs == k].max(axis=(1, 2)).min() for k in np.unique(outputs))
+    units = np.ldexp(1.0, np.frexp(largest * (1 + 1e-6))[1] - np.array([31, 62]))
+    fine = np.flatnonzero(units <= precision * usual / 4)
+    return units[: fine[0] + 1 if len(fine) else 0]
+
+
+def _fix(
+    values: Floats, starts: Ints, sizes: Ints, n_pages: Ints, outputs: Ints, units: Floats
+) -> FixedLeaves:
+    pages_of_tree = np.repeat(n_pages, TEAM)
+    first_page = np.cumsum(pages_of_tree) - pages_of_tree
+    tree = np.repeat(np.arange(sizes.size), pages_of_tree)
+    page = np.arange(len(tree)) - first_page[tree]
+    leaf = page[:, None] * PAGE + np.arange(PAGE)
+    is_leaf = leaf < sizes.ravel()[tree, None]
+    rest = values[:, np.where(is_leaf, starts.ravel()[tree, None] + leaf, -1)]
+    words = []
+    for unit in units:
+        whole = np.rint(rest / unit)
+        rest = rest - whole * unit
+        words.append((whole + _BIAS).astype("<u4"))
+    entries = np.ascontiguousarray(np.stack(words, axis=1)).reshape(-1, len(tree), PAGE)
+    entries[:, 1:] ^= entries[:, :-1] * (page[1:, None] > 0)
+    digits = entries.view(np.uint8).reshape(len(entries), -1, PAGE, DIGITS).swapaxes(2, 3)
+    n_summed = (np.arange(len(outputs)) - np.searchsorted(outputs, outputs)) % _MOST_SUMMED + 1
+    is_last = np.append(n_summed[1:] == 1, True)
+    teams = np.column_stack([first_page[::TEAM], n_pages, outputs, n_summed * is_last])
+    return FixedLeaves(teams, np.ascontiguousarray(digits).reshape(len(entries), -1), units)
+
+
+def room_for_sums(leaves: FixedLeaves | None) -> Ints:
+    n_words = 0 if leaves is None else len(leaves.pages)
+    return aligned((n_words, BLOCK // TABLE_ROWS, DIGITS, 2, PAGE), np.uint16)
+
+
+@routine
+def add_fixed(
+    leaves: FixedLeaves, team: int, states: Ints, sums: Ints, start: int, size: int, scores: Floats
+) -> None:
+    teams, pages, units = leaves
+    first, n_pages, n_summed = teams[team, 0] * DIGITS * PAGE, teams[team, 1], teams[team, 3]
+    for word in range(len(pages)):
+        for tile in range((size + TABLE_ROWS - 1) // TABLE_ROWS):
+            into, row = (word, tile, 0, 0, 0), tile * TABLE_ROWS
+            add_entries(sums, into, pages, (word, first), n_pages, TEAM, states, (row,), STRIDE)
+        if n_summed:
+            unit, output = units[word % len(units)], teams[team, 2] + word // len(units)
+            _move_sums(sums[word], n_summed * TEAM * _BIAS, unit, scores[output], start, size)
+
+
+@part_of_kernel
+def _move_sums(sums: Ints, bias: int, unit: float, totals: Floats, start: int, size: int) -> None:
+    for tile in range((size + TABLE_ROWS - 1) // TABLE_ROWS):
+        for pair in range(PAGE):
+            even = odd = np.int64(-bias)
+            for digit in range(DIGITS):
+                both, second = sums[tile, digit, 0, pair], sums[tile, digit, 1, pair]
+                sums[tile, digit, 0, pair] = sums[tile, digit, 1, pair] = 0
+                even += np.int64(np.uint16(both - (second << 8))) << 8 * digit
+                odd += np.int64(second) << 8 * digit
+            row = tile * TABLE_ROWS + 2 * pair
+            if row < size:
+                totals[np.uint64(start + row)] += even * unit
+            if row + 1 < size:
+                totals[np.uint64(start + row + 1)] += odd * unit
+
+
+@routine
+def add_floats(
+    leaves: FloatLeaves, team: int, states: Ints, start: int, size: int, scores: Floats
+) -> None:
+    starts = leaves.starts
+    a0, a1, a2, a3 = starts[team, 0], starts[team, 1], starts[team, 2], starts[team, 3]
+    a4, a5, a6, a7 = starts[team, 4], starts[team, 5], starts[team, 6], starts[team, 7]
+    for k in range(len(leaves.values)):
+        values, totals = leaves.values[k], scores[leaves.outputs[team] + k]
+        for row in range(size):
+            totals[np.uint64(start + row)] += (
+                (values[a0 + np.uint8(states[row])] + values[a1 + np.uint8(states[row + STRIDE])])
+                + values[a2 + np.uint8(states[row + 2 * STRIDE])]
+                + values[a3 + np.uint8(states[row + 3 * STRIDE])]
+                + values[a4 + np.uint8(states[row + 4 * STRIDE])]
+                + values[a5 + np.uint8(states[row + 5 * STRIDE])]
+                + values[a6 + np.uint8(states[row + 6 * STRIDE])]
+                + values[a7 + np.uint8(states[row + 7 * STRIDE])]
+            )

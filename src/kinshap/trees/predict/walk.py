@@ -1,0 +1,132 @@
+"""Large trees, walked by a block of rows in turn, so that no step waits for the one before."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinshap._numba import kernel, routine
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap.trees.bins import Bins, Guide, bin_run
+from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.predict.sets import SetTables
+
+_BLOCK = 2048
+_STRIDE = _BLOCK + 32  # Lanes that are a power of two apart would evict each other.
+_STEPS = 2  # Levels in one pass over the rows.
+_LEAF = 2**31 - 1
+
+
+class WalkPlan(NamedTuple):
+    recipes: Ints
+    """(lanes, 3) A lane of bins: its feature, that feature's gap bin, and what replaces it.
+
+    The lanes take this array's type.
+    """
+    goes_right: Ints
+    nodes: Ints
+    """(4 × nodes,) Where the lane begins, the limit, the left child, and the row of `values`.
+
+    The roots come first, and a right child follows its sibling. A leaf is its own child. A set
+    has a negative limit: the complement of 8 × its table's start + its bit.
+    """
+    values: Floats
+    first_output: Ints
+
+
+def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) -> WalkPlan:
+    """The plan for the chosen trees."""
+    sizes = np.diff(ensemble.roots, append=len(ensemble.left))
+    splits = np.flatnonzero(np.repeat(chosen, sizes) & (ensemble.left >= 0))
+    roots = ensemble.roots[chosen]
+    children = np.column_stack([ensemble.left[splits], ensemble.right[splits]])
+    order = np.concatenate([roots, children.ravel()])
+    position = np.empty(len(ensemble.left), np.int64)
+    position[order] = np.arange(len(order))
+    limit, number = bins.rank[splits], sets.number[splits]
+    is_set = number >= 0
+    limit[is_set] = ~(8 * sets.starts[number[is_set] // 8] + number[is_set] % 8)
+    key = 2 * ensemble.feature[splits] + (ensemble.gap_left[splits] & ~is_set)
+    used = np.bincount(key) > 0
+    feature, gap_left = np.divmod(np.flatnonzero(used), 2)
+    gap_bin = bins.gap_bin[feature]
+    nodes = np.zeros((len(order), 4), np.int32)
+    nodes[:, 1], nodes[:, 2], nodes[:, 3] = _LEAF, np.arange(len(order)), order
+    lane = np.cumsum(used)[key] - 1
+    nodes[position[splits], :3] = np.column_stack([lane * _STRIDE, limit, position[children[:, 0]]])
+    nodes[:, 2] *= 4
+    recipes = np.column_stack([feature, gap_bin, np.where(gap_left, 0, gap_bin)])
+    return WalkPlan(
+        recipes.astype(np.uint16 if recipes.max(initial=0) < 2**16 else np.uint32),
+        sets.goes_right,
+        nodes.ravel(),
+        ensemble.values,
+        ensemble.first_output[chosen],
+    )
+
+
+def add_walked(columns: Floats, guide: Guide, lag: int, plan: WalkPlan, scores: Floats) -> None:
+    """Add the plan's trees to the (outputs, rows) scores."""
+    lanes = np.empty(max(1, len(plan.recipes)) * _STRIDE, plan.recipes.dtype)
+    room = np.empty(_BLOCK, np.uint32), lanes, np.empty((3, _STRIDE), np.uint32)
+    _walk_trees(columns, guide, lag, plan, room, scores)
+
+
+@kernel(cache=True)
+def _walk_trees(
+    columns: Floats, guide: Guide, lag: int, plan: WalkPlan, room: Any, scores: Floats
+) -> None:
+    recipes, goes_right, nodes, values, first_output = plan
+    run, lanes, scratch = room
+    for start in range(0, columns.shape[1], _BLOCK):
+        size = min(_BLOCK, columns.shape[1] - start)
+        for lane in range(len(recipes)):
+            if lane == 0 or recipes[lane, 0] != recipes[lane - 1, 0]:
+                bin_run(columns, recipes[lane, 0], start, size, guide, lag, run)
+            gap_bin, gap = recipes[lane, 1], recipes[lane, 2]
+            for row in range(size):
+                lanes[lane * _STRIDE + row] = gap if run[row] == gap_bin else run[row]
+        for tree in range(len(first_output)):
+            _walk(nodes, goes_right, lanes, tree, size, scratch)
+            for k in range(values.shape[1]):
+                totals = scores[first_output[tree] + k]
+                for row in range(size):
+                    leaf = np.uint32(nodes[np.uint64(scratch[0, row] + 3)])
+                    totals[np.uint64(start + row)] += values[leaf, k]
+
+
+@routine
+def _walk(nodes: Ints, goes_right: Ints, lanes: Ints, root: int, size: int, scratch: Ints) -> None:
+    """Leave each row's leaf in scratch[0]."""
+    reached, rows, current = scratch[0], scratch[1], scratch[2]
+    for row in range(size):
+        rows[row], current[row] = row, 4 * root
+    while size:
+        walking = 0
+        for k in range(size):
+            node = np.uint64(current[k])
+            for _ in range(_STEPS):
+                before = node
+                level = lanes[np.uint64(np.uint32(nodes[node])) + rows[k]]
+                limit = nodes[node + np.uint64(1)]
+                right = np.uint64(level > limit)
+                # The length lets the compiler make a faster loop for trees without sets.
+                if len(goes_right) and limit < 0:
+                    bits = goes_right[np.uint64((~limit >> 3) + level)]
+                    right = np.uint64((bits >> (~limit & 7)) & 1)
+                node = np.uint32(nodes[node + np.uint64(2)]) + np.uint64(4) * right
+            current[k] = node
+            # This notices a leaf one step late, but doesn't wait for the new node to be read.
+            walking += node != before
+        # Dropping finished rows costs as much as a pass, so wait until a third are.
+        if 3 * walking > 2 * size:
+            continue
+        for k in range(size):
+            reached[rows[k]] = current[k]
+        kept = np.uint64(0)
+        for k in range(size if walking else 0):
+            row, node = rows[k], np.uint64(current[k])
+            rows[kept], current[kept] = row, node
+            kept += np.uint64(nodes[node + np.uint64(1)] != _LEAF)
+        size = np.int64(kept)  # type: ignore[assignment]
