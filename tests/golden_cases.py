@@ -55,7 +55,9 @@ def model(kind):
             "wide linear": lambda: RidgeCV().fit(WIDE, bent(WIDE)),
             "splines": lambda: make_pipeline(SplineTransformer(), Ridge()).fit(X, y),
             "encoded": lambda: make_pipeline(encoded, Ridge()).fit(complete, y),
-            "network": lambda: MLPRegressor((8,), max_iter=5, random_state=0).fit(MID, bent(MID)),
+            "network": lambda: MLPRegressor(hidden_layer_sizes=8, max_iter=5, random_state=0).fit(
+                MID, bent(MID)
+            ),
             "forest": lambda: RandomForestRegressor(5, max_depth=5, random_state=0).fit(X, y),
             "boosted": lambda: GradientBoostingClassifier(n_estimators=10, random_state=0).fit(
                 MID, bent(MID) > 1
