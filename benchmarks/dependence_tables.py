@@ -16,7 +16,6 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, NotApplicable
-from kinshap.dependence.priority import prioritise
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.selection import choose_dependence
 from kinshap.engine.selection.held_out import HeldOut
@@ -60,9 +59,7 @@ def score_all(model, features, workers):
     """The scorer, and each candidate scored on test rows by a fit to the other rows."""
     inputs = read_inputs(model, features)
     outputs = inputs.model.predict_table(inputs.background.matrix, "the table")
-    setting = Setting(
-        inputs.model, prioritise(inputs.background, outputs), outputs, Stopping(seed=0)
-    )
+    setting = Setting(inputs.model, inputs.background, outputs, Stopping(seed=0))
     # A small table is tested in all five folds, and a larger one in its first alone.
     n_rows = len(outputs) if len(outputs) < 2000 else min(TEST_ROWS, len(outputs) // 5)
     tests = HeldOut(setting.background, seed=1, n_rows=n_rows, passes=-(-TEST_ROWS // n_rows))

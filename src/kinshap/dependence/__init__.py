@@ -1,7 +1,7 @@
 """How the unknown features of a row are filled in."""
 
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler
+from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler, SamplingHints
 from kinshap.dependence.marginal import Marginal
 from kinshap.dependence.mixture import Mixture
 from kinshap.dependence.neighbours.ctree import CTree
@@ -34,4 +34,5 @@ __all__ = [
     "NotApplicable",
     "Plan",
     "Sampler",
+    "SamplingHints",
 ]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,6 @@ class Background:
     """The number of observations that the rows stand for."""
     schema: Schema
     players: Players
-    find_priority: Callable[[], Ints] | None = None
-    """Called only for a dependence that reads `priority`."""
-    surprise: Floats | None = None
-    """(distinct rows,) How unusual the model finds each row, so that sampling won't miss it."""
 
     @classmethod
     def from_table(cls, table: Table, players: Players, weights: Any = None) -> Background:
@@ -58,7 +53,6 @@ class Background:
             matrix=np.asfortranarray(self.matrix[rows]),
             weights=self.weights[rows] / share,
             size=self.size * share,
-            surprise=None if self.surprise is None else self.surprise[rows],
         )
 
     def select(self, columns: Ints) -> Background:
@@ -68,13 +62,7 @@ class Background:
             matrix=np.asfortranarray(self.matrix[:, columns]),
             schema=self.schema.select(columns),
             players=replace(self.players, of_column=self.players.of_column[columns]),
-            find_priority=self.find_priority and partial(_among, self.find_priority, columns),
         )
-
-    @cached_property
-    def priority(self) -> Ints | None:
-        """The columns, from the one whose draws most need to be evenly spread. It adds speed."""
-        return None if self.find_priority is None else self.find_priority()
 
     def mean(self, values: Floats) -> Floats:
         """The weighted mean over the first axis. It is exact where all values are equal."""
@@ -105,10 +93,6 @@ def same_values(left: Floats, right: Floats) -> Bools:
     return ((left == right) & (np.signbit(left) == np.signbit(right))) | (
         np.isnan(left) & np.isnan(right)
     )
-
-
-def _among(find_priority: Callable[[], Ints], columns: Ints) -> Ints:
-    return find_priority().argsort()[columns].argsort()
 
 
 def _number_rows(matrix: Floats) -> Ints:

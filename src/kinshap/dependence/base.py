@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +18,10 @@ FIT_SEED = 0
 game, and results differ by no more than their standard errors say."""
 
 
+MAX_BALANCED_COLUMNS = 32
+"""In wider tables a coalition has too few draws for their spread to matter."""
+
+
 class NotApplicable(ValueError):
     """The dependence can't model this background. The message names one that can."""
 
@@ -25,10 +31,41 @@ class Dependence(ABC):
 
     name: ClassVar[str]
     question: ClassVar[str] = "conditional"
+    in_auto: ClassVar[bool] = True
+    """Whether `auto` may use it. It uses only those whose `question` is "conditional"."""
+    counts_neighbours: ClassVar[bool] = False
+    """Whether it smooths over a number of rows, so that a bootstrap must list each repeat."""
 
     @abstractmethod
     def fit(self, background: Background, seed: int) -> Sampler:
         """Learn from the background, or raise `NotApplicable`."""
+
+
+@dataclass(frozen=True, eq=False)
+class SamplingHints:
+    """What the model tells about where to sample. Hints reduce errors, and change no game."""
+
+    find_priority: Callable[[], Ints] | None = None
+    """Called only for a sampler that reads `priority`."""
+    surprise: Floats | None = None
+    """(distinct rows,) How unusual the model finds each row, so that sampling won't miss it."""
+
+    @cached_property
+    def priority(self) -> Ints | None:
+        """The columns, from the one whose draws most need to be evenly spread."""
+        return None if self.find_priority is None else self.find_priority()
+
+    def take(self, rows: Ints | None = None) -> SamplingHints:
+        """The hints for `Background.take(rows)`; without `rows`, those that hold for any rows."""
+        surprise = None if self.surprise is None or rows is None else self.surprise[rows]
+        return SamplingHints(partial(getattr, self, "priority"), surprise)
+
+    def select(self, columns: Ints) -> SamplingHints:
+        """The hints for `Background.select(columns)`."""
+        return replace(self, find_priority=partial(self._priority_among, columns))
+
+    def _priority_among(self, columns: Ints) -> Any:
+        return None if self.priority is None else self.priority.argsort()[columns].argsort()
 
 
 class Sampler(ABC):
@@ -59,8 +96,16 @@ class Sampler(ABC):
         """About how large a plan is, which sets how many coalitions are planned at once."""
         return 8 * self.background.matrix.shape[1]
 
+    def with_hints(self, hints: SamplingHints) -> Sampler:
+        """A sampler of the same distribution that spreads its draws as the hints suggest."""
+        return self
+
+    def with_clusters(self, cluster_of_column: Ints) -> Sampler | None:
+        """The sampler with these clusters of columns instead of its own, or None if it has none."""
+        return None
+
     def unreadable(self, rows: Floats) -> Bools:
-        """(rows, columns) Values that say nothing of the others, such as a gap never seen before.
+        """(rows, columns) Values that say nothing of the others, such as a label never seen.
 
         The model gets them when they are known, and `plan` and `prepare` never see them. Each
         pattern of them is planned on its own, so this is for what is rare.
@@ -84,7 +129,7 @@ class Sampler(ABC):
         """The plan with all `exact_draws` draws for each coalition, and their weights."""
         raise TypeError(f"{type(self).__name__} has no finite set of draws.")
 
-    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
+    def importance_sample(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """Streams that favour rare single draws, and the weights that make up for it."""
         return uniforms, np.ones(len(uniforms))
 

@@ -10,7 +10,7 @@ import numpy as np
 from kinshap._numba import kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import SHARED, Dependence, Plan, Sampler
+from kinshap.dependence.base import SHARED, Dependence, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import spread_uniforms
 from kinshap.dependence.marginal_profile import Profile
 
@@ -21,6 +21,7 @@ class Marginal(Dependence):
 
     name = "marginal"
     question = "marginal"
+    in_auto = False
 
     def fit(self, background: Background, seed: int) -> Sampler:
         return MarginalSampler(background)
@@ -29,10 +30,13 @@ class Marginal(Dependence):
 class MarginalSampler(Sampler):
     usual_draws = 1
 
-    def __init__(self, background: Background) -> None:
-        self.background = background
+    def __init__(self, background: Background, surprise: Floats | None = None) -> None:
+        self.background, self._surprise = background, surprise
         self.exact_draws = len(background.matrix)
         self._cumulative = np.cumsum(background.weights)[:-1]
+
+    def with_hints(self, hints: SamplingHints) -> Sampler:
+        return MarginalSampler(self.background, hints.surprise)
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
         donors = self._donors(spread_uniforms(starts, streams))
@@ -48,14 +52,14 @@ class MarginalSampler(Sampler):
             weights=np.tile(self.background.weights * n_rows, len(known)),
         )
 
-    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        weights, (boosts, ends) = self.background.weights, self._tilted
+    def importance_sample(self, uniforms: Floats) -> tuple[Floats, Floats]:
+        weights, (boosts, ends) = self.background.weights, self._boosted
         donors = ends[:-1].searchsorted(uniforms, side="right")
         left = ((ends[donors] - uniforms) / boosts[donors]).clip(0, weights[donors])
         return np.append(self._cumulative, 1.0)[donors] - left, 1 / boosts[donors]
 
     @cached_property
-    def _tilted(self) -> tuple[Floats, Floats]:
+    def _boosted(self) -> tuple[Floats, Floats]:
         """Each row's boost in probability, and the running sum of the boosted probabilities.
 
         A few hundred plain draws often miss a flag that one row in 200 has, and then its value
@@ -63,7 +67,7 @@ class MarginalSampler(Sampler):
         """
         background = self.background
         boosts = np.full(len(background.matrix), 2.0)
-        for score in (self._profile.rarity, background.surprise):
+        for score in (self._profile.rarity, self._surprise):
             if score is not None and (mean := background.mean(score)) > 0:
                 boosts += score / mean
         boosts /= background.mean(boosts)

@@ -10,7 +10,6 @@ from kinshap._runtime.options import settings_of
 from kinshap._runtime.workers import Workers, count_threads, slices
 from kinshap.dependence import Dependence, Sampler
 from kinshap.dependence.base import FIT_SEED
-from kinshap.dependence.priority import prioritise
 from kinshap.engine.inputs import Inputs
 from kinshap.engine.predicting import predict_rows
 from kinshap.engine.selection import choose_dependence
@@ -93,7 +92,7 @@ def fit_inputs(
     n_jobs: int | None,
 ) -> Fit:
     outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
-    setting = Setting(inputs.model, prioritise(inputs.background, outputs), outputs, stopping)
+    setting = Setting(inputs.model, inputs.background, outputs, stopping)
     info = {
         "output": inputs.output,
         "scale": inputs.model.predictor.scale_for(outputs),
@@ -136,4 +135,4 @@ def fit_dependence(
         "dependence_options": settings_of(dependence),
         **sampler.info,
     }
-    return Filling(dependence, sampler, info)
+    return Filling(dependence, sampler.with_hints(setting.hints), info)

@@ -16,7 +16,6 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.memo import Memo
 from kinshap._runtime.workers import Workers, slices
 from kinshap.dependence import Plan, Sampler
-from kinshap.dependence.normal.cluster_gaussian import with_clusters
 from kinshap.game import Game, Request
 from kinshap.models import Evaluator
 from kinshap.tables import Players
@@ -83,7 +82,7 @@ class ModelGame(Game):
         self.workers, self.memo = workers, memo or Memo()
 
     def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        return self.sampler.tilt(uniforms)
+        return self.sampler.importance_sample(uniforms)
 
     def controls(self, streams: Floats) -> Floats:
         players, first_columns = np.unique(self.players.of_column, return_index=True)
@@ -95,7 +94,7 @@ class ModelGame(Game):
     def within(self, cluster_of_player: Ints) -> Game:
         clusters = np.append(cluster_of_player, -1)[self.players.of_column]
         key = ("within", self.identity, clusters.tobytes())
-        sampler = self.memo.get(key, lambda: with_clusters(self.sampler, clusters))
+        sampler = self.memo.get(key, lambda: self.sampler.with_clusters(clusters))
         if sampler is None:
             return self
         game = copy(self)

@@ -10,7 +10,7 @@ import numpy as np
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence import Sampler
 from kinshap.dependence.background import same_values
-from kinshap.dependence.blind import for_row
+from kinshap.dependence.wrappers import for_row
 
 
 class RowGroup(NamedTuple):

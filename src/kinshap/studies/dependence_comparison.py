@@ -14,7 +14,6 @@ import pandas as pd
 from kinshap._runtime.options import resolve, settings_of
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
-from kinshap.dependence.priority import prioritise
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
@@ -119,7 +118,7 @@ def compare_dependence(
     options: dict[str, Any] = {"groups": groups, "extra_features": extra_features}
     inputs = read_inputs(model, background, output=output, weights=weights, **options)
     outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
-    setting = Setting(inputs.model, prioritise(inputs.background, outputs), outputs, stopping)
+    setting = Setting(inputs.model, inputs.background, outputs, stopping)
     check_enough(setting.background)
     passes = -(-int(n_coalitions) // BLOCK_COALITIONS)
     n_rows = min(int(max_rows), count_to_hold_out(setting.background))

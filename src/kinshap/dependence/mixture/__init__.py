@@ -12,11 +12,11 @@ import numpy as np
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Sampler
-from kinshap.dependence.independent import IndependentParts
 from kinshap.dependence.mixture.fitting import Fitting, Sample
 from kinshap.dependence.mixture.unrelated import unrelated_sets
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.observations import count_observations
+from kinshap.dependence.wrappers import IndependentParts
 
 __all__ = ["Mixture"]
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from scipy.special import ndtri
 from kinshap._numba import aligned
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import SHARED, Plan, Sampler
+from kinshap.dependence.base import SHARED, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import sobol_uniforms
 from kinshap.dependence.mixture.algebra import Workspace, packed
 from kinshap.dependence.mixture.components import Components, Estimator
@@ -42,7 +44,7 @@ class MixtureSampler(Sampler):
         gains = to_lanes(np.hstack([np.ones_like(components.means), gains]))
         self.joint = Joint(correlations, precisions, components.priors, log_roots, gains)
         self.tables = components.tables(linked=True)
-        self.factors = _factors(components.correlations, variables.by_priority(background.priority))
+        self._correlations, self._order = components.correlations, np.arange(n)
         self.decoder = make_decoder(background, variables, estimator, components, rows)
         self._n_normals = n + int(np.count_nonzero(self.decoder.gap_variable >= 0))
         # Weighing the components costs as much as many draws; 8 gave the least variance × time.
@@ -58,6 +60,18 @@ class MixtureSampler(Sampler):
     @property
     def bytes_per_coalition(self) -> int:
         return self.joint.correlations.nbytes + super().bytes_per_coalition
+
+    @cached_property
+    def factors(self) -> Floats:
+        return _factors(self._correlations, self._order)
+
+    def with_hints(self, hints: SamplingHints) -> Sampler:
+        if hints.priority is None:
+            return self
+        sampler = copy(self)
+        sampler._order = self.variables.by_priority(hints.priority)
+        sampler.factors = _factors(self._correlations, sampler._order)
+        return sampler
 
     def unreadable(self, rows: Floats) -> Bools:
         return self.variables.unreadable(rows)

@@ -123,10 +123,8 @@ class Variables:
     def __len__(self) -> int:
         return len(self.leaders)
 
-    def by_priority(self, columns: Ints | None) -> Ints:
+    def by_priority(self, columns: Ints) -> Ints:
         """The variables in the order in which these columns show them."""
-        if columns is None:
-            return np.arange(len(self))
         place = np.argsort(columns)
         readings = sorted(self.readings, key=lambda reading: place[reading.columns].min())
         return np.array(list(dict.fromkeys(reading.variable for reading in readings)), dtype=int)

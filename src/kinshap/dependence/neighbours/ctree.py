@@ -85,7 +85,7 @@ class CTreeSampler(DonorSampler):
         return self.coding.bins(rows)
 
     def plan_runs(self, known: Bools, runs: Runs) -> tuple[Bools, Finder]:
-        return np.ascontiguousarray(known), self.telling(known)
+        return np.ascontiguousarray(known), self.rank_predictors(known)
 
     def find(
         self, work: tuple[Bools, Finder], runs: Runs, some: slice, codes: Ints, donors: Ints

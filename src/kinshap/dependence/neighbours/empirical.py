@@ -14,10 +14,10 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, Sampler
 from kinshap.dependence.identifiers import identifier_sets
-from kinshap.dependence.independent import IndependentParts
 from kinshap.dependence.neighbours.sampler import DonorSampler, Finder, Runs, deal
 from kinshap.dependence.neighbours.search import WHOLE, Room, find_neighbours
 from kinshap.dependence.neighbours.variables import FAR
+from kinshap.dependence.wrappers import IndependentParts
 
 _PART_ROWS = 2048
 _FEWEST_NEIGHBOURS = 20
@@ -35,6 +35,7 @@ class Empirical(Dependence):
     n_neighbours: float | None = None
 
     name = "empirical"
+    counts_neighbours = True
 
     def __post_init__(self) -> None:
         given = self.n_neighbours
@@ -100,7 +101,7 @@ class EmpiricalSampler(DonorSampler):
         return (copies / max(1, copies.mean() / 2)).astype(int)
 
     def plan_runs(self, known: Bools, runs: Runs) -> Finder:
-        counts, variables, credit = self.telling(known)
+        counts, variables, credit = self.rank_predictors(known)
         weights = np.sqrt(credit)
         # Rounded up, the weights have to keep every distance within 15 bits.
         budget = np.iinfo(np.int16).max // FAR - self.most_known

@@ -79,7 +79,7 @@ class Runs(NamedTuple):
 
 
 class Finder(NamedTuple):
-    """For each coalition, the variables to condition on, the most telling first."""
+    """For each coalition, the variables to condition on, the most predictive first."""
 
     counts: Ints
     variables: Ints
@@ -90,7 +90,7 @@ class DonorSampler(Sampler):
     coding: Coding
     parts: Parts
     most_known: int
-    """A coalition is conditioned on at most this many of its variables, the most telling."""
+    """A coalition is conditioned on at most this many of its variables, the most predictive."""
 
     def __init__(self, background: Background, name: str, rng: np.random.Generator) -> None:
         self.background = background
@@ -124,7 +124,7 @@ class DonorSampler(Sampler):
     def find(self, work: Any, runs: Runs, some: slice, codes: Any, donors: Ints) -> None:
         """Write background rows for some of the runs into `donors`, (draws, rows)."""
 
-    def telling(self, known: Bools) -> Finder:
+    def rank_predictors(self, known: Bools) -> Finder:
         """Each unknown variable's credit, shared among the known ones that explain it."""
         explained = self.coding.explained
         rivalry = product(known.astype(float), explained) + _IDLE_WEIGHT

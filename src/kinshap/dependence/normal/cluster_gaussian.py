@@ -9,8 +9,7 @@ import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence, Plan, Sampler
-from kinshap.dependence.blind import BlindSampler
+from kinshap.dependence.base import Dependence, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import spread_uniforms
 from kinshap.dependence.normal.conditioning import Normal
 from kinshap.dependence.normal.gaussian import Gaussian, GaussianSampler
@@ -29,6 +28,7 @@ class ClusterGaussian(Dependence):
     """
 
     name = "cluster_gaussian"
+    in_auto = False
 
     def fit(self, background: Background, seed: int) -> ClusterSampler:
         numeric_columns(background, self.name)
@@ -63,6 +63,12 @@ class ClusterSampler(Sampler):
     def bytes_per_coalition(self) -> int:
         return self.blocks.bytes_per_coalition
 
+    def with_hints(self, hints: SamplingHints) -> Sampler:
+        return ClusterSampler(self.whole.with_hints(hints), self.cluster_of_column)
+
+    def with_clusters(self, cluster_of_column: Ints) -> Sampler:
+        return ClusterSampler(self.whole, cluster_of_column)
+
     def unreadable(self, rows: Floats) -> Bools:
         return self.blocks.unreadable(rows)
 
@@ -93,13 +99,3 @@ class _ClusterPlan(Plan):
         draws = slice(self.starts[coalitions.start], self.starts[coalitions.stop])
         borrowed = self.borrowed[:, draws]
         out[borrowed] = self.donated[:, draws][borrowed, None]
-
-
-def with_clusters(sampler: Sampler, cluster_of_column: Ints) -> Sampler | None:
-    """The sampler with these clusters instead of its own, or None if it has none."""
-    if isinstance(sampler, BlindSampler):
-        seeing = with_clusters(sampler.seeing, cluster_of_column)
-        return None if seeing is None else BlindSampler(seeing, sampler.columns)
-    if isinstance(sampler, ClusterSampler):
-        return ClusterSampler(sampler.whole, cluster_of_column)
-    return None

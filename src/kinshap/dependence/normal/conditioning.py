@@ -10,7 +10,7 @@ from kinshap._numba import LANES, add_scaled, kernel, load, part_of_kernel, spla
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import slices
-from kinshap.dependence.priority import MAX_BALANCED_COLUMNS
+from kinshap.dependence.base import MAX_BALANCED_COLUMNS
 
 _TILE = 2 * LANES
 _BAND = 64

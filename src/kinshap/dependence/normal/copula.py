@@ -55,13 +55,14 @@ class CopulaSampler(LatentSampler):
         # a column with a twin keeps its own, which decode to the twin's very value.
         has_twin = (np.abs(correlation) > 1 - NEAR_SINGULAR).sum(axis=1) > 1
         units = np.where(has_twin, 1.0, spreads)
-        self._knots = [with_tails(margins[k].values, middles[k] / units[k]) for k in range(n)]
+        knots = [with_tails(margins[k].values, middles[k] / units[k]) for k in range(n)]
+        self._knots = dict(zip(columns.tolist(), knots, strict=True))
         correlation, info = regularise(correlation, len(scores))
         tables = np.array([m.quantile_table() for m in margins]).reshape(n, TABLE_ENTRIES)
         blur: Floats = np.zeros(n)
         if len(tied := np.flatnonzero(units < _HEAVY_TIES)):
             step = -(-len(scores) // _CALIBRATION_ROWS)
-            by_entry = [np.interp(tables[k], *self._knots[k]) for k in tied]
+            by_entry = [np.interp(tables[k], *knots[k]) for k in tied]
             rows = scores[::step] / spreads
             blur = find_blur(correlation, tied, units, by_entry, rows, background.weights[::step])
         decoder = Decoder(
@@ -76,6 +77,6 @@ class CopulaSampler(LatentSampler):
 
     def scores(self, values: Floats) -> Floats:
         scores = np.empty_like(values)
-        for k, knots in enumerate(self._knots):
-            scores[:, k] = np.interp(values[:, k], *knots)
+        for k, column in enumerate(self.columns):
+            scores[:, k] = np.interp(values[:, k], *self._knots[column])
         return scores

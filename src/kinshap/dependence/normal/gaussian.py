@@ -73,7 +73,8 @@ def _decoder(background: Background, columns: Ints, mean: Floats, spreads: Float
     modelled = [background.schema.columns[k] for k in columns]
     lowest, highest = np.array([column.bounds for column in modelled], float).reshape(-1, 2).T
     is_integer = np.array([column.kind == "integer" for column in modelled], dtype=bool)
-    return Decoder(mean, spreads, lowest.copy(), highest.copy(), is_integer, np.empty((0, 0)))
+    no_tables = np.empty((len(columns), 0))
+    return Decoder(mean, spreads, lowest.copy(), highest.copy(), is_integer, no_tables)
 
 
 def _parameter(given: Any, role: str, background: Background, ndim: int) -> Floats:

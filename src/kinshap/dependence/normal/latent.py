@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,7 +13,7 @@ from scipy.special import ndtri
 from kinshap._numba import kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import SHARED, NotApplicable, Plan, Sampler
+from kinshap.dependence.base import SHARED, NotApplicable, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import sobol_uniforms
 from kinshap.dependence.normal.conditioning import Normal, Regressions
 from kinshap.tables.schema import listed
@@ -72,6 +73,20 @@ class LatentSampler(Sampler):
     def bytes_per_coalition(self) -> int:
         return 2 * len(self.columns) ** 2 + super().bytes_per_coalition
 
+    def with_hints(self, hints: SamplingHints) -> Self:
+        """The first dimensions get the most even Sobol points, so the order is the priority."""
+        if hints.priority is None:
+            return self
+        places = hints.priority.argsort()[self.columns]
+        return self._reordered(np.lexsort([places, self.background.constant[self.columns]]))
+
+    def _reordered(self, order: Ints) -> Self:
+        sampler, normal = copy(self), self.normal
+        sampler.columns = self.columns[order]
+        sampler.normal = Normal(normal.correlation[np.ix_(order, order)], normal.blur[order])
+        sampler.decoder = Decoder(*(part[order] for part in self.decoder))
+        return sampler
+
     def unreadable(self, rows: Floats) -> Bools:
         return np.isnan(rows) & ~self.constant
 
@@ -117,7 +132,7 @@ class _LatentPlan(Plan):
 
 
 def numeric_columns(background: Background, name: str) -> Ints:
-    """The columns that vary, once it is clear that a normal can model them; by priority."""
+    """The columns that vary, once it is clear that a normal can model them."""
     varying = np.flatnonzero(~background.constant)
     names, columns = background.schema.names, background.schema.columns
     one_hot = {int(k) for block in background.one_hot_blocks for k in block}
@@ -138,8 +153,7 @@ def numeric_columns(background: Background, name: str) -> Ints:
             f'dependence="{name}" takes at most {MAX_DIMENSIONS:,} columns that vary, and the '
             f'background has {len(varying):,}. Use dependence="marginal".'
         )
-    priority = background.priority
-    return varying if priority is None else priority[np.isin(priority, varying)]
+    return varying
 
 
 @kernel(cache=True)

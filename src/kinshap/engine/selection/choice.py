@@ -92,9 +92,11 @@ def choose_dependence(
 
 
 def _candidates() -> list[str]:
-    """`cluster_gaussian` serves the divisive method alone."""
-    conditional = (name for name, kind in DEPENDENCES.items() if kind.question == "conditional")
-    return [name for name in conditional if name != "cluster_gaussian"]
+    return [
+        name
+        for name, kind in DEPENDENCES.items()
+        if kind.in_auto and kind.question == "conditional"
+    ]
 
 
 def _nothing_to_score(setting: Setting, n_rows: int) -> str | None:

@@ -62,7 +62,7 @@ class Scorer:
         """Score the first `n_blocks` blocks. Raises `NotApplicable` or `ModelFailure`."""
         blocks = self.held_out.blocks[len(candidate.losses) : n_blocks]
         for fold in sorted({block.fold for block in blocks} - set(candidate.samplers)):
-            candidate.samplers[fold] = candidate.dependence.fit(self._training(fold), FIT_SEED)
+            candidate.samplers[fold] = self._fit(candidate, self._training(fold))
 
         def score(block: Block) -> Floats:
             return self._losses(candidate.samplers[block.fold], block)
@@ -77,9 +77,12 @@ class Scorer:
         if self.workers.n_threads > 1:
             with suppress(NotApplicable):
                 candidate.samplers[0], candidate.whole = self.workers.map(
-                    lambda rows: candidate.dependence.fit(rows, FIT_SEED),
+                    lambda rows: self._fit(candidate, rows),
                     [self._training(0), self.setting.background],
                 )
+
+    def _fit(self, candidate: Candidate, rows: Background) -> Sampler:
+        return candidate.dependence.fit(rows, FIT_SEED).with_hints(self.setting.hints.take())
 
     def _training(self, fold: int) -> Background:
         return self.held_out.training(fold, self.most_training_rows)

@@ -11,7 +11,8 @@ import numpy as np
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.memo import Memo
 from kinshap._runtime.workers import Workers
-from kinshap.dependence import Background
+from kinshap.dependence import Background, SamplingHints
+from kinshap.games.hints import sampling_hints
 from kinshap.methods import Estimate, Stopping
 from kinshap.models import Model
 from kinshap.models.compiled.additive import AdditiveEvaluator
@@ -32,6 +33,10 @@ class Setting:
     @property
     def players(self) -> Players:
         return self.background.players
+
+    @cached_property
+    def hints(self) -> SamplingHints:
+        return sampling_hints(self.background.matrix, self.outputs)
 
     @cached_property
     def base(self) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import Workers
-from kinshap.dependence import Background, Empirical
+from kinshap.dependence import Background, SamplingHints
 from kinshap.dependence.marginal import MarginalSampler
 from kinshap.engine.fit import Fit
 from kinshap.engine.reporting import absorb_rounding
@@ -144,7 +144,8 @@ class Replay:
         taken = replace(whole.take(drawn), weights=counts[drawn] / copies[drawn] / size, size=size)
         background = _Resample(**vars(taken), blocks=whole.one_hot_blocks)
         setting = self._run(background, self.outputs[drawn])
-        return self._solve(self._replan(setting, seed), setting, seed, tolerance)
+        route = self._replan(setting, self._setting.hints.take(drawn), seed)
+        return self._solve(route, setting, seed, tolerance)
 
     def _copies(self, counts: Ints | Floats) -> Ints:
         """(distinct rows,) How often a resample lists each row that it drew.
@@ -153,7 +154,7 @@ class Replay:
         would then reach for more neighbours than among as many new rows, and vary less. So for it
         each draw is listed, apart from the repeats that the whole background has itself.
         """
-        if not isinstance(self.filling.dependence, Empirical):
+        if self.filling.dependence is None or not self.filling.dependence.counts_neighbours:
             return np.ones(len(counts), dtype=int)
         own = np.maximum(self.background.weights * self.background.size, 1)
         return np.rint(counts / own).astype(int).clip(1)
@@ -162,7 +163,7 @@ class Replay:
         whole = self._route.setting
         return _Run(whole.model, background, outputs, whole.stopping, whole_scale=self.scale)
 
-    def _replan(self, setting: Setting, seed: int) -> Route:
+    def _replan(self, setting: Setting, hints: SamplingHints, seed: int) -> Route:
         background = setting.background
         if isinstance(self._route, ExactTreeRoute):
             route = copy(self._route)
@@ -172,7 +173,7 @@ class Replay:
             route.setting = setting
             return route
         assert self.filling.dependence is not None
-        sampler = self.filling.dependence.fit(background, seed)
+        sampler = self.filling.dependence.fit(background, seed).with_hints(hints)
         planned = plan_route(setting, sampler, self._method, self._trees)
         # The trees were checked on these rows already.
         if self._trees is not None or planned.reproduces(self._rows, self._predictions):

@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.linalg import product
-from kinshap.dependence.background import Background
+from kinshap.dependence.base import MAX_BALANCED_COLUMNS, SamplingHints
 
-MAX_BALANCED_COLUMNS = 32
-"""In wider tables a coalition has too few draws for their spread to matter."""
 _ROWS = 1000
 
 
-def prioritise(background: Background, outputs: Floats) -> Background:
-    """The background with hints from the model's (rows, outputs) predictions on it."""
+def sampling_hints(matrix: Floats, outputs: Floats) -> SamplingHints:
+    """Hints from a background's matrix, and the model's (rows, outputs) predictions on it."""
     surprise = np.square(_standardised(outputs)).mean(axis=1)
-    n_rows, n_columns = background.matrix.shape
+    n_rows, n_columns = matrix.shape
     some = slice(None, None, -(-n_rows // _ROWS))
     rank = None
     if n_columns <= MAX_BALANCED_COLUMNS:
-        rank = partial(_rank_columns, background.matrix[some], outputs[some])
-    return replace(background, find_priority=rank, surprise=surprise)
+        rank = partial(_rank_columns, matrix[some], outputs[some])
+    return SamplingHints(rank, surprise)
 
 
 def _rank_columns(matrix: Floats, outputs: Floats) -> Ints:
     """By their terms in a rough additive fit."""
     n_columns = matrix.shape[1]
-    scores = _standardised(np.nan_to_num(matrix)).clip(-3, 3)
+    scores = _standardised(np.nan_to_num(matrix, posinf=0, neginf=0)).clip(-3, 3)
     terms = np.stack([scores, np.abs(scores), scores.clip(-0.7, 0.7)], axis=2)
     flat = (terms - terms.mean(axis=0)).reshape(len(scores), -1)
     gram = product(flat.T, flat)
