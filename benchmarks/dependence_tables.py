@@ -16,12 +16,12 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, NotApplicable
+from kinshap.engine.fit import compile_setting
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.selection import choose_dependence
 from kinshap.engine.selection.held_out import HeldOut
 from kinshap.engine.selection.scoring import Candidate, Scorer
 from kinshap.engine.shortcuts import Setting
-from kinshap.engine.shortcuts.trees import TreeEvaluator
 from kinshap.methods import Stopping
 
 TABLES = [
@@ -63,7 +63,9 @@ def score_all(model, features, workers):
     # A small table is tested in all five folds, and a larger one in its first alone.
     n_rows = len(outputs) if len(outputs) < 2000 else min(TEST_ROWS, len(outputs) // 5)
     tests = HeldOut(setting.background, seed=1, n_rows=n_rows, passes=-(-TEST_ROWS // n_rows))
-    scorer = Scorer(setting, TreeEvaluator.load(setting, workers), tests, workers, 32, np.ones(1))
+    scorer = Scorer(
+        setting, compile_setting(setting, workers).evaluator, tests, workers, 32, np.ones(1)
+    )
     scored = {}
     for name in CANDIDATES:
         candidate = Candidate(DEPENDENCES[name]())

@@ -36,10 +36,11 @@ from measuring import print_header, print_row, relative_error, timed, warm_timed
 from surface_cells import AXES, SCALED, Job
 from surface_peers import JUDGED_ROWS, run_peers
 
-from kinshap.engine.shortcuts.trees import ExactTreeRoute, TreeEvaluator
+from kinshap.engine.shortcuts.trees import ExactTreeRoute
 from kinshap.models import Model
 from kinshap.models.compiled.additive import AdditiveEvaluator
 from kinshap.models.compiled.layers import TermSum
+from kinshap.models.compiled.trees import TreeEvaluator
 
 EVALUATING = [
     (Model, "_call"),

@@ -16,8 +16,10 @@ from sklearn.ensemble import RandomForestRegressor
 from threadpoolctl import threadpool_limits
 from xgboost import XGBRegressor
 
+from kinshap._runtime.workers import Workers
+from kinshap.models import Model, make_predictor
+from kinshap.models.compiled.trees import load_trees
 from kinshap.tables import read_table
-from kinshap.trees.tree_model import load_trees
 
 TABLES = ["taiwan_credit_default", "california_housing"]
 N_FITTED, N_ROWS = 10_000, 32_768
@@ -42,15 +44,13 @@ def own_predict(model):
 
 def measure(model, X):
     own, table = own_predict(model), read_table(X)
-
-    def predict(matrix):
-        return np.asarray(own(table.schema.decode(matrix)), dtype=float).reshape(len(matrix), -1)
-
-    trees, loading = timed(partial(load_trees, model, table.schema, False, predict, X), repeats=2)
+    wrapped = Model(make_predictor(model, "prediction"), table.schema, np.arange(X.shape[1]))
+    load = partial(load_trees, wrapped, table.matrix, wrapped.predict(table.matrix), Workers(1))
+    trees, loading = timed(load, repeats=2)
     # Like the rows of a sampler, these mix the values of many rows.
     rng = np.random.default_rng(0)
     rows = np.asfortranarray(rng.permuted(X[rng.integers(len(X), size=N_ROWS)], axis=0))
-    assert trees.agrees(trees.predict(rows), predict(rows))
+    assert trees.agrees(rows, wrapped.predict(rows)).all()
     # The peer gets the layout that suits it best, ready made.
     layout = np.asfortranarray if isinstance(model, CatBoostRegressor) else np.ascontiguousarray
     theirs = timed(partial(own, layout(rows, dtype=np.float32)), repeats=5)[1] / N_ROWS

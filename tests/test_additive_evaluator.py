@@ -65,8 +65,8 @@ def explain_both_ways(model, rows, background, dependence, atol=1e-9):
 
 
 def evaluator_of(model, background):
-    setting = kinshap.Explainer(model, background, dependence="marginal").fitted.setting
-    return setting.additive, setting
+    fitted = kinshap.Explainer(model, background, dependence="marginal").fitted
+    return fitted.compilation.compiled, fitted.setting
 
 
 @pytest.mark.parametrize("dependence", ["marginal", "gaussian", "mixture"])
@@ -105,7 +105,7 @@ def test_a_value_that_the_model_refuses_is_refused(column, value):
     evaluator, setting = evaluator_of(model, LOANS)
     rows = np.array(setting.background.matrix[:5])
     rows[3, column] = value
-    assert not evaluator.agrees(rows, setting.outputs[:5])
+    assert not evaluator.agrees(rows, setting.outputs[:5]).all()
     with pytest.raises(ValueError, match=r"unknown categories|infinity"):
         evaluator.predict(rows)
 

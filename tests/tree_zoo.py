@@ -1,7 +1,7 @@
 """Small fitted tree models of every library and kind, with their own predictions."""
 
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.pipeline import Pipeline
 
+from kinshap._runtime.workers import Workers
+from kinshap.models import Model, make_predictor
+from kinshap.models.compiled.trees import load_trees
 from kinshap.tables import read_table
 from kinshap.trees.bins import distinct_edges
-from kinshap.trees.tree_model import load_trees
 
 ROWS = 300
 
@@ -59,9 +61,17 @@ class Case:
     def predict(self, matrix, raw=False):
         return own_prediction(self.model, self.table.schema.decode(matrix), raw)
 
-    def load(self, raw=False):
+    def load(self, raw=False, distort=np.asarray):
+        """The trees, checked against the model's predictions for distorted rows."""
         schema, background = self.table.schema, self.table.matrix
-        return load_trees(self.model, schema, raw, lambda rows: self.predict(rows, raw), background)
+        predictor = replace(make_predictor(len, "prediction"), model=self.model, raw=raw)
+        model = Model(predictor, schema, np.arange(background.shape[1]))
+        model.predict_inputs = partial(_distorted, self, raw, distort)
+        try:
+            outputs = self.predict(background, raw)
+        except Exception:
+            outputs = None
+        return load_trees(model, background, outputs, Workers(1))
 
     def awkward_rows(self, trees, n_rows=1500):
         """Shuffled columns, with numbers at and beside every edge, and gaps where X has them."""
@@ -79,6 +89,10 @@ class Case:
                     rng.random(n_rows) < 0.6, rng.choice(near, n_rows), rows[:, k]
                 )
         return rows + 0.0
+
+
+def _distorted(case, raw, distort, rows):
+    return case.predict(distort(rows), raw)
 
 
 def make_table(kind):

@@ -40,7 +40,7 @@ def test_every_kind_equals_enumeration(name, output):
         case.model, case.X[:6], case.X[6:26], output, weights=weights
     )
     assert result.info["evaluator"] == "trees"
-    assert (result.info["method"] == "tree") == case.load(output == "raw").additive
+    assert (result.info["method"] == "tree") == case.load(output == "raw").is_plain_sum
 
 
 def test_rows_on_thresholds_and_with_gaps_that_the_background_lacks():

@@ -14,9 +14,8 @@ from sklearn.linear_model import LinearRegression
 from tree_zoo import RECIPES, Case, cat, fitted, lgb, make_table, skl, xgb
 
 import kinshap
-from kinshap.trees.loaders import folding
+from kinshap.trees.loaders import Unrepresentable, folding
 from kinshap.trees.predict.evaluator import Evaluator
-from kinshap.trees.tree_model import Unrepresentable, load_trees
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -33,7 +32,7 @@ def assert_reproduced(case, raw=False):
 @pytest.mark.parametrize("name", RECIPES)
 def test_equals_the_models_own_prediction(name, raw):
     trees = assert_reproduced(fitted(name), raw)
-    assert trees.additive or not raw
+    assert trees.is_plain_sum or not raw
     ensemble = trees.ensemble
     parents = ensemble.left >= 0
     below = ensemble.cover[ensemble.left[parents]] + ensemble.cover[ensemble.right[parents]]
@@ -128,8 +127,8 @@ def test_other_models_are_left_alone():
 
 def test_no_tree_library_is_imported_for_another_model():
     code = (
-        "import sys; from kinshap.trees.tree_model import load_trees;"
-        "assert load_trees(len, None, False, None, None) is None;"
+        "import sys, numpy, kinshap;"
+        "kinshap.Explainer(lambda x: x.sum(1), numpy.eye(3), dependence='marginal');"
         "assert not {'xgboost', 'lightgbm', 'catboost'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -156,9 +155,8 @@ def test_refusals_name_their_cause():
 )
 def test_verification_notices_another_routing(distort):
     case = Case(fitted("xgb").model, make_table("plain")[0])
-    schema, background = case.table.schema, case.table.matrix
     with pytest.raises(Unrepresentable, match="don't give the model's predictions"):
-        load_trees(case.model, schema, False, lambda rows: case.predict(distort(rows)), background)
+        case.load(distort=distort)
 
 
 def test_stored_zeros_are_refused_where_they_differ_from_absent_entries():
@@ -192,7 +190,7 @@ def test_a_fast_evaluator_that_is_wrong_is_not_used(monkeypatch):
 
 @pytest.mark.parametrize("patience", [-1, 1], ids=["evaluator", "reading"])
 def test_one_background_row_that_differs_is_noticed(patience, monkeypatch):
-    monkeypatch.setattr("kinshap.trees.tree_model._SECONDS_ONCE", patience)
+    monkeypatch.setattr("kinshap.models.compiled.trees._SECONDS_ONCE", patience)
     X, score = make_table("plain")
     model = skl("DecisionTreeRegressor").fit(X, score)
     own = model.predict

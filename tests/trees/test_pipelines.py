@@ -17,8 +17,8 @@ from tree_zoo import Case, cat, lgb, make_table, skl, xgb
 
 import kinshap
 from kinshap._runtime.workers import Workers
-from kinshap.trees import pipeline_tracing
-from kinshap.trees.pipeline import Transform
+from kinshap.models.pipelines import tracing
+from kinshap.models.pipelines.transform import Transform
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -61,8 +61,8 @@ def test_encoders_imputers_and_scalers_are_folded(model, sparse_threshold):
     X, score = applicants()
     pipeline = make_pipeline(by_columns(sparse_threshold=sparse_threshold), MODELS[model]())
     case = Case(pipeline.fit(X, score > 0.5), X)
-    assert assert_reproduced(case, folded=True).additive == (model == "forest")
-    assert case.load(raw=True).additive
+    assert assert_reproduced(case, folded=True).is_plain_sum == (model == "forest")
+    assert case.load(raw=True).is_plain_sum
 
 
 @pytest.mark.parametrize("table", ["gaps", "float32", "large"])
@@ -113,7 +113,7 @@ def test_categories_passed_through_to_the_trees():
 def test_other_transforms_are_run(step):
     X, score = make_table("plain")
     case = Case(make_pipeline(step, xgb()).fit(X, score), X)
-    assert not assert_reproduced(case, folded=False).additive
+    assert not assert_reproduced(case, folded=False).is_plain_sum
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_tree_path_and_another_background_behind_a_transform():
         kinshap.explain(model[-1], np.sin(X[:4]), dependence="tree_path").values,
     )
     algorithm = kinshap.Explainer(model, X[:50], dependence="marginal").fitted.route.algorithm
-    values = algorithm.against(X[50:70], np.full(20, 0.05)).values(np.sin(X[:2]), Workers())
+    values = algorithm.against(X[50:70], np.full(20, 0.05)).values(X[:2], Workers())
     expected = truth.marginal(model.predict, X[:2], X[50:70])
     np.testing.assert_allclose(values, expected.reshape(values.shape), atol=1e-5)
 
@@ -151,7 +151,7 @@ def test_tree_path_and_another_background_behind_a_transform():
 def test_a_wrongly_traced_column_is_noticed(monkeypatch):
     X, score = make_table("plain")
     case = Case(make_pipeline(prep.PowerTransformer(), xgb()).fit(X, score), X)
-    rules = pipeline_tracing._RULES
+    rules = tracing._RULES
     right = rules["PowerTransformer"]
     monkeypatch.setitem(rules, "PowerTransformer", lambda *given: right(*given)[::-1])
     assert case.load().ensemble is None

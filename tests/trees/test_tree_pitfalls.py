@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 from tree_zoo import Case, cat, fitted, lgb, make_table, skl, xgb
 
-from kinshap.trees.tree_model import Unrepresentable
+from kinshap.trees.loaders import Unrepresentable
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*eval_set")
 
@@ -96,7 +96,7 @@ def test_a_log_link_has_the_log_of_the_base_score_as_its_offset():
     X, score = make_table("plain")
     case = Case(xgb(objective="reg:tweedie", base_score=2.0).fit(X, np.exp(score)), X)
     assert case.load(raw=True).ensemble.offset == pytest.approx([np.log(2)])
-    assert case.load(raw=True).additive and not case.load().additive
+    assert case.load(raw=True).is_plain_sum and not case.load().is_plain_sum
 
 
 def count_trees(model, X):

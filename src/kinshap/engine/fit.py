@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.options import settings_of
-from kinshap._runtime.workers import Workers, count_threads, slices
+from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import Dependence, Sampler
 from kinshap.dependence.base import FIT_SEED
 from kinshap.engine.inputs import Inputs
@@ -16,11 +16,10 @@ from kinshap.engine.selection import choose_dependence
 from kinshap.engine.shortcuts import Route, Setting, plan_route
 from kinshap.engine.shortcuts.planning import plan_tree_path
 from kinshap.engine.shortcuts.split import SplitRoute
-from kinshap.engine.shortcuts.trees import TreeEvaluator
 from kinshap.methods import Method, Stopping
 from kinshap.models import Model
+from kinshap.models.compiled import Compilation, compile_model
 from kinshap.tables import Table
-from kinshap.trees.tree_model import Unrepresentable
 
 PART_CELLS = 2**19
 _DISAGREEMENT = "kinshap's own form of the model differs from it on some explained rows."
@@ -41,18 +40,18 @@ class Fit:
     setting: Setting
     method: Method
     filling: Filling
-    trees: TreeEvaluator | None
-    obstacle: str | None
-    """Why a tree model has no `trees`."""
+    compilation: Compilation
     inputs_info: dict[str, Any]
     route: Route = field(init=False)
     _last_wider: Fit | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         if self.filling.sampler is None:
-            self.route = plan_tree_path(self.setting, self.method, self.trees, self.obstacle)
+            self.route = plan_tree_path(self.setting, self.method, self.compilation)
         else:
-            self.route = plan_route(self.setting, self.filling.sampler, self.method, self.trees)
+            self.route = plan_route(
+                self.setting, self.filling.sampler, self.method, self.compilation
+            )
 
     @property
     def info(self) -> dict[str, Any]:
@@ -65,22 +64,25 @@ class Fit:
         model = self.setting.model.for_schema(table.schema) if is_wider else self.setting.model
         predictions = predict_rows(self.setting, model, table)
         fit = self._wider(model, workers) if is_wider else self
-        route, obstacle = fit.route, fit.obstacle
-        parts = slices(len(predictions), PART_CELLS // table.matrix.shape[1])
-        if not all(route.reproduces(table.matrix[part], predictions[part]) for part in parts):
+        route, obstacle = fit.route, fit.route.obstacle
+        if not route.reproduces(table.matrix, predictions).all():
             if self.filling.sampler is None:
                 raise ValueError(f'{_DISAGREEMENT} Use dependence="marginal" or "auto".')
             route, obstacle = SplitRoute(route, self.filling.sampler, self.method), _DISAGREEMENT
-        info = {"evaluator": fit.route.evaluator if fit.trees is None else "trees"}
+        info = {"evaluator": fit.route.evaluator}
         return predictions, route, info if obstacle is None else info | {"general_path": obstacle}
+
+    def for_model(self, model: Model) -> Fit:
+        """This fit, or the wider one that `route_for` just planned for that model."""
+        return self if model is self.setting.model else self._last_wider or self
 
     def _wider(self, model: Model, workers: Workers) -> Fit:
         """The fit for rows that the background's types don't hold. The last one is kept."""
         kept = self._last_wider
         if kept is None or kept.setting.model.input_schema.types != model.input_schema.types:
             setting = replace(self.setting, model=model)
-            trees, obstacle = read_trees(setting, workers)
-            self._last_wider = kept = replace(self, setting=setting, trees=trees, obstacle=obstacle)
+            compilation = compile_setting(setting, workers)
+            self._last_wider = kept = replace(self, setting=setting, compilation=compilation)
         return kept
 
 
@@ -103,21 +105,18 @@ def fit_inputs(
         "ignored_columns": inputs.ignored_columns,
     }
     with Workers(count_threads(n_jobs)) as workers:
-        trees, obstacle = read_trees(setting, workers)
-        filling = fit_dependence(dependence, setting, trees, workers)
-    return Fit(setting, method, filling, trees, obstacle, info)
+        compilation = compile_setting(setting, workers)
+        filling = fit_dependence(dependence, setting, compilation, workers)
+    return Fit(setting, method, filling, compilation, info)
 
 
-def read_trees(setting: Setting, workers: Workers) -> tuple[TreeEvaluator | None, str | None]:
-    """Our own form of the model's trees, or else why a tree model has none."""
-    try:
-        return TreeEvaluator.load(setting, workers), None
-    except Unrepresentable as obstacle:
-        return None, str(obstacle)
+def compile_setting(setting: Setting, workers: Workers) -> Compilation:
+    matrix = setting.background.matrix
+    return compile_model(setting.model, matrix, setting.outputs, setting.scale, workers)
 
 
 def fit_dependence(
-    dependence: str | Dependence, setting: Setting, trees: TreeEvaluator | None, workers: Workers
+    dependence: str | Dependence, setting: Setting, compilation: Compilation, workers: Workers
 ) -> Filling:
     """`dependence` is an object, "auto" or "tree_path"."""
     if dependence == "tree_path":
@@ -127,7 +126,7 @@ def fit_dependence(
         sampler = dependence.fit(setting.background, FIT_SEED)
     else:
         dependence, sampler, info["selection"] = choose_dependence(
-            setting, trees or setting.additive or setting.model, workers
+            setting, compilation.evaluator, workers
         )
     info |= {
         "dependence": dependence.name,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from contextlib import nullcontext
 from copy import copy
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.calling import without_pool
 from kinshap._runtime.workers import slices
 from kinshap.models.libraries import Predictor
+from kinshap.models.walks import SampleWalker, Walker
 from kinshap.models.wrappers import sklearn_name
 from kinshap.tables import Schema
 from kinshap.tables.schema import listed
@@ -23,17 +24,6 @@ _BATCH_SECONDS = 0.25
 _BATCH_ROWS = (1024, 32768)
 _BATCH_CELLS = 2**22
 _FEW_ROWS = 500
-
-
-class Evaluator(Protocol):
-    """What a game needs of a model."""
-
-    thread_safe: bool
-    batch_rows: int
-
-    def predict(self, matrix: Floats) -> Floats:
-        """(rows, columns) of the whole encoded table to (rows, outputs)."""
-        ...
 
 
 class Model:
@@ -67,6 +57,9 @@ class Model:
 
     def predict(self, matrix: Floats) -> Floats:
         return self.predict_inputs(self.select_inputs(matrix), "a row with filled-in features")
+
+    def walker(self, rows: Floats, donors: Floats, owners: Ints, n_players: int) -> Walker:
+        return SampleWalker(self, rows, donors, owners, self.input_schema.is_row_major)
 
     def predict_table(self, matrix: Floats, role: str) -> Floats:
         """`predict` for a user's rows, of any number."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import pandas as pd
 from kinshap._runtime.options import resolve, settings_of
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
+from kinshap.engine.fit import compile_setting
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
@@ -24,12 +24,9 @@ from kinshap.engine.selection.held_out import (
 )
 from kinshap.engine.selection.scoring import Candidate, ModelFailure, Scorer
 from kinshap.engine.shortcuts import Setting
-from kinshap.engine.shortcuts.trees import TreeEvaluator
 from kinshap.methods import Stopping
 from kinshap.methods.base import check_count
-from kinshap.models import Evaluator
 from kinshap.results.text import counted, printable
-from kinshap.trees.tree_model import Unrepresentable
 
 if TYPE_CHECKING:
     from kinshap.plots.dependence_scores import ScorePlots
@@ -128,9 +125,7 @@ def compare_dependence(
     scored, skipped = {}, {}
     total = n_rows * passes * len(named)
     with Workers(n_threads, rows=total, progress=progress, label="Comparing") as workers:
-        evaluator: Evaluator = setting.model
-        with suppress(Unrepresentable):
-            evaluator = TreeEvaluator.load(setting, workers) or evaluator
+        evaluator = compile_setting(setting, workers).evaluator
         equally = np.full(outputs.shape[1], 1 / outputs.shape[1])
         scorer = Scorer(setting, evaluator, held_out, workers, _DRAWS, equally)
         for name, dependence in named.items():

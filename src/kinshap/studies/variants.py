@@ -43,7 +43,7 @@ class VariedExplainer(Explainer):
         if dependence is not None:
             chosen = resolve("A method's dependence", dependence, Dependence, DEPENDENCES)  # type: ignore[type-abstract]
             with Workers() as workers:
-                filling = fit_dependence(chosen, fitted.setting, fitted.trees, workers)
+                filling = fit_dependence(chosen, fitted.setting, fitted.compilation, workers)
         setting = replace(fitted.setting, stopping=replace(self.stopping, **stopping), memo=Memo())
         other = copy(self)
         other.fitted = replace(fitted, setting=setting, method=method, filling=filling)

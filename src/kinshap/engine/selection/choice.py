@@ -20,8 +20,8 @@ from kinshap.engine.selection.normality import check_gaussian_draws, looks_norma
 from kinshap.engine.selection.race import Race, slowness
 from kinshap.engine.selection.scoring import Candidate, Scorer
 from kinshap.engine.shortcuts import Setting
-from kinshap.engine.shortcuts.trees import TreeEvaluator
 from kinshap.models import Evaluator
+from kinshap.models.compiled import CompiledModel
 
 _HELD_OUT_ROWS = 4096
 _MANY_ROWS = 1500
@@ -126,8 +126,8 @@ def _scorer(setting: Setting, model: Evaluator, workers: Workers, n_rows: int) -
 def _budget(setting: Setting, model: Evaluator, n_rows: int) -> int:
     """It rests on shapes alone, so that neither timings nor the tolerance change the choice."""
     budget = float(_BUDGETS[0])
-    if isinstance(model, TreeEvaluator):
-        budget = np.clip(_TREE_SECONDS / model.trees.seconds_per_row, *_BUDGETS)
+    if isinstance(model, CompiledModel) and model.name == "trees":
+        budget = np.clip(_TREE_SECONDS / model.seconds_per_row, *_BUDGETS)
     n_columns = setting.background.matrix.shape[1]
     return int(min(budget * min(1, _USUAL_COLUMNS / n_columns), _EVALUATIONS_A_ROW * n_rows))
 

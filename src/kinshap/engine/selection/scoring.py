@@ -151,6 +151,7 @@ class Guarded:
     def __init__(self, model: Evaluator) -> None:
         self._model = model
         self.thread_safe, self.batch_rows = model.thread_safe, model.batch_rows
+        self.walker = model.walker
 
     def predict(self, matrix: Floats) -> Floats:
         try:

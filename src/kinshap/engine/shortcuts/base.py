@@ -8,14 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.memo import Memo
 from kinshap._runtime.workers import Workers
 from kinshap.dependence import Background, SamplingHints
 from kinshap.games.hints import sampling_hints
 from kinshap.methods import Estimate, Stopping
 from kinshap.models import Model
-from kinshap.models.compiled.additive import AdditiveEvaluator
 from kinshap.tables import Players
 
 
@@ -54,16 +53,14 @@ class Setting:
         scores = (self.outputs - self.base) / np.where(self.scale > 0, self.scale, np.inf)
         return self.scale * np.maximum(0, np.sqrt(self.background.mean(scores**4)) - 2.5)
 
-    @cached_property
-    def additive(self) -> AdditiveEvaluator | None:
-        return AdditiveEvaluator.load(self.model, self.background.matrix, self.outputs, self.scale)
-
 
 class Route(ABC):
     """One way to the values of a setting. It is picklable, and several threads use it at once."""
 
     evaluator = "model"
-    """What `info` calls the form in which it evaluates a model that has no trees."""
+    """What `info` calls the form in which it evaluates the model."""
+    obstacle: str | None = None
+    """Why that is the model itself, although kinshap compiles models of its kind."""
 
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
@@ -73,9 +70,9 @@ class Route(ABC):
         """(outputs,) The payoff of the empty coalition."""
         return self.setting.base
 
-    def reproduces(self, rows: Floats, predictions: Floats) -> bool:
-        """Whether its own form of the model gives the model's predictions for these rows."""
-        return True
+    def reproduces(self, rows: Floats, predictions: Floats) -> Bools:
+        """(rows,) Whether its own form of the model gives the model's predictions."""
+        return np.ones(len(rows), dtype=bool)
 
     @abstractmethod
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:

@@ -8,28 +8,26 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import Workers, slices
 from kinshap.dependence.normal.gaussian import GaussianSampler
-from kinshap.engine.shortcuts.additive import LinearRoute
+from kinshap.engine.shortcuts.additive import AdditiveRoute
 from kinshap.engine.shortcuts.base import Setting
 from kinshap.game import Game, Request
 from kinshap.games.row_groups import group_rows
 from kinshap.methods import Auto, Estimate, Exact, Stopping
+from kinshap.models.compiled import LinearTerms
 from kinshap.tables import Players
 
 MAX_EXACT_PLAYERS = 18
 """Up to here, all coalitions take about a second, once. Beyond, they are sampled for each row."""
 
 
-class LinearGaussianRoute(LinearRoute):
-    def __init__(self, setting: Setting, sampler: GaussianSampler) -> None:
-        super().__init__(setting)
-        self.sampler = sampler
-        self.centre, self.units = self.reference.copy(), np.ones(len(self.reference))
+class LinearGaussianRoute(AdditiveRoute):
+    def __init__(self, setting: Setting, terms: LinearTerms, sampler: GaussianSampler) -> None:
+        super().__init__(setting, terms)
+        self.sampler, self.slopes = sampler, terms.slopes
+        self.centre, self.units = setting.background.matrix[0].copy(), np.ones(len(self.slopes))
         self.centre[sampler.columns] = sampler.decoder.shift
         self.units[sampler.columns] = sampler.decoder.stretch
-        self.at_centre = setting.outputs[0] + self.terms(self.centre[None])[0].sum(axis=0)
-
-    def reproduces(self, rows: Floats, predictions: Floats) -> bool:
-        return not np.isnan(rows).any() and super().reproduces(rows, predictions)
+        self.at_centre = terms.start + terms.terms(self.centre[None])[0].sum(axis=0)
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
         estimate = self._blank(predictions)

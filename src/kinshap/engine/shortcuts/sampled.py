@@ -6,18 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.workers import Workers
 from kinshap.dependence import Sampler
 from kinshap.dependence.marginal import MarginalSampler
 from kinshap.engine.shortcuts.base import Route, Setting
-from kinshap.engine.shortcuts.trees import TreeEvaluator
 from kinshap.games.marginal import MarginalGame
 from kinshap.games.model import ModelGame
 from kinshap.games.row_groups import group_rows
 from kinshap.methods import Estimate, Method
 from kinshap.models import Evaluator
-from kinshap.models.compiled.additive import AdditiveEvaluator
+from kinshap.models.compiled import Compilation
 
 
 class SampledRoute(Route):
@@ -26,17 +25,19 @@ class SampledRoute(Route):
         setting: Setting,
         sampler: Sampler,
         method: Method,
-        form: TreeEvaluator | AdditiveEvaluator | None = None,
+        compilation: Compilation | None = None,
     ) -> None:
-        """`form` is our own faster form of the model, if it has one."""
         super().__init__(setting)
-        self.sampler, self.method, self.form = sampler, method, form
-        self.trees = form if isinstance(form, TreeEvaluator) else None
-        if isinstance(form, AdditiveEvaluator):
-            self.evaluator = form.name
+        self.sampler, self.method = sampler, method
+        self.form = None if compilation is None else compilation.compiled
+        self.obstacle = None if compilation is None else compilation.obstacle
+        if self.form is not None:
+            self.evaluator = self.form.name
 
-    def reproduces(self, rows: Floats, predictions: Floats) -> bool:
-        return self.form is None or self.form.agrees(rows, predictions)
+    def reproduces(self, rows: Floats, predictions: Floats) -> Bools:
+        if self.form is None:
+            return super().reproduces(rows, predictions)
+        return self.form.agrees(rows, predictions)
 
     @cached_property
     def _empty(self) -> Floats:

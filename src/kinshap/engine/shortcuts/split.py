@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kinshap._runtime.arrays import Bools, Floats
+from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import Workers
 from kinshap.dependence import Sampler
 from kinshap.engine.shortcuts.base import Route
@@ -18,7 +18,7 @@ class SplitRoute(Route):
         self.shortcut, self.sampler, self.method = shortcut, sampler, method
 
     def solve(self, rows: Floats, predictions: Floats, workers: Workers) -> Estimate:
-        reproduced = self._reproduced(rows, predictions)
+        reproduced = self.shortcut.reproduces(rows, predictions)
         general = SampledRoute(self.setting, self.sampler, self.method)
         estimate, players = self._blank(predictions), np.arange(len(self.setting.players))
         for route, chosen in ((general, ~reproduced), (self.shortcut, reproduced)):
@@ -26,9 +26,3 @@ class SplitRoute(Route):
                 part = route.solve(np.asfortranarray(rows[chosen]), predictions[chosen], workers)
                 estimate.place(np.flatnonzero(chosen), players, part)
         return estimate
-
-    def _reproduced(self, rows: Floats, predictions: Floats) -> Bools:
-        if (passes := self.shortcut.reproduces(rows, predictions)) or len(rows) == 1:
-            return np.full(len(rows), passes)
-        halves = zip(np.array_split(rows, 2), np.array_split(predictions, 2), strict=True)
-        return np.concatenate([self._reproduced(*half) for half in halves])

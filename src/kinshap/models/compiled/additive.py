@@ -13,18 +13,24 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from kinshap._runtime.arrays import Floats
-from kinshap.models import Model, Predictor, make_predictor
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import slices
+from kinshap.models.compiled.base import CompiledModel
 from kinshap.models.compiled.layers import Dense, TermSum
 from kinshap.models.compiled.terms import ROUNDING, read_terms
+from kinshap.models.libraries import Predictor, make_predictor
+from kinshap.models.model import Model
+from kinshap.models.pipelines.tracing import Unfoldable
 from kinshap.models.structure import link_name, network_of
+from kinshap.models.walks import Stages, Walker
 from kinshap.models.wrappers import split_steps
 from kinshap.trees.links import Link
-from kinshap.trees.pipeline_tracing import Unfoldable
+from kinshap.trees.loaders import Unrepresentable
 
 _MOST_OUTPUTS = 16
 _MOST_FIRST_WEIGHTS, _MOST_LATER_WEIGHTS = 2**16, 20_000
 _TILE_CELLS = 60_000
+_TILES_A_BLOCK = 8
 _LARGEST_SUM = 1e9
 """In units of 1 or the output's spread. Taking a larger term out of a sum rounds the rest away."""
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
@@ -36,12 +42,14 @@ _ACTIVATIONS: dict[str, Callable[..., Any]] = {
 _OWN_PREDICT = threading.Lock()
 
 
-class AdditiveEvaluator:
+class AdditiveEvaluator(CompiledModel):
+    """A sum of column terms, then the further layers of a network, and then a link."""
+
     thread_safe = True
     batch_rows = 16384
 
     def __init__(self, model: Model, background: Floats, scale: Floats, link: str) -> None:
-        self.model, self.scale, self.link = model, scale, Link(link)
+        self.scale, self.link = scale, Link(link)
         self.name, self.activation, self.layers = "additive", "identity", []
         if (network := network_of(model.predictor)) is None:
             margin = make_predictor(model.predictor.model, "raw")
@@ -53,23 +61,12 @@ class AdditiveEvaluator:
         self.terms = TermSum(
             *read_terms(model.for_predictor(margin), model.select_inputs(background))
         )
-        widths = [len(layer.bias) for layer in (self.terms.lines, *self.layers)]
-        self.tile_rows = max(64, _TILE_CELLS // max(widths))
+        super().__init__(model, background.shape[1], self.terms.is_read)
+        layers = (self.terms.lines, *self.layers)
+        self.tile_rows = max(64, _TILE_CELLS // max(len(layer.bias) for layer in layers))
         """So many samples' layers stay in the processor's cache."""
-
-    @classmethod
-    def load(
-        cls, model: Model, background: Floats, outputs: Floats, scale: Floats
-    ) -> AdditiveEvaluator | None:
-        """None unless the model has this form, and the form gives the background's outputs."""
-        link = link_name(model.predictor)
-        if link is None or not _gains(network_of(model.predictor), outputs.shape[1]):
-            return None
-        try:
-            evaluator = cls(model, background, scale, link)
-        except (Unfoldable, ValueError):
-            return None
-        return evaluator if evaluator.agrees(background, outputs) else None
+        n_weights = sum(len(layer.weights) * layer.width for layer in layers)
+        self.seconds_per_row = 1e-9 * (10 + 2 * len(model.inputs) + 0.1 * n_weights)
 
     def predict(self, matrix: Floats) -> Floats:
         outputs = np.concatenate(list(map(self.finish, self._sums(matrix))))
@@ -80,14 +77,17 @@ class AdditiveEvaluator:
                 outputs[unknown] = self.model.predict(np.asfortranarray(matrix[unknown]))
         return outputs
 
-    def agrees(self, matrix: Floats, predictions: Floats) -> bool:
+    def predict_with_tolerance(self, matrix: Floats) -> tuple[Floats, Floats]:
         outputs, largest = [], _LARGEST_SUM * max(1, self.scale.max())
         for sums in self._sums(matrix):
-            if not np.abs(sums).max() <= largest:
-                return False
-            outputs.append(self.finish(sums))
-        ours, allowed = np.concatenate(outputs), ROUNDING * (np.abs(predictions) + self.scale)
-        return ours.shape == allowed.shape and bool((np.abs(ours - predictions) <= allowed).all())
+            is_tame = np.abs(sums).max(axis=1, keepdims=True) <= largest
+            outputs.append(np.where(is_tame, self.finish(sums), np.nan))
+        ours = np.concatenate(outputs)
+        # A link that doesn't fit the model may give another number of outputs.
+        return ours, ROUNDING * (np.abs(ours) + np.resize(self.scale, ours.shape[1]))
+
+    def walker(self, rows: Floats, donors: Floats, owners: Ints, n_players: int) -> Walker:
+        return _TermWalker(self, rows, donors, owners, n_players)
 
     def finish(self, sums: Floats) -> Floats:
         """The outputs from the sums of the terms, which it overwrites."""
@@ -100,6 +100,42 @@ class AdditiveEvaluator:
         inputs = self.model.select_inputs(matrix)
         most_rows = min(self.tile_rows, 64 + 2 * _TILE_CELLS // inputs.shape[1])
         return map(self.terms, self.terms.locate(inputs, most_rows))
+
+
+class _TermWalker:
+    """Swaps one player's terms in the sum, so a step costs the same however wide the table is."""
+
+    def __init__(
+        self, form: AdditiveEvaluator, rows: Floats, donors: Floats, owners: Ints, nobody: int
+    ) -> None:
+        self.form, self.block_samples = form, min(form.batch_rows, _TILES_A_BLOCK * form.tile_rows)
+        self.rows = form.terms.ends(form.model.select_inputs(rows))
+        self.donors = form.terms.ends(form.model.select_inputs(donors))
+        self.owners = np.where(form.columns_read, owners, nobody)
+
+    def outputs(self, stages: Stages, some: slice, part: slice) -> Floats:
+        form = self.form
+        ends = [array[some] for array in self.rows] + [array[part] for array in self.donors]
+        sums = form.terms.along(stages, self.owners[form.model.inputs], ends)
+        return np.concatenate([form.finish(sums[t]) for t in slices(len(sums), form.tile_rows)])
+
+
+def load_additive(
+    model: Model, background: Floats, outputs: Floats, scale: Floats
+) -> AdditiveEvaluator | None:
+    """None for a model of another kind. Raises `Unrepresentable` if ours would differ from it."""
+    link = link_name(model.predictor)
+    if link is None or not _gains(network_of(model.predictor), outputs.shape[1]):
+        return None
+    try:
+        evaluator = AdditiveEvaluator(model, background, scale, link)
+    except (Unfoldable, ValueError) as error:
+        raise Unrepresentable(
+            "kinshap could not read this model as a line or a table of values for each column."
+        ) from error
+    if not evaluator.agrees(background, outputs).all():
+        raise Unrepresentable("The model's terms don't give its predictions on the background.")
+    return evaluator
 
 
 def _gains(network: Any, n_outputs: int) -> bool:

@@ -25,7 +25,7 @@ from kinshap.models.compiled.terms import (
     WHOLE,
     Slots,
 )
-from kinshap.models.compiled.walks import Stages
+from kinshap.models.walks import Stages
 
 
 class Dense:

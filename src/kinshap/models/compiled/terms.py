@@ -8,15 +8,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.calling import probing
-from kinshap.models import Model
+from kinshap._runtime.workers import slices
+from kinshap.dependence import Background
+from kinshap.models.compiled.base import CompiledModel
+from kinshap.models.model import Model
+from kinshap.models.pipelines.tracing import Unfoldable, trace_columns
+from kinshap.models.probes import answer, snap
 from kinshap.models.structure import ENCODERS, are_affine
 from kinshap.models.wrappers import split_steps
 from kinshap.tables import Column
-from kinshap.trees.pipeline_tracing import Unfoldable, trace_columns
-from kinshap.trees.verification import answer, snap
 
 NEAR_SLOT, FAR_SLOT, GAP_SLOT, LISTED_SLOT = range(4)
 LABEL, WHOLE, SINGLE, DOUBLE = range(4)
@@ -34,6 +38,76 @@ def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
     rows = np.tile(row, (len(values), 1))
     rows[np.arange(len(rows)), columns] = values
     return rows
+
+
+class ColumnTerms(CompiledModel):
+    """An output that is a plain sum over the columns, each of whose terms may be any function.
+
+    It asks the model for each distinct value, so it serves exact values and not sampling.
+    """
+
+    name = "additive"
+    thread_safe = False
+    batch_rows = 1024
+    seconds_per_row = 1e-5
+
+    def __init__(self, model: Model, background: Floats, start: Floats, scale: Floats) -> None:
+        super().__init__(model, background.shape[1], np.arange(len(model.inputs)))
+        self.reference, self.start, self._scale = background[0], start, scale
+        """The background's first row, and its outputs."""
+
+    def terms(self, rows: Floats) -> Floats:
+        """(rows, columns, outputs) What each value adds to the reference row's output."""
+        found = [pd.factorize(values, use_na_sentinel=False) for values in rows.T]
+        counts = [len(distinct) for _, distinct in found]
+        columns = np.repeat(np.arange(len(found)), counts)
+        changes = self._changes(columns, np.concatenate([distinct for _, distinct in found]))
+        firsts = np.cumsum(counts) - counts
+        return changes[np.column_stack([codes for codes, _ in found]) + firsts]
+
+    def mean_terms(self, background: Background) -> Floats:
+        """(columns, outputs) The terms' weighted means over this background, or a part of it."""
+        return background.mean(self.terms(background.matrix))
+
+    def predict(self, matrix: Floats) -> Floats:
+        return self.start + self.terms(matrix).sum(axis=1)
+
+    def predict_with_tolerance(self, matrix: Floats) -> tuple[Floats, Floats]:
+        terms = self.terms(matrix)
+        sizes = np.abs(terms).sum(axis=1) + np.abs(self.start) + self._scale
+        return self.start + terms.sum(axis=1), ROUNDING * sizes
+
+    def _changes(self, columns: Ints, values: Floats) -> Floats:
+        """The change in output when each of these columns in turn takes its value."""
+        changes = []
+        for part in slices(len(values), 2**22 // len(self.reference)):
+            probes = with_one_change(self.reference, columns[part], values[part])
+            outputs = self.model.predict_table(probes, "the background with one change")
+            unchanged = values[part] == self.reference[columns[part]]
+            changes.append(np.where(unchanged[:, None], 0.0, outputs - self.start))
+        return np.concatenate(changes)
+
+
+class LinearTerms(ColumnTerms):
+    """The terms are slopes times values, so one probe a column finds them all."""
+
+    name = "linear"
+
+    def __init__(self, model: Model, background: Floats, start: Floats, scale: Floats) -> None:
+        super().__init__(model, background, start, scale)
+        lowest, highest = background.min(axis=0), background.max(axis=0)
+        far = np.where(highest - self.reference >= self.reference - lowest, highest, lowest)
+        far = np.where(lowest == highest, self.reference == 0, far)
+        self.slopes = self._changes(np.arange(len(far)), far) / (far - self.reference)[:, None]
+        """(columns, outputs)"""
+
+    def terms(self, rows: Floats) -> Floats:
+        return (rows - self.reference)[:, :, None] * self.slopes
+
+    def mean_terms(self, background: Background) -> Floats:
+        first = background.matrix[0]
+        mean = np.where(background.constant, first, background.mean(background.matrix))
+        return self.terms(mean[None])[0]
 
 
 class Slots(NamedTuple):

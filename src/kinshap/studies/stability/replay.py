@@ -72,7 +72,8 @@ class Replay:
         if isinstance(route, SplitRoute):
             # Resamples are planned for all rows at once, so all take the general path.
             route = SampledRoute(route.setting, route.sampler, route.method)
-        self._rows, self._route, self._trees = table.matrix, route, getattr(route, "trees", None)
+        self._rows, self._route = table.matrix, route
+        self._compilation = fitted.for_model(route.setting.model).compilation
 
     @property
     def background(self) -> Background:
@@ -104,7 +105,7 @@ class Replay:
     @property
     def calls_model(self) -> bool:
         """Whether runs call the user's own code, which may not be safe on threads."""
-        return self._trees is None or not self._trees.thread_safe
+        return self._route.evaluator != "trees" or not self._compilation.evaluator.thread_safe
 
     @property
     def info(self) -> dict[str, Any]:
@@ -168,15 +169,17 @@ class Replay:
         if isinstance(self._route, ExactTreeRoute):
             route = copy(self._route)
             assert isinstance(route.algorithm, MarginalTreeValues)
-            inputs = setting.model.select_inputs(background.matrix)
-            route.algorithm = route.algorithm.against(inputs, background.weights)
+            route.algorithm = route.algorithm.against(background.matrix, background.weights)
             route.setting = setting
             return route
         assert self.filling.dependence is not None
         sampler = self.filling.dependence.fit(background, seed).with_hints(hints)
-        planned = plan_route(setting, sampler, self._method, self._trees)
+        planned = plan_route(setting, sampler, self._method, self._compilation)
         # The trees were checked on these rows already.
-        if self._trees is not None or planned.reproduces(self._rows, self._predictions):
+        if (
+            self._route.evaluator == "trees"
+            or planned.reproduces(self._rows, self._predictions).all()
+        ):
             return planned
         return SampledRoute(setting, sampler, self._method)
 

@@ -54,7 +54,7 @@ class MarginalTreeValues:
         weights: Floats,
         features: Callable[[Floats], Floats] = np.asarray,
     ) -> None:
-        """`features` turns a background into what the trees read."""
+        """`features` turns rows into what the trees read."""
         self._features = features
         self._n_trees = len(ensemble.roots)
         self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
@@ -120,7 +120,7 @@ class MarginalTreeValues:
         """(rows, players, outputs)"""
         n_runs, affordable = len(self._capacity), _PAIRS_A_RUN // self._capacity.max(initial=1)
         most_rows = min(max(int(affordable), _FEWEST_ROWS), _MOST_ROWS)
-        prepared = len(self._tables) == n_runs
+        rows, prepared = np.asfortranarray(self._features(rows)), len(self._tables) == n_runs
         return self._walk.add_runs(self._run, n_runs, rows, most_rows, workers, prepared)
 
     @cached_property

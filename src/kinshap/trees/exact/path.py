@@ -8,6 +8,7 @@ and is stable at any depth (Quadrature TreeSHAP). Products pass down the tree an
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -46,7 +47,15 @@ class PathTreeValues:
     only when its player is known. Where neither child has any cover, each gets half.
     """
 
-    def __init__(self, ensemble: Ensemble, player_of_feature: Ints, n_players: int) -> None:
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        player_of_feature: Ints,
+        n_players: int,
+        features: Callable[[Floats], Floats] = np.asarray,
+    ) -> None:
+        """`features` turns rows into what the trees read."""
+        self._features = features
         self._walk = walk = Walk.of(ensemble, player_of_feature, n_players)
         self.base_values: Floats = walk.mean
         self._bounds = np.append(np.arange(0, len(walk.steps), _STEPS_A_RUN), len(walk.steps))
@@ -55,6 +64,7 @@ class PathTreeValues:
 
     def values(self, rows: Floats, workers: Workers) -> Floats:
         """(rows, players, outputs)"""
+        rows = np.asfortranarray(self._features(rows))
         return self._walk.add_runs(self._run, len(self._depth), rows, _ROWS_A_TASK, workers)
 
     def _run(self, run: int, block: Block) -> Floats:

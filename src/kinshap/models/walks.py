@@ -8,12 +8,68 @@ row, for j from 1 to m − 1. Walks are numbered by explained row, and then by o
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from math import ceil
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from kinshap._numba import kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import slices
+
+_BATCH_CELLS = 2**19
+"""A batch stays in the processor's cache, unless the calls would then be too many."""
+_LEAST_BATCH = 2048
+_MOST_CELLS = 2**22
+_BATCHES_A_BLOCK = 4
+"""Steps that change nothing drop out, and a user's model should still get full batches."""
+
+
+class Evaluator(Protocol):
+    """What a game needs of a model."""
+
+    thread_safe: bool
+    batch_rows: int
+
+    def predict(self, matrix: Floats) -> Floats:
+        """(rows, columns) of the whole encoded table to (rows, outputs)."""
+        ...
+
+    def walker(self, rows: Floats, donors: Floats, owners: Ints, n_players: int) -> Walker:
+        """For walks between these rows. `owners` has each column's player, or `n_players`."""
+        ...
+
+
+class Walker(Protocol):
+    """A model's outputs along walks between explained rows and background rows, the donors."""
+
+    owners: Ints
+    """Each column's player, or the number of players where a change of it needs no sample."""
+    block_samples: int
+    """The number of samples to ask for at a time."""
+
+    def outputs(self, stages: Stages, some: slice, part: slice) -> Floats:
+        """(samples, outputs) For the walks between `some` rows and `part` of the donors."""
+        ...
+
+
+class SampleWalker:
+    """Writes out each sample for the model, in row-major order if `by_row`."""
+
+    def __init__(
+        self, model: Evaluator, rows: Floats, donors: Floats, owners: Ints, by_row: bool = False
+    ) -> None:
+        self.model, self.rows, self.donors, self.owners = model, rows, donors, owners
+        self.by_row = by_row
+        cached = max(_BATCH_CELLS // len(owners), min(_LEAST_BATCH, _MOST_CELLS // len(owners)))
+        self.batch = min(model.batch_rows, cached)
+        self.block_samples = self.batch * (1 if model.thread_safe else _BATCHES_A_BLOCK)
+
+    def outputs(self, stages: Stages, some: slice, part: slice) -> Floats:
+        ends, n_samples = (self.rows[some], self.donors[part]), int(stages.firsts[-1])
+        batches = slices(n_samples, ceil(n_samples / ceil(n_samples / self.batch)))
+        samples = (stages.samples(*ends, self.owners, batch, self.by_row) for batch in batches)
+        return np.concatenate(list(map(self.model.predict, samples)))
 
 
 class Stages(NamedTuple):
@@ -29,7 +85,7 @@ class Stages(NamedTuple):
         """`owners` has each column's player, or the number of players for none."""
         n_walks = len(rows) * len(donors)
         stages = cls(np.zeros((n_walks, len(watched) + 1), int), np.zeros(n_walks + 1, int))
-        # By their bits, so that a gap equals a gap.
+        # By their bits, so that NaN equals NaN.
         _find_stages(rows.view(np.int64), donors.view(np.int64), owners, orders, watched, *stages)
         return stages
 

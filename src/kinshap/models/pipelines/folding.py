@@ -12,12 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap.models.pipelines.tracing import Trace, Unfoldable, trace_columns
+from kinshap.models.pipelines.transform import Transform
+from kinshap.models.probes import answer, neighbour, snap
 from kinshap.tables import Column
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders import folding
-from kinshap.trees.pipeline import Transform
-from kinshap.trees.pipeline_tracing import Trace, Unfoldable, trace_columns
-from kinshap.trees.verification import answer, neighbour, snap
 
 _MOST_REFUSALS = 200
 _PARTS_OF_GAPS = 32

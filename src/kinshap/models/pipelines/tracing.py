@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Ints
+from kinshap.models.pipelines.transform import Transform, split_pipeline
 from kinshap.tables import Schema
-from kinshap.trees.pipeline import Transform, split_pipeline
 
 
 class Unfoldable(Exception):

@@ -1,0 +1,135 @@
+"""The one entry to compiled models: which fast forms a model has, and why it lacks them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from kinshap._runtime.arrays import Floats
+from kinshap._runtime.workers import Workers
+from kinshap.models.compiled.additive import load_additive
+from kinshap.models.compiled.base import CompiledModel
+from kinshap.models.compiled.terms import ColumnTerms, LinearTerms
+from kinshap.models.compiled.trees import TreeEvaluator, TreeSum, load_trees
+from kinshap.models.model import Model
+from kinshap.models.structure import is_additive, is_affine
+from kinshap.models.walks import Evaluator
+from kinshap.trees.loaders import Unrepresentable
+
+_MOST_TERM_CELLS = 2**25
+_CHECKED_ROWS = 512
+
+Terms = TypeVar("Terms", bound=ColumnTerms)
+
+
+class Compilation:
+    """A model's fast forms. All are checked on the background, and serve any part of it.
+
+    A linear model's forms are built on first use, since exact values and sampling need different
+    ones. So ask for `compiled`, `obstacle` or `evaluator` only if you will evaluate the model.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        background: Floats,
+        outputs: Floats,
+        scale: Floats,
+        trees: TreeEvaluator | None = None,
+        obstacle: str | None = None,
+    ) -> None:
+        self.model, self._background, self._outputs, self._scale = model, background, outputs, scale
+        self._trees, self._tree_obstacle = trees, obstacle
+
+    @cached_property
+    def _outcome(self) -> tuple[CompiledModel | None, str | None]:
+        if self._trees or self._tree_obstacle:
+            return self._trees, self._tree_obstacle
+        try:
+            return load_additive(self.model, self._background, self._outputs, self._scale), None
+        except Unrepresentable as obstacle:
+            return None, str(obstacle)
+
+    @property
+    def compiled(self) -> CompiledModel | None:
+        return self._outcome[0]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why a model of a kind that kinshap compiles has no `compiled`, in words for users."""
+        return self._outcome[1]
+
+    @property
+    def evaluator(self) -> Evaluator:
+        """The fastest way to evaluate the model."""
+        return self.compiled or self.model
+
+    @property
+    def tree_sum(self) -> TreeSum | None:
+        """The exact tree algorithms, if the output is the plain sum of trees on single columns."""
+        return TreeSum(self._trees) if self._trees and self._trees.is_plain_sum else None
+
+    @property
+    def tree_sum_obstacle(self) -> str:
+        """Why there is no `tree_sum`, and what to do, to follow the name of what needs one."""
+        if self._trees and self._trees.ensemble is not None:
+            return (
+                "explains the sum of the trees, and this output is a link of that sum. Pass "
+                'output="raw", or use dependence="marginal" or "auto" for this output.'
+            )
+        return (
+            "needs trees that kinshap can read, on the table's own columns. "
+            f'{self._tree_obstacle or "This model has none."} Use dependence="marginal" or "auto".'
+        )
+
+    @cached_property
+    def is_affine(self) -> bool:
+        """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
+        return is_affine(self.model.predictor)
+
+    @cached_property
+    def linear_terms(self) -> LinearTerms | None:
+        """The slopes, if the output is affine and the background is complete and numeric."""
+        return self._read(LinearTerms) if self._has_slopes else None
+
+    @cached_property
+    def column_terms(self) -> ColumnTerms | None:
+        """Each column's term, if the output is their plain sum. `linear_terms` where it applies."""
+        if self._has_slopes:
+            return self.linear_terms
+        if not is_additive(self.model.predictor):
+            return None
+        # Reading the terms takes one row of the table for each distinct value.
+        matrix = self._background
+        n_probes = sum(len(pd.unique(values)) for values in matrix.T)
+        fits = max(matrix.size, n_probes * matrix.shape[1] // 8) <= _MOST_TERM_CELLS
+        return self._read(ColumnTerms) if fits else None
+
+    @cached_property
+    def _has_slopes(self) -> bool:
+        is_numeric = all(column.labels is None for column in self.model.input_schema.columns)
+        return self.is_affine and is_numeric and not np.isnan(self._background).any()
+
+    def _read(self, kind: type[Terms]) -> Terms | None:
+        terms = kind(self.model, self._background, self._outputs[0], self._scale)
+        checked = slice(None, None, -(-len(self._background) // _CHECKED_ROWS))
+        agreed = terms.agrees(self._background[checked], self._outputs[checked])
+        return terms if agreed.all() else None
+
+
+def compile_model(
+    model: Model, background: Floats, outputs: Floats, scale: Floats, workers: Workers
+) -> Compilation:
+    """The model's fast forms.
+
+    `background` is the whole encoded table, `outputs` are the model's own predictions for it, and
+    `scale` is each output's standard deviation.
+    """
+    try:
+        trees = load_trees(model, background, outputs, workers)
+    except Unrepresentable as obstacle:
+        return Compilation(model, background, outputs, scale, obstacle=str(obstacle))
+    return Compilation(model, background, outputs, scale, trees)
