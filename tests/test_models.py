@@ -12,7 +12,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from sklearn.svm import SVC
 
 import kinshap
 
@@ -56,14 +55,6 @@ def test_outputs_and_their_names(name):
     truth.assert_adds_up(result, own(model, FRAME[:3]))
     expected = truth.marginal(lambda table: own(model, table), FRAME[:3], FRAME)
     np.testing.assert_allclose(result.values, expected, atol=1e-9)
-
-
-def test_a_classifier_without_probabilities_needs_the_raw_output():
-    model = SVC().fit(FRAME, BINARY)
-    with pytest.raises(ValueError, match='output="raw"'):
-        kinshap.explain(model, FRAME)
-    result = kinshap.explain(model, FRAME[:2], FRAME, dependence="marginal", output="raw")
-    truth.assert_adds_up(result, model.decision_function(FRAME[:2]))
 
 
 @pytest.mark.parametrize(

@@ -290,3 +290,43 @@ def test_torch_is_not_imported_for_other_models():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+class Switching(nn.Module):
+    """Gives logits in training and probabilities in evaluation, where it also merges a weight."""
+
+    def __init__(self):
+        super().__init__()
+        self.line, self.finish = nn.Linear(3, 1).double(), nn.Identity()
+
+    def train(self, mode=True):
+        if self.training and not mode:
+            self.line.weight.data *= 2
+        self.finish = nn.Identity() if mode else nn.Sigmoid()
+        return super().train(mode)
+
+    def forward(self, x):
+        return self.finish(self.line(x))
+
+
+def test_a_modules_own_train_method_decides_what_evaluation_is():
+    module = nn.Sequential(Switching())
+    weight = module[0].line.weight.detach().clone()
+    in_training = kinshap.explain(module, ROWS, BACKGROUND, **EXACT)
+    assert module[0].training and isinstance(module[0].finish, nn.Identity)
+    assert torch.equal(module[0].line.weight, weight)
+    own = module.eval()(torch.from_numpy(ROWS)).detach().numpy().ravel()
+    for result in (in_training, kinshap.explain(module, ROWS, BACKGROUND, **EXACT)):
+        truth.assert_adds_up(result, own)
+
+
+def test_an_error_that_comes_once_is_not_taken_for_a_wrong_type():
+    errors = [RuntimeError("out of memory")]
+
+    def fails_once(x):
+        if errors:
+            raise errors.pop()
+        return x.sum(dim=1)
+
+    with pytest.raises(RuntimeError, match="out of memory"):
+        kinshap.explain(Forward(fails_once), ROWS, BACKGROUND, **EXACT)

@@ -23,6 +23,7 @@ def own_prediction(model, table, raw=False):
     """(rows, outputs) from the model's own methods, with one output for two classes."""
     final = model[-1] if isinstance(model, Pipeline) else model
     library = type(final).__module__.split(".")[0]
+    raw = raw or getattr(final, "objective", None) == "binary:hinge"
     if library == "xgboost" and not hasattr(final, "fit"):
         result = model.inplace_predict(table, predict_type="margin" if raw else "value")
     elif raw and library != "sklearn":
@@ -32,6 +33,8 @@ def own_prediction(model, table, raw=False):
             "catboost": {"prediction_type": "RawFormulaVal"},
         }
         result = model.predict(table, **options[library])
+        if getattr(final, "boosting_type", None) == "rf":
+            result = result / final.n_iter_
     elif raw and hasattr(model, "decision_function"):
         result = model.decision_function(table)
     elif raw and type(model).__name__ == "HistGradientBoostingRegressor":

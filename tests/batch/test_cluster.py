@@ -21,7 +21,7 @@ import kinshap
 from kinshap._runtime.workers import Workers
 from kinshap.batch import explain_dask
 from kinshap.batch.parts import Part
-from kinshap.batch.worker_payload import Parcel
+from kinshap.batch.worker_payload import WorkerPayload
 
 SAMPLED = ["--dependence", "gaussian", "--tolerance", 0.05]
 
@@ -127,8 +127,8 @@ def threads_in_use(X):
 
 def test_a_task_keeps_to_one_thread():
     with threadpool_limits(2):
-        parcel = Parcel.of(threads_in_use)
-        assert parcel.explain(Part(0, 0, None))[0] == (1, 1, 1)
+        payload = WorkerPayload.of(threads_in_use)
+        assert payload.explain(Part(0, 0, None))[0] == (1, 1, 1)
         assert threads_in_use(None) == (2, 4, 4)
 
 
@@ -144,9 +144,9 @@ def test_a_task_keeps_to_one_thread():
 def test_a_booster_is_told_to_use_one_thread_in_the_workers_copy(book, model):
     model.fit(book.background, book.background["a"])
     explainer = kinshap.Explainer(model, book.background, dependence="marginal")
-    parcel = Parcel.of(explainer)
-    assert parcel.explain(Part(0, 0, book.rows))[0] == explainer(book.rows)
-    theirs = parcel._opened[0].fitted.setting.model.predictor
+    payload = WorkerPayload.of(explainer)
+    assert payload.explain(Part(0, 0, book.rows))[0] == explainer(book.rows)
+    theirs = payload._opened[0].fitted.setting.model.predictor
     if hasattr(model, "n_jobs"):
         assert (theirs.model.n_jobs, model.n_jobs) == (1, 2)
     else:

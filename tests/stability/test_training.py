@@ -7,14 +7,19 @@ import pytest
 from imblearn.over_sampling import SMOTE
 from scipy.stats import kendalltau
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
+    StackingClassifier,
 )
+from sklearn.feature_selection import SelectFromModel
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_validate
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import kinshap
@@ -246,3 +251,24 @@ def test_a_pickle_without_the_widening_gets_its_bounds_back():
         del vars(spread)["widening"]
     assert not result.to_frame().equals(expected)
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).to_frame(), expected)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        FrozenEstimator,
+        lambda forest: CalibratedClassifierCV(FrozenEstimator(forest)),
+        lambda forest: make_pipeline(CalibratedClassifierCV(FrozenEstimator(forest))),
+        lambda forest: StackingClassifier([("forest", forest)], cv="prefit"),
+        lambda forest: make_pipeline(SelectFromModel(forest, prefit=True), LogisticRegression()),
+    ],
+)
+def test_a_part_that_keeps_its_fit_is_refused_and_left_alone(wrap):
+    X = np.random.default_rng(0).normal(size=(90, 2))
+    y = np.arange(90) % 2
+    forest = RandomForestClassifier(2, n_jobs=2).fit(X, y)
+    before = pickle.dumps(forest)
+    with pytest.raises(ValueError, match="can't be refitted"):
+        study(wrap(forest), X, y)
+    study(CalibratedClassifierCV(forest, cv=2), X, y, fractions=[1], balance="none", cv=2)
+    assert pickle.dumps(forest) == before

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from functools import wraps
 
 import numpy as np
 import pandas as pd
@@ -118,7 +119,8 @@ def test_a_cast_is_folded_exactly(dtype):
 
 def test_other_models_are_left_alone():
     class Clipped(type(xgb())):
-        pass
+        def predict(self, X):
+            return np.minimum(super().predict(X), 1e6)
 
     X, score = make_table("plain")
     for model in (LinearRegression(), xgb(booster="gblinear"), Clipped(n_estimators=2, n_jobs=1)):
@@ -193,8 +195,9 @@ def test_one_background_row_that_differs_is_noticed(patience, monkeypatch):
     monkeypatch.setattr("kinshap.models.compiled.trees._SECONDS_ONCE", patience)
     X, score = make_table("plain")
     model = skl("DecisionTreeRegressor").fit(X, score)
-    own = model.predict
-    model.predict = lambda rows: own(rows) + (rows == X[-1]).all(axis=1)
+    own = type(model).predict
+    disguised = wraps(own)(lambda self, rows: own(self, rows) + (rows == X[-1]).all(axis=1))
+    monkeypatch.setattr(type(model), "predict", disguised)
     info = kinshap.explain(model, X[:1], X, dependence="marginal").info
     assert info["evaluator"] == "model"
     assert "on the background" in info["general_path"]

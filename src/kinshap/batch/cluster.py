@@ -17,7 +17,7 @@ from distributed.utils import silence_logging_cmgr
 from kinshap._runtime.workers import Share
 from kinshap.batch.captured_warnings import hearing, tell
 from kinshap.batch.parts import Explain, Finished, Part, explain_part, finish
-from kinshap.batch.worker_payload import Parcel
+from kinshap.batch.worker_payload import WorkerPayload
 
 _PARTS_A_THREAD = 2
 """One at work and one waiting, so that no thread waits for the client."""
@@ -50,14 +50,14 @@ def connect(address: str) -> Iterator[Client]:
 class _Delivery(WorkerPlugin):
     """The scheduler hands a plugin to each worker once, also to one that restarts or joins late."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self.parcel = parcel
+    def __init__(self, payload: WorkerPayload) -> None:
+        self.payload = payload
 
 
 def _work(delivery: str, part: Part, run: str | None) -> Finished:
     plugin: Any = get_worker().plugins[delivery]
     with hearing() as warned:
-        explanation = plugin.parcel.explain(part)[0]
+        explanation = plugin.payload.explain(part)[0]
     return finish(explanation, part.number, run, warned)
 
 
@@ -144,7 +144,7 @@ class Cluster:
     @contextmanager
     def _delivered(self, explain: Explain, run: str | None) -> Iterator[str]:
         # Under the run's name, a resumed run replaces what a killed one left behind.
-        name, plugin = f"kinshap-{run or self._client.id}", _Delivery(Parcel.of(explain))
+        name, plugin = f"kinshap-{run or self._client.id}", _Delivery(WorkerPayload.of(explain))
         try:
             try:
                 self._client.register_plugin(plugin, name=name)

@@ -15,10 +15,10 @@ from kinshap.io.explanation_file import array_columns
 from kinshap.tables.schema import find_columns
 
 if TYPE_CHECKING:
-    from kinshap.batch.worker_payload import Parcel
+    from kinshap.batch.worker_payload import WorkerPayload
     from kinshap.explainer import Explainer
 
-_WARNED: WeakSet[Parcel] = WeakSet()
+_WARNED: WeakSet[WorkerPayload] = WeakSet()
 
 
 def explain_dask(explainer: Explainer, frame: Any) -> Any:
@@ -36,7 +36,7 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
         )
     import dask
 
-    from kinshap.batch.worker_payload import Parcel
+    from kinshap.batch.worker_payload import WorkerPayload
 
     schema = explainer.fitted.setting.background.schema
     if schema.named:
@@ -45,9 +45,9 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
     empty = _no_rows(explainer, frame._meta.index)
     size = usual_part_rows(explainer, 0, len(schema.names), 0)
     # As one key of the graph, it is not copied into each task.
-    parcel = dask.delayed(Parcel.of(explainer), name=f"explainer-{uuid.uuid4().hex}")
+    payload = dask.delayed(WorkerPayload.of(explainer), name=f"explainer-{uuid.uuid4().hex}")
     return frame.map_partitions(
-        _explain_partition, parcel, size, empty.dtypes.to_dict(), meta=empty
+        _explain_partition, payload, size, empty.dtypes.to_dict(), meta=empty
     )
 
 
@@ -72,14 +72,14 @@ def _no_rows(explainer: Explainer, index: pd.Index) -> pd.DataFrame:
 
 
 def _explain_partition(
-    rows: pd.DataFrame, parcel: Parcel, size: int, dtypes: dict[str, Any]
+    rows: pd.DataFrame, payload: WorkerPayload, size: int, dtypes: dict[str, Any]
 ) -> pd.DataFrame:
     frames = []
     for part in cut([rows], size):
-        explanation, hit_cap = parcel.explain(part)
+        explanation, hit_cap = payload.explain(part)
         frames.append(array_columns(explanation))
-        if hit_cap and parcel not in _WARNED:
-            _WARNED.add(parcel)
+        if hit_cap and payload not in _WARNED:
+            _WARNED.add(payload)
             _warn_unconverged()
     if not frames:
         return pd.DataFrame(index=rows.index, columns=list(dtypes)).astype(dtypes)

@@ -19,14 +19,14 @@ from kinshap.batch.parts import Explain, Part, explain_part
 from kinshap.explainer import Explainer
 from kinshap.explanation import Explanation
 from kinshap.models import Model
-from kinshap.models.wrappers import comes_from, final_estimator
+from kinshap.models.wrappers import all_parts, comes_from, library_class
 from kinshap.version import __version__
 
 _DASK_TRIM = ("MALLOC_TRIM_THRESHOLD_", "65536")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-class Parcel:
+class WorkerPayload:
     """Pickled once, and opened once by each process that uses it. The scheduler sees only bytes."""
 
     def __init__(self, data: bytes, version: str) -> None:
@@ -35,7 +35,7 @@ class Parcel:
         self._opened: tuple[Explain, ThreadpoolController] | None = None
 
     @classmethod
-    def of(cls, explain: Explain) -> Parcel:
+    def of(cls, explain: Explain) -> WorkerPayload:
         import cloudpickle
 
         try:
@@ -46,7 +46,7 @@ class Parcel:
             ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self._data, self._version)
+        return WorkerPayload, (self._data, self._version)
 
     def explain(self, part: Part) -> tuple[Explanation, bool]:
         """The part's explanation, and whether a row of it ran out of evaluations."""
@@ -83,12 +83,12 @@ def _reuse_freed_memory() -> None:
 def _keep_to_one_thread(model: Model) -> None:
     """Boosters count their own threads, whatever OpenMP's limit. `model` is the worker's copy."""
     predictor = model.predictor
-    final = final_estimator(predictor.model)
-    if comes_from(final, "xgboost") or comes_from(final, "lightgbm"):
-        if hasattr(final, "set_params"):
-            final.set_params(n_jobs=1)
-        elif hasattr(final, "set_param"):
-            final.set_param("nthread", 1)
-    elif comes_from(predictor.model, "catboost"):
+    for part in all_parts(predictor.model):
+        if comes_from(part, "xgboost") or comes_from(part, "lightgbm"):
+            if hasattr(part, "set_params"):
+                part.set_params(n_jobs=1)
+            elif hasattr(part, "set_param"):
+                part.set_param("nthread", 1)
+    if comes_from(predictor.model, "catboost") and library_class(predictor.model):
         predict: Any = predictor.function
         model.predictor = replace(predictor, function=partial(predict, thread_count=1))

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import Any
 
-import numpy as np
-
 from kinshap._runtime.arrays import Floats
-from kinshap.models.scales import scale_of
-from kinshap.models.wrappers import comes_from, final_estimator, split_steps
+from kinshap.models.boosters import catboost_outputs, lightgbm_outputs, xgboost_outputs
+from kinshap.models.scales import (
+    INLIER_SCORE,
+    MARGIN,
+    PREDICTION,
+    PROBABILITY,
+    UNKNOWN,
+    Output,
+    Outputs,
+    scale_of,
+)
+from kinshap.models.statsmodels_results import Design, statsmodels_classes, statsmodels_outputs
+from kinshap.models.wrappers import (
+    comes_from,
+    final_estimator,
+    is_fitted,
+    library_class,
+    sklearn_name,
+    split_steps,
+)
+
+_BOOSTERS = {"xgboost": xgboost_outputs, "lightgbm": lightgbm_outputs, "catboost": catboost_outputs}
+_AVERAGED_TREES = ("DecisionTree", "ExtraTree", "RandomForest")
+_KINDS = {
+    "ClassifierMixin": "classifier",
+    "RegressorMixin": "regressor",
+    "OutlierMixin": "outlier_detector",
+    "ClusterMixin": "clusterer",
+    "BaseMixture": "mixture",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +50,7 @@ class Predictor:
     model: Any
     function: Callable[[Any], Any]
     raw: bool
+    """Whether the output is the margin: on request, or because `predict` gives only labels."""
     scale: str
     classes: Sequence[Any] | None = None
     """A classifier's classes, or for several targets a list of each target's."""
@@ -31,6 +58,8 @@ class Predictor:
     def input_names(self, available: Sequence[str] | None) -> list[str] | None:
         """The columns that the model was trained on, spelled as in `available`; or None."""
         model = self.model
+        if comes_from(model, "statsmodels"):
+            return Design.of(model).input_names(available)
         names = getattr(model, "feature_names_in_", None)
         if comes_from(model, "xgboost") and names is None:
             names = getattr(model, "feature_names", None)
@@ -48,9 +77,9 @@ class Predictor:
         return [spelled.get(str(name), str(name)) for name in names]
 
     def scale_for(self, outputs: Floats) -> str:
-        """The scale, as these outputs bear it out: a custom objective skips its library's link."""
+        """The scale, unless these outputs contradict it."""
         impossible = outputs.min() < -1e-6 or outputs.max() > 1 + 1e-6
-        return "margin" if self.scale == "probability" and impossible else self.scale
+        return UNKNOWN if self.scale == PROBABILITY and impossible else self.scale
 
     @property
     def n_inputs(self) -> int | None:
@@ -61,32 +90,58 @@ class Predictor:
 
 
 def make_predictor(model: Any, output: str) -> Predictor:
+    """The model's function for this `output`, with its scale. Refuses a scale that isn't known."""
     if output not in ("prediction", "raw"):
         raise ValueError(
             f'output is {output!r}. Choose "prediction", which for a classifier is its '
             'probability, or "raw" for the margin, such as log-odds.'
         )
+    name = type(model).__name__
     if isinstance(model, type):
         raise TypeError(f"The model is the class {model.__name__}. Make one, and fit it first.")
-    raw = output == "raw"
     if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
-        return _module_predictor(model, raw)
-    if not hasattr(model, "predict") and not hasattr(model, "predict_proba"):
-        return _callable_predictor(model, raw)
-    _check_fitted(model)
-    classes = getattr(model, "classes_", None)
-    classes = None if classes is None or len(classes) == 0 else list(classes)
-    if classes is None and hasattr(model, "predict_proba") and not _is_library_model(model):
-        classes = [0, 1]
-    if raw and getattr(final_estimator(model), "decision_function_shape", None) == "ovo":
+        return _module_predictor(model, output == "raw")
+    if not any(hasattr(model, method) for method in ("predict", "predict_proba")):
+        return _callable_predictor(model, output == "raw")
+    if not is_fitted(model):
+        raise ValueError(f"This {name} is not fitted. Call its fit method first.")
+    classes = _classes(model)
+    prediction, margin = _outputs(model, classes)
+    if output == "prediction" and prediction is not None:
+        return Predictor(model, prediction.function, False, prediction.scale, classes)
+    if margin is None:
+        raise ValueError(_why_no_margin(model, prediction))
+    if getattr(final_estimator(model), "decision_function_shape", None) == "ovo":
         pairs = [f"{a} against {b}" for a, b in combinations(classes or (), 2)]
         classes = pairs if len(pairs) > 1 else classes
-    function = _raw_function(model) if raw else _prediction_function(model, classes is not None)
-    scale = scale_of(final_estimator(model), raw, classes)
-    return Predictor(model, function, raw, scale, classes)
+    return Predictor(model, margin.function, True, margin.scale, classes)
+
+
+def _why_no_margin(model: Any, prediction: Output | None) -> str:
+    name = type(final := final_estimator(model)).__name__
+    if prediction is None:
+        return (
+            f"This {name} predicts only labels, which have no Shapley values. Pass a function that "
+            "returns a score, such as a probability or the distance to a cluster's centre."
+        )
+    if library_class(final) is not None and prediction.scale == PROBABILITY:
+        return (
+            f"This {name} has no margin, so its probabilities can be exactly 0 or 1. Leave "
+            'output="raw" out to explain them, or pass a function that clips and transforms them.'
+        )
+    return (
+        f'output="raw" needs a model with a known link, and kinshap can\'t tell that of this '
+        f"{name}. Leave output out to explain what it predicts, or pass a function that returns "
+        "its margin."
+    )
 
 
 def _callable_predictor(model: Any, raw: bool) -> Predictor:
+    if hasattr(model, "fit_predict") and not callable(model):
+        raise TypeError(
+            f"This {type(model).__name__} labels only the rows that it was fitted on, and kinshap "
+            "has to ask about others. For a LocalOutlierFactor, fit it with novelty=True."
+        )
     if not callable(model):
         raise TypeError(
             f"The model is a {type(model).__name__}, which has no predict and can't be called. "
@@ -97,7 +152,7 @@ def _callable_predictor(model: Any, raw: bool) -> Predictor:
             'output="raw" needs a model with a link, and this one is a plain function. Leave '
             "output out, and have the function return the margin."
         )
-    return Predictor(model, partial(_off_the_graph, model), raw, "model output")
+    return Predictor(model, partial(_off_the_graph, model), raw, UNKNOWN)
 
 
 def _off_the_graph(function: Callable[[Any], Any], table: Any) -> Any:
@@ -117,100 +172,87 @@ def _module_predictor(module: Any, raw: bool) -> Predictor:
         )
     # It stands for the model too, whose attributes could pass for another library's.
     function = ModuleFunction(module)
-    return Predictor(function, function, raw, "model output")
+    return Predictor(function, function, raw, UNKNOWN)
 
 
-def _is_library_model(model: Any) -> bool:
-    return type(model).__module__.startswith(("sklearn.", "xgboost.", "lightgbm.", "catboost."))
+def _kind(model: Any) -> str | None:
+    """What a model says that it is, in scikit-learn's terms. A Pipeline is what its end is."""
+    model = final_estimator(model)
+    if comes_from(model, "sklearn") and hasattr(model, "steps"):
+        return _kind(model.steps[-1][1])
+    kinds = (_KINDS[each.__name__] for each in type(model).__mro__ if each.__name__ in _KINDS)
+    return next(kinds, getattr(model, "_estimator_type", None))
 
 
-def _check_fitted(model: Any) -> None:
-    if comes_from(model, "catboost"):
-        fitted = model.is_fitted()
-    elif hasattr(model, "fit") and hasattr(model, "__sklearn_tags__"):
-        from sklearn.exceptions import NotFittedError
-        from sklearn.utils.validation import check_is_fitted
-
-        try:
-            check_is_fitted(model)
-            return
-        except NotFittedError:
-            # Someone else's estimator may keep its state under any name: its predict will tell.
-            fitted = not _is_library_model(model)
-    else:
-        return
-    if not fitted:
-        raise ValueError(f"This {type(model).__name__} is not fitted. Call its fit method first.")
+def _classes(model: Any) -> list[Any] | None:
+    if comes_from(model, "statsmodels"):
+        return statsmodels_classes(model)
+    if (classes := getattr(model, "classes_", None)) is not None and len(classes):
+        return list(classes)
+    if _kind(model) == "mixture" and hasattr(final := final_estimator(model), "n_components"):
+        return list(range(final.n_components))
+    return [0, 1] if hasattr(model, "predict_proba") else None
 
 
-def _prediction_function(model: Any, is_classifier: bool) -> Callable[[Any], Any]:
-    if comes_from(model, "xgboost") and not hasattr(model, "fit"):
-        return _booster_function(model, raw=False)
-    if comes_from(model, "catboost") and is_classifier and not hasattr(model, "predict_proba"):
-        return partial(model.predict, prediction_type="Probability")
-    if not is_classifier and hasattr(model, "predict"):
-        return model.predict
-    if not hasattr(model, "predict_proba"):
-        raise ValueError(
-            f'This {type(model).__name__} gives no probabilities. Pass output="raw" to explain '
-            "its decision function, or calibrate it."
-        )
-    return model.predict_proba
-
-
-def _raw_function(model: Any) -> Callable[[Any], Any]:
+def _outputs(model: Any, classes: Sequence[Any] | None) -> Outputs:
+    if comes_from(model, "statsmodels"):
+        return statsmodels_outputs(model)
     transformers, final = split_steps(model)
     if final is not model:
-        return partial(_after_transformers, transformers, _raw_function(final))
-    if comes_from(model, "xgboost"):
-        is_booster = not hasattr(model, "fit")
-        return _booster_function(model, True) if is_booster else partial(_xgboost_margin, model)
-    if comes_from(model, "lightgbm"):
-        return partial(model.predict, raw_score=True)
-    if comes_from(model, "catboost") and type(model).__name__ != "CatBoostRanker":
-        return partial(model.predict, prediction_type="RawFormulaVal")
+        prediction, margin = _outputs(final, classes)
+        if prediction is not None:
+            # The wrapper's own method, wherever that makes the same call.
+            method = getattr(prediction.function, "__name__", "")
+            by_steps = partial(_after, transformers, prediction.function)
+            is_plain = method in ("predict", "predict_proba")
+            prediction = Output(getattr(model, method) if is_plain else by_steps, prediction.scale)
+        if margin is not None:
+            margin = Output(partial(_after, transformers, margin.function), margin.scale)
+        return Outputs(prediction, margin)
+    library = getattr(library_class(model), "__module__", "").partition(".")[0]
+    if library in _BOOSTERS:
+        return _BOOSTERS[library](model, classes is not None)
+    prediction = _prediction(model, classes, is_known=bool(library))
+    if _kind(model) == "outlier_detector" and hasattr(model, "decision_function"):
+        scale = INLIER_SCORE if library else UNKNOWN
+        return Outputs(prediction, Output(model.decision_function, scale))
+    if library:
+        return Outputs(prediction, _margin(model, classes, prediction))
+    has_score = hasattr(model, "decision_function")
+    return Outputs(prediction, Output(model.decision_function, MARGIN) if has_score else None)
+
+
+def _prediction(model: Any, classes: Sequence[Any] | None, is_known: bool) -> Output | None:
+    """None for a model that predicts only labels."""
+    if hasattr(model, "predict_proba"):
+        return Output(model.predict_proba, PROBABILITY)
+    kind = _kind(model)
+    if classes is not None or kind in ("classifier", "outlier_detector", "clusterer"):
+        return None
+    return Output(model.predict, PREDICTION if is_known or kind == "regressor" else UNKNOWN)
+
+
+def _margin(model: Any, classes: Sequence[Any] | None, prediction: Output | None) -> Output | None:
+    """The score before the link, of a model whose methods are scikit-learn's or kinshap's own."""
+    name = sklearn_name(model) or ""
+    scale = model._scale() if comes_from(model, "kinshap") else scale_of(model, True, classes)
     for method in ("decision_function", "_linear_predictor"):
         if hasattr(model, method):
-            return getattr(model, method)
-    if hasattr(model, "_raw_predict") and hasattr(model, "n_iter_"):
-        return model._raw_predict
-    if not hasattr(model, "predict_proba"):
-        return model.predict
-    if scale_of(model, True, getattr(model, "classes_", ())) == "probability":
-        return model.predict_proba
-    raise ValueError(
-        f"This {type(model).__name__} has no margin, so its probabilities can be exactly 0 or 1. "
-        'Leave output="raw" out to explain them, or pass a function that clips and transforms them.'
-    )
+            return Output(getattr(model, method), scale)
+    if name.startswith("HistGradientBoosting"):
+        return Output(model._raw_predict, scale)
+    if name.startswith("MLP"):
+        return Output(partial(_last_layer, model), scale)
+    return prediction if classes is None or name.startswith(_AVERAGED_TREES) else None
 
 
-def _after_transformers(transformers: list[Any], function: Callable[[Any], Any], table: Any) -> Any:
+def _last_layer(network: Any, table: Any) -> Any:
+    linear = copy(network)
+    linear.out_activation_ = "identity"
+    return linear._forward_pass_fast(table)
+
+
+def _after(transformers: list[Any], function: Callable[[Any], Any], table: Any) -> Any:
     for transformer in transformers:
         table = transformer.transform(table)
     return function(table)
-
-
-def _xgboost_margin(model: Any, table: Any) -> Any:
-    return model.predict(table, output_margin=True)
-
-
-def _booster_function(booster: Any, raw: bool) -> Callable[[Any], Any]:
-    learner = json.loads(booster.save_config())["learner"]
-    if learner["objective"]["name"] == "multi:softmax" and not raw:
-        raise ValueError(
-            'This booster predicts class numbers ("multi:softmax"), which have no Shapley values. '
-            'Pass output="raw", or set its objective to "multi:softprob".'
-        )
-    return partial(_booster_predict, booster, raw, learner["gradient_booster"]["name"] == "gbtree")
-
-
-def _booster_predict(booster: Any, raw: bool, in_place: bool, table: Any) -> Any:
-    from scipy import sparse
-    from xgboost import DMatrix
-
-    named = not (isinstance(table, np.ndarray) or sparse.issparse(table))
-    if in_place and not sparse.issparse(table):
-        kind = "margin" if raw else "value"
-        return booster.inplace_predict(table, predict_type=kind, validate_features=named)
-    matrix = DMatrix(table, enable_categorical=True)
-    return booster.predict(matrix, output_margin=raw, validate_features=named)

@@ -14,8 +14,9 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.calling import without_pool
 from kinshap._runtime.workers import slices
 from kinshap.models.libraries import Predictor
+from kinshap.models.scales import MARGIN, PROBABILITY
 from kinshap.models.walks import SampleWalker, Walker
-from kinshap.models.wrappers import sklearn_name
+from kinshap.models.wrappers import comes_from
 from kinshap.tables import Schema
 from kinshap.tables.schema import listed
 
@@ -100,7 +101,7 @@ class Model:
         return self._as_outputs(self._call(table, table.shape[0]), table.shape[0])[0]
 
     def _call(self, table: Any, n_rows: int) -> Any:
-        is_quick = n_rows <= _FEW_ROWS and sklearn_name(self.predictor.model)
+        is_quick = n_rows <= _FEW_ROWS and comes_from(self.predictor.model, "sklearn")
         with without_pool() if is_quick else nullcontext():
             return self.predictor.function(table)
 
@@ -124,14 +125,14 @@ class Model:
         labels = [str(label) for label in classes]
         if len(labels) == 2 and (outputs.shape[1] == 1 or self._is_one_probability(outputs)):
             return outputs[:, -1:], labels[1:]
-        two_labels = len(labels) == 2 and self.predictor.scale != "margin"
+        two_labels = len(labels) == 2 and self.predictor.scale != MARGIN
         if len(labels) == outputs.shape[1] and not two_labels:
             return outputs, labels
         return outputs, [f"y{k}" for k in range(outputs.shape[1])]
 
     def _is_one_probability(self, outputs: Floats) -> bool:
         """Two labels come as two columns, just as two classes do, but need not add up to 1."""
-        if outputs.shape[1] != 2 or (self.predictor.raw and self.predictor.scale != "probability"):
+        if outputs.shape[1] != 2 or (self.predictor.raw and self.predictor.scale != PROBABILITY):
             return False
         if self.output_names:
             return self.output_names != ["y0", "y1"]

@@ -1,61 +1,56 @@
-"""The words for the scale that a model's output is on."""
+"""The names of the scales that a model's output can be on, and scikit-learn's own."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from kinshap.models.wrappers import comes_from, sklearn_name
+from kinshap.models.wrappers import sklearn_name
 
-_LOG_ODDS = {
-    *("binary:logistic", "binary:logitraw", "reg:logistic", "binary", "cross_entropy"),
-    *("Logloss", "CrossEntropy", "MultiLogloss", "log_loss"),
-}
-_SOFTMAX = {"multi:softprob", "multi:softmax", "multiclass", "multiclassova", "MultiClass"}
-_LOG = {
-    *("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"),
-    *("poisson", "gamma", "tweedie", "Poisson", "Tweedie"),
-}
-_AVERAGED_TREES = ("DecisionTree", "ExtraTree", "RandomForest")
+PREDICTION, PROBABILITY = "prediction", "probability"
+LOG_ODDS, LOG = "log-odds", "log of the prediction"
+MARGIN = "margin"
+"""A score that is known to come before any link, such as a decision function."""
+INLIER_SCORE = "inlier score"
+"""An outlier detector's decision function, which is negative for outliers."""
+UNKNOWN = "model output"
+
+_LOG_ODDS_MODELS = ("LogisticRegression", "LinearDiscriminant", "QuadraticDiscriminant")
+
+
+class Output(NamedTuple):
+    """A function of a table, and the scale of what it returns."""
+
+    function: Callable[[Any], Any]
+    scale: str
+
+
+class Outputs(NamedTuple):
+    """What a model offers. Either is None where it has no such output."""
+
+    prediction: Output | None
+    margin: Output | None
 
 
 def scale_of(model: Any, raw: bool, classes: Sequence[Any] | None) -> str:
-    if raw and comes_from(model, "kinshap"):
-        return model._scale()
-    objective = _objective(model)
-    # CatBoost's generic class predicts the raw score.
-    if not raw and not (
-        type(model).__name__ == "CatBoost" and classes is None and objective in _LOG
-    ):
-        if objective == "binary:logitraw":
-            return "log-odds"
-        is_booster = not hasattr(model, "fit")
-        classifies = classes is not None or (is_booster and objective in _LOG_ODDS | _SOFTMAX)
-        return "probability" if classifies else "prediction"
-    if objective in _LOG:
-        return "log of the prediction"
-    if objective in _LOG_ODDS and (classes is None or len(classes) == 2):
-        return "log-odds"
-    if (sklearn_name(model) or "").startswith(_AVERAGED_TREES):
-        return "prediction" if classes is None else "probability"
-    is_plain = classes is None and sklearn_name(model) and not hasattr(model, "decision_function")
-    return "prediction" if is_plain else "margin"
+    """The scale of a scikit-learn estimator's predictions, or of its margin if `raw`."""
+    if not raw:
+        return PREDICTION if classes is None else PROBABILITY
+    name, link = sklearn_name(model) or "", _link(model)
+    if link in ("LogLink", "exp"):
+        return LOG
+    if classes is None:
+        return PREDICTION
+    is_logistic = link in ("LogitLink", "logistic") or getattr(model, "loss", "") == "log_loss"
+    # Before 1.8, a "multinomial" regression of two classes gave half the log-odds.
+    is_halved = getattr(model, "multi_class", "") == "multinomial"
+    is_logistic = is_logistic or (name.startswith(_LOG_ODDS_MODELS) and not is_halved)
+    return LOG_ODDS if name and is_logistic and len(classes) == 2 else MARGIN
 
 
-def _objective(model: Any) -> str | None:
-    if comes_from(model, "xgboost"):
-        booster = model.get_booster() if hasattr(model, "fit") else model
-        return json.loads(booster.save_config())["learner"]["objective"]["name"]
-    if comes_from(model, "lightgbm"):
-        params = getattr(model, "booster_", model).params
-        is_plain = float(params.get("sigmoid", 1)) == 1 and params.get("boosting") != "rf"
-        return str(params.get("objective")) if is_plain else None
-    if comes_from(model, "catboost"):
-        return str(model.get_all_params().get("loss_function")).partition(":")[0]
-    name = sklearn_name(model) or ""
-    if name.startswith(("LogisticRegression", "LinearDiscriminant")):
-        return "log_loss"
-    if type(getattr(getattr(model, "_base_loss", None), "link", None)).__name__ == "LogLink":
-        return "poisson"
-    return str(model.loss) if name and hasattr(model, "loss") and "MLP" not in name else None
+def _link(model: Any) -> str | None:
+    """The link of a generalized linear model or of boosting, or a network's last activation."""
+    for attribute in ("_base_loss", "_loss"):
+        if (link := getattr(getattr(model, attribute, None), "link", None)) is not None:
+            return type(link).__name__
+    return getattr(model, "out_activation_", None)

@@ -6,7 +6,8 @@ import io
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import deepcopy
 from itertools import chain
 from typing import Any
 
@@ -46,20 +47,22 @@ class ModuleFunction:
         tensors = list(chain(self.module.parameters(), self.module.buffers()))
         device = tensors[0].device if tensors else rows.device
         errors = []
-        with _evaluating(self.module), torch.no_grad():
+        with _evaluating(self.module) as module, torch.no_grad():
             for dtype in self._input_types(rows, tensors):
                 _check_range(rows, dtype)
                 try:
-                    outputs = self._in_blocks(rows.to(device, dtype))
+                    outputs = _in_blocks(module, rows.to(device, dtype))
                 except (RuntimeError, IndexError) as error:
+                    if not _refuses(module, rows.to(device, dtype)):
+                        raise
                     errors.append(error)
                 else:
                     self._accepted = dtype
                     return outputs.cpu().double().numpy()
         if _has_embedding(self.module):
             errors[0].add_note(
-                "An Embedding needs integer columns with no gaps, and codes below its size. "
-                'dependence="marginal" and "copula" draw only codes that the background has.'
+                "An Embedding needs integer columns with no missing values, and codes below its "
+                'size. dependence="marginal" and "copula" draw only codes that the background has.'
             )
         raise errors[0]
 
@@ -72,16 +75,6 @@ class ModuleFunction:
             types.insert(0 if _has_embedding(self.module) else len(types), torch.int64)
         return [self._accepted] if self._accepted in types else types
 
-    def _in_blocks(self, rows: Tensor) -> Tensor:
-        size = _CPU_BLOCK_ROWS if rows.is_cpu else _GPU_BLOCK_ROWS
-        outputs = []
-        for part in slices(len(rows), size):
-            own = rows[part]
-            # Always a copy, since a module may write to its input.
-            block = torch.cat([own, own[-1:].expand(size - len(own), -1)]).contiguous()
-            outputs.append(_as_columns(self.module(block), size)[: len(own)])
-        return torch.cat(outputs)
-
     def __reduce__(self) -> tuple[Any, ...]:
         if not isinstance(self.module, torch.jit.ScriptModule):
             return ModuleFunction, (self.module,)
@@ -93,8 +86,48 @@ def _from_script(archive: bytes) -> ModuleFunction:
     return ModuleFunction(torch.jit.load(io.BytesIO(archive)))
 
 
+def _in_blocks(module: nn.Module, rows: Tensor) -> Tensor:
+    size = _CPU_BLOCK_ROWS if rows.is_cpu else _GPU_BLOCK_ROWS
+    outputs = []
+    for part in slices(len(rows), size):
+        own = rows[part]
+        # Always a copy, since a module may write to its input.
+        block = torch.cat([own, own[-1:].expand(size - len(own), -1)]).contiguous()
+        outputs.append(_as_columns(module(block), size)[: len(own)])
+    return torch.cat(outputs)
+
+
+def _refuses(module: nn.Module, rows: Tensor) -> bool:
+    """Only an error that repeats says that the type is wrong. Any other is the user's to see."""
+    try:
+        _in_blocks(module, rows)
+    except (RuntimeError, IndexError):
+        return True
+    return False
+
+
+def _evaluating(module: nn.Module) -> AbstractContextManager[nn.Module]:
+    """The module as its own `eval()` makes it, with the user's left as it was."""
+    parts = list(module.modules())
+    if not (any(map(_has_own_modes, parts)) and any(getattr(p, "training", 0) for p in parts)):
+        return _with_flags_off(module)
+    # The user's `train()` may do what no second call undoes, such as merging weights.
+    try:
+        twin = deepcopy(getattr(module, "_orig_mod", module))
+    except Exception as error:
+        error.add_note("The module has its own train(), so kinshap copies it. Call eval() first.")
+        raise
+    twin.eval()
+    return nullcontext(twin)
+
+
+def _has_own_modes(part: nn.Module) -> bool:
+    methods = (getattr(part, name) for name in ("train", "eval"))
+    return not all(str(getattr(each, "__module__", "")).startswith("torch.") for each in methods)
+
+
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def _with_flags_off(module: nn.Module) -> Iterator[nn.Module]:
     """Each submodule is in eval mode until the last call that uses it ends, in any thread.
 
     Flags are set one by one, because `train()` would give all submodules the same mode.
@@ -109,7 +142,7 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
                 if part.training:
                     _WERE_TRAINING.add(id(part))
                     part.training = False
-        yield
+        yield module
     finally:
         with _MODES:
             for part in parts:

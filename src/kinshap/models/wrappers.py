@@ -38,7 +38,7 @@ def library_class(model: Any) -> type | None:
     for name in _PREDICTING:
         if name in attributes or _package(getattr(kind, name, kind)) not in _LIBRARIES:
             return None
-    replaced = (name for name, value in attributes.items() if callable(value))
+    replaced = (name for name, value in attributes.items() if _is_foreign_code(value))
     return None if any(isroutine(getattr(kind, name, None)) for name in replaced) else kind
 
 
@@ -51,6 +51,10 @@ def sklearn_name(model: Any) -> str | None:
     """The name of the `library_class` if that is scikit-learn's, or None."""
     kind = library_class(model)
     return kind.__name__ if kind is not None and _package(kind) == "sklearn" else None
+
+
+def _is_foreign_code(value: Any) -> bool:
+    return callable(value) and _package(value) not in _LIBRARIES
 
 
 def _package(thing: Any) -> str:
@@ -208,7 +212,8 @@ class _Walk:
             return changed
         yield Reader(part, self._arriving(part, flow).columns, flow.certain)
         for inner in _held(part):
-            if _is_fitted(inner):
+            # It may keep an unfitted template beside the fitted copy.
+            if is_fitted(inner):
                 yield from self.through(inner, changed)
         return changed
 
@@ -305,8 +310,8 @@ def _stated_inputs(part: Any) -> tuple[Sequence[Any], int | None]:
     return (), getattr(part, "n_features_in_", None)
 
 
-def _is_fitted(model: Any) -> bool:
-    """A wrapper may keep the unfitted template beside its fitted copy."""
+def is_fitted(model: Any) -> bool:
+    """False only where a library says so: the user's class may keep its state under any name."""
     if comes_from(model, "catboost"):
         return bool(model.is_fitted())
     if library_class(model) is None or not hasattr(model, "__sklearn_tags__"):

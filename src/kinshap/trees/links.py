@@ -24,7 +24,6 @@ _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "exp": np.exp,
     "softplus": lambda scores: np.logaddexp(0, scores),
     "signed_square": lambda scores: scores * np.abs(scores),
-    "step": lambda scores: (scores > 0).astype(float),
     "mean_and_variance": lambda scores: np.stack([scores[0], np.exp(2 * scores[1])]),
 }
 

@@ -18,7 +18,7 @@ from kinshap.models.pipelines.folding import fold_transform
 from kinshap.models.pipelines.tracing import find_sources
 from kinshap.models.pipelines.transform import Transform, split_pipeline
 from kinshap.models.probes import Case, probe
-from kinshap.models.wrappers import unwrap
+from kinshap.models.wrappers import library_class, unwrap
 from kinshap.tables import Players
 from kinshap.trees.bins import Bins, distinct_edges
 from kinshap.trees.ensemble import Ensemble
@@ -196,7 +196,7 @@ def load_trees(
 ) -> TreeEvaluator | None:
     """None for a model without trees. Raises `Unrepresentable` if ours would differ from it."""
     steps, final = split_pipeline(unwrap(model.predictor.model))
-    if (loader := find_loader(final)) is None:
+    if (loader := find_loader(final, library_class(final))) is None:
         return None
     schema, inputs = model.input_schema, model.select_inputs(background)
     try:

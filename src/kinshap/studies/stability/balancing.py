@@ -53,7 +53,7 @@ def rebalance(
 def _synthesise(
     matrix: Floats, codes: Ints, columns: Sequence[Column], seed: int
 ) -> tuple[Floats, Ints]:
-    """SMOTE's new rows (Chawla et al., 2002), with the types, labels and gaps of real ones.
+    """SMOTE's new rows (Chawla et al., 2002), with real rows' types, labels and missing values.
 
     A new row starts as a copy of a real one, and only its numbers move towards a neighbour. Labels
     from the neighbours, as in SMOTE-NC, would make every rare label a sign of the larger class,
@@ -82,7 +82,7 @@ def _synthesise(
 def _places(frame: pd.DataFrame, is_label: Bools, codes: Ints) -> Any:
     """Where rows are for finding neighbours, whatever the units.
 
-    Another label, or a gap, is as far away as one standard deviation of a number.
+    Another label, or a missing value, is as far away as one standard deviation of a number.
     """
     from scipy import sparse
 

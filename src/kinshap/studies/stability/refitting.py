@@ -11,7 +11,7 @@ import numpy as np
 from kinshap.dependence import Background, Dependence, Sampler
 from kinshap.explainer import Explainer
 from kinshap.models import make_predictor
-from kinshap.models.wrappers import comes_from, final_estimator
+from kinshap.models.wrappers import all_parts, comes_from, final_estimator
 from kinshap.studies.stability.balancing import rebalance
 from kinshap.studies.stability.labels import one_or_more
 from kinshap.studies.stability.replay import Replay
@@ -88,12 +88,12 @@ class Refitter:
         from sklearn import metrics
 
         rows = self.splits.validation[split]
-        table, truth = self._table(rows), self.target[rows]
-        predicted = np.ravel(model.predict(table))
+        # Each call gets its own table, since a model may write to its input.
+        truth, predicted = self.target[rows], np.ravel(model.predict(self._table(rows)))
         if not self.splits.classes:
             rmse = metrics.root_mean_squared_error(truth, predicted)
             return {"r2": metrics.r2_score(truth, predicted), "rmse": rmse}
-        scores = make_predictor(model, self.options["output"]).function(table)
+        scores = make_predictor(model, self.options["output"]).function(self._table(rows))
         scores, classes = np.reshape(scores, (len(rows), -1)), list(model.classes_)
         ranked = [-1] if len(classes) == 2 else range(len(classes))
         aucs = [metrics.roc_auc_score(truth == classes[k], scores[:, k]) for k in ranked]
@@ -118,8 +118,25 @@ def name_estimators(given: Any) -> dict[str, Any]:
                 f"estimator has a {type(estimator).__name__}, which can't be cloned and refitted. "
                 "Pass a scikit-learn estimator or Pipeline, or a list or dict of them."
             )
+        _check_refittable(str(name), estimator)
         named[f"{name} #{place}" if str(name) in named else str(name)] = estimator
     return named
+
+
+def _check_refittable(name: str, estimator: Any) -> None:
+    """A part that keeps its fit has seen the validation rows, and would never vary."""
+    from sklearn.base import clone
+
+    originals = {id(part) for part in all_parts(estimator)}
+    for part in all_parts(clone(estimator)):
+        options = getattr(part, "__dict__", {})
+        is_prefit = options.get("prefit") is True or str(options.get("cv")) == "prefit"
+        if is_prefit or id(part) in originals:
+            raise ValueError(
+                f"{name} can't be refitted: its {type(part).__name__} keeps an earlier fit. Pass "
+                "the estimator without FrozenEstimator or prefit, so that every part is trained on "
+                "each sample, as in CalibratedClassifierCV(forest)."
+            )
 
 
 def _fresh(estimator: Any, seed: int) -> Any:
@@ -127,8 +144,8 @@ def _fresh(estimator: Any, seed: int) -> Any:
     from sklearn.base import clone
 
     model = clone(estimator)
-    for part in (model, *model.get_params().values()):
-        if isinstance(part, type) or not hasattr(part, "set_params"):
+    for part in all_parts(model):
+        if not hasattr(part, "set_params"):
             continue
         own = part.get_params(deep=False)
         if comes_from(part, "catboost"):

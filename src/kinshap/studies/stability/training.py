@@ -16,6 +16,7 @@ from kinshap.dependence import DEPENDENCES, Dependence
 from kinshap.methods import METHODS, Method, Stopping
 from kinshap.methods.base import check_count
 from kinshap.models import make_predictor
+from kinshap.models.scales import MARGIN, PREDICTION, UNKNOWN
 from kinshap.studies.stability import balancing
 from kinshap.studies.stability.labels import read_classes, read_target
 from kinshap.studies.stability.parallel import run_all
@@ -56,7 +57,11 @@ def training_stability(
     Parameters
     ----------
     estimator : a scikit-learn estimator or Pipeline, or a list or {name: estimator} of several
-        It is cloned for each fit. Preprocessing belongs inside it.
+        It is cloned for each fit, so no part may be frozen. Preprocessing belongs inside it.
+    X : table of shape (rows, columns)
+        The training data.
+    y : array of shape (rows,)
+        Its target.
     fractions : shares of a split's training fold
     balance : "none", "smote", "undersample", or several of these
         Applied to the training rows alone. By default "none", and for a classifier also "smote".
@@ -68,6 +73,22 @@ def training_stability(
         How many rows are kept from training and explained; at most a tenth of `X`.
     n_jobs : int
         joblib workers; by default those of `joblib.parallel_config`, or all usable cores.
+
+    Returns
+    -------
+    TrainingStability
+        The scores, the importances and their spread, for each estimator, fraction and balance.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from kinshap import training_stability
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> options = {"fractions": [1.0], "cv": 2, "dependence": "marginal", "n_jobs": 1}
+    >>> study = training_stability(LinearRegression(), X, X @ [2, 1], **options)
+    >>> study.info["splits"]
+    2
     """
     for name, count, least in (("top_k", top_k, 1), ("max_rows", max_rows, 1), ("seed", seed, 0)):
         check_count(name, count, least)
@@ -139,10 +160,13 @@ def _rehearse(
     models = dict(zip(refitter.estimators, list(run_all(refitter.fit, jobs, 1, None)), strict=True))
     options = refitter.options
     scales = {name: make_predictor(each, options["output"]).scale for name, each in models.items()}
-    if len(set(scales.values())) > 1 or (len(scales) > 1 and "margin" in scales.values()):
+    # Regressors of one target predict in its unit, but each model's margin has its own.
+    named = {PREDICTION if scale == UNKNOWN else scale for scale in scales.values()}
+    if len(scales) > 1 and (len(named) > 1 or MARGIN in named):
+        fix = "Leave output out" if options["output"] == "raw" else "Calibrate those with a margin"
         raise ValueError(
-            f"The estimators' outputs are not on one scale: {scales}. Leave output out to explain "
-            "their predictions, or study them one at a time."
+            f"The estimators' outputs are not on one scale: {scales}. {fix} to explain their "
+            "predictions, or study them one at a time."
         )
     first, *others = models.values()
     replay = refitter.replay(first, n_jobs)

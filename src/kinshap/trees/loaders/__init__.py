@@ -13,7 +13,6 @@ __all__ = ["Loaded", "Loader", "Unrepresentable", "find_loader"]
 
 Loader = Callable[[Any, Schema, bool], Loaded]
 
-# By the module of the model's own class: a user's subclass may predict anything.
 _LOADERS = {
     "sklearn.tree._classes": "scikit_learn.load_tree",
     "sklearn.ensemble._forest": "scikit_learn.load_forest",
@@ -27,8 +26,9 @@ _LOADERS = {
 }
 
 
-def find_loader(model: Any) -> Loader | None:
-    path = _LOADERS.get(type(model).__module__)
+def find_loader(model: Any, kind: type | None) -> Loader | None:
+    """`kind` is the library's class whose methods the model has, or None if it has its own."""
+    path = _LOADERS.get(getattr(kind, "__module__", ""))
     if path is None or not hasattr(model, "predict") or vars(model).get("booster") == "gblinear":
         return None
     module, function = path.split(".")

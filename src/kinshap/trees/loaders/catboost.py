@@ -177,6 +177,6 @@ def _link(model: Any) -> Link:
     if hasattr(model, "predict_proba"):
         softmax = model.get_all_params()["loss_function"] == "MultiClass"
         return Link("softmax" if softmax else "logistic")
-    if type(model).__name__ == "CatBoostRegressor":
+    if hasattr(model, "_get_default_prediction_type"):
         return _REGRESSOR_LINKS.get(model._get_default_prediction_type(), IDENTITY)
     return IDENTITY

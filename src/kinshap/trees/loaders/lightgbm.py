@@ -45,8 +45,7 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
     trees = "\n" + trees.partition("\nend of trees")[0]
     if "\nis_linear=1" in trees:
         raise Unrepresentable("The LightGBM model has linear models in its leaves.")
-    # A random forest's raw score is its sum, and only its prediction is the average.
-    averaged = "\naverage_output\n" in header and not raw
+    averaged = "\naverage_output\n" in header
     outputs = booster.num_model_per_iteration()
     ensemble, zero_is_gap = _read_trees(trees, len(schema.columns), outputs, averaged)
     if zero_is_gap.any():

@@ -28,7 +28,6 @@ from kinshap.trees.loaders.ubjson import gather_arrays, read_value
 _LINKS = {
     "binary:logistic": "logistic",
     "reg:logistic": "logistic",
-    "binary:hinge": "step",
     "multi:softprob": "softmax",
     "multi:softmax": "softmax",
     "count:poisson": "exp",
