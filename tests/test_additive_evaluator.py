@@ -1,6 +1,7 @@
 """Sampling a model whose margin is a sum over its columns, against the model's own predict."""
 
 import pickle
+from functools import wraps
 
 import numpy as np
 import pandas as pd
@@ -156,10 +157,11 @@ def test_models_that_only_look_linear_are_called_themselves(model):
     assert info["evaluator"] == "model"
 
 
-def test_a_row_that_the_form_misses_takes_the_general_path():
+def test_a_row_that_the_form_misses_takes_the_general_path(monkeypatch):
     model = Ridge().fit(NUMBERS, SCORE)
-    own = model.predict
-    model.predict = lambda table: own(table) + (table[:, 0] == 40)
+    own = Ridge.predict
+    disguised = wraps(own)(lambda self, table: own(self, table) + (table[:, 0] == 40))
+    monkeypatch.setattr(Ridge, "predict", disguised)
     info = explain_both_ways(model, np.array([[40.0, 50, 0], [1, 50, 0]]), NUMBERS, "marginal")
     assert info["evaluator"] == "additive"
     assert "general_path" in info
