@@ -63,6 +63,13 @@ def answer(function: Callable[[Floats], Any], rows: Floats) -> Any:
         return None
 
 
+def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
+    """Copies of the row, in which each of these columns in turn takes its value."""
+    rows = np.tile(row, (len(values), 1))
+    rows[np.arange(len(rows)), columns] = values
+    return rows
+
+
 def snap(values: Floats, column: Column) -> Floats:
     """Nearby numbers that the column holds."""
     values = np.minimum(np.maximum(values, column.bounds[0]), column.bounds[1])

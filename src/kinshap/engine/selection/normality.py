@@ -13,7 +13,7 @@ from kinshap.dependence.normal.latent import numeric_columns
 from kinshap.engine.selection.scoring import Guarded, ModelFailure
 from kinshap.engine.shortcuts import Setting
 from kinshap.models import Evaluator
-from kinshap.models.structure import is_affine
+from kinshap.models.compiled.compilation import is_affine
 from kinshap.tables.schema import listed
 
 _REACH = 8.0
@@ -33,7 +33,7 @@ def check_gaussian_draws(setting: Setting, model: Evaluator, rng: np.random.Gene
     names = background.schema.names
     if discrete := [names[k] for k in columns if _is_discrete(background, k)]:
         raise NotApplicable(f"It would draw between the whole or few values of {listed(discrete)}.")
-    if is_affine(setting.model.predictor) or not len(columns):
+    if is_affine(setting.model) or not len(columns):
         return
     mean, reach, crossing = background.matrix[0].copy(), np.zeros(len(names)), []
     for k in columns:

@@ -17,11 +17,11 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import slices
 from kinshap.models.compiled.base import CompiledModel
 from kinshap.models.compiled.layers import Dense, TermSum
+from kinshap.models.compiled.structure import Structure
 from kinshap.models.compiled.terms import ROUNDING, read_terms
 from kinshap.models.libraries import Predictor, make_predictor
 from kinshap.models.model import Model
-from kinshap.models.pipelines.tracing import Unfoldable
-from kinshap.models.structure import link_name, network_of
+from kinshap.models.pipelines.transform import run_steps
 from kinshap.models.walks import Stages, Walker
 from kinshap.models.wrappers import split_steps
 from kinshap.trees.links import Link
@@ -48,10 +48,12 @@ class AdditiveEvaluator(CompiledModel):
     thread_safe = True
     batch_rows = 16384
 
-    def __init__(self, model: Model, background: Floats, scale: Floats, link: str) -> None:
-        self.scale, self.link = scale, Link(link)
+    def __init__(
+        self, model: Model, background: Floats, scale: Floats, structure: Structure
+    ) -> None:
+        self.scale, self.link = scale, Link(structure.link)
         self.name, self.activation, self.layers = "additive", "identity", []
-        if (network := network_of(model.predictor)) is None:
+        if (network := structure.network) is None:
             margin = make_predictor(model.predictor.model, "raw")
         else:
             first, *self.layers = map(Dense, network.coefs_, network.intercepts_)
@@ -59,7 +61,9 @@ class AdditiveEvaluator(CompiledModel):
             function = partial(_first_layer, split_steps(model.predictor.model)[0], first)
             margin = Predictor(model.predictor.model, function, raw=True, scale="margin")
         self.terms = TermSum(
-            *read_terms(model.for_predictor(margin), model.select_inputs(background))
+            *read_terms(
+                model.for_predictor(margin), structure.effects, model.select_inputs(background)
+            )
         )
         super().__init__(model, background.shape[1], self.terms.is_read)
         layers = (self.terms.lines, *self.layers)
@@ -121,18 +125,12 @@ class _TermWalker:
 
 
 def load_additive(
-    model: Model, background: Floats, outputs: Floats, scale: Floats
+    model: Model, structure: Structure, background: Floats, outputs: Floats, scale: Floats
 ) -> AdditiveEvaluator | None:
-    """None for a model of another kind. Raises `Unrepresentable` if ours would differ from it."""
-    link = link_name(model.predictor)
-    if link is None or not _gains(network_of(model.predictor), outputs.shape[1]):
+    """None where the model's own predict is as fast. Raises `Unrepresentable` if ours differs."""
+    if not _gains(structure.network, outputs.shape[1]):
         return None
-    try:
-        evaluator = AdditiveEvaluator(model, background, scale, link)
-    except (Unfoldable, ValueError) as error:
-        raise Unrepresentable(
-            "kinshap could not read this model as a line or a table of values for each column."
-        ) from error
+    evaluator = AdditiveEvaluator(model, background, scale, structure)
     if not evaluator.agrees(background, outputs).all():
         raise Unrepresentable("The model's terms don't give its predictions on the background.")
     return evaluator
@@ -151,7 +149,6 @@ def _gains(network: Any, n_outputs: int) -> bool:
 
 
 def _first_layer(transformers: list[Any], layer: Dense, table: Any) -> Any:
-    for transformer in transformers:
-        table = transformer.transform(table)
+    table = run_steps(transformers, table)
     inputs = table if issparse(table) else np.asarray(table, dtype=float)
     return (inputs @ layer.weights + layer.bias)[:, : layer.width]

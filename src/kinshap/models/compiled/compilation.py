@@ -12,10 +12,10 @@ from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import Workers
 from kinshap.models.compiled.additive import load_additive
 from kinshap.models.compiled.base import CompiledModel
+from kinshap.models.compiled.structure import Structure, structure_of
 from kinshap.models.compiled.terms import ColumnTerms, LinearTerms
 from kinshap.models.compiled.trees import TreeEvaluator, TreeSum, load_trees
 from kinshap.models.model import Model
-from kinshap.models.structure import is_additive, is_affine
 from kinshap.models.walks import Evaluator
 from kinshap.trees.loaders import Unrepresentable
 
@@ -49,7 +49,11 @@ class Compilation:
         if self._trees or self._tree_obstacle:
             return self._trees, self._tree_obstacle
         try:
-            return load_additive(self.model, self._background, self._outputs, self._scale), None
+            if (structure := structure_of(self.model)) is None:
+                return None, None
+            return load_additive(
+                self.model, structure, self._background, self._outputs, self._scale
+            ), None
         except Unrepresentable as obstacle:
             return None, str(obstacle)
 
@@ -88,7 +92,7 @@ class Compilation:
     @cached_property
     def is_affine(self) -> bool:
         """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
-        return is_affine(self.model.predictor)
+        return is_affine(self.model)
 
     @cached_property
     def linear_terms(self) -> LinearTerms | None:
@@ -100,7 +104,7 @@ class Compilation:
         """Each column's term, if the output is their plain sum. `linear_terms` where it applies."""
         if self._has_slopes:
             return self.linear_terms
-        if not is_additive(self.model.predictor):
+        if (structure := _traced(self.model)) is None or not structure.is_additive:
             return None
         # Reading the terms takes one row of the table for each distinct value.
         matrix = self._background
@@ -118,6 +122,18 @@ class Compilation:
         checked = slice(None, None, -(-len(self._background) // _CHECKED_ROWS))
         agreed = terms.agrees(self._background[checked], self._outputs[checked])
         return terms if agreed.all() else None
+
+
+def is_affine(model: Model) -> bool:
+    """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
+    return (structure := _traced(model)) is not None and structure.is_affine
+
+
+def _traced(model: Model) -> Structure | None:
+    try:
+        return structure_of(model)
+    except Unrepresentable:
+        return None
 
 
 def compile_model(

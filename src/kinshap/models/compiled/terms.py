@@ -16,11 +16,10 @@ from kinshap._runtime.workers import slices
 from kinshap.dependence import Background
 from kinshap.models.compiled.base import CompiledModel
 from kinshap.models.model import Model
-from kinshap.models.pipelines.tracing import Unfoldable, trace_columns
-from kinshap.models.probes import answer, snap
-from kinshap.models.structure import ENCODERS, are_affine
-from kinshap.models.wrappers import split_steps
+from kinshap.models.pipelines.tracing import Trace
+from kinshap.models.probes import answer, snap, with_one_change
 from kinshap.tables import Column
+from kinshap.trees.loaders import Unrepresentable
 
 NEAR_SLOT, FAR_SLOT, GAP_SLOT, LISTED_SLOT = range(4)
 LABEL, WHOLE, SINGLE, DOUBLE = range(4)
@@ -31,13 +30,6 @@ _SKIPPED, _TAKEN, _ENCODED_GAPS, _UNLISTED_NUMBERS, _PLAIN_GAPS, _UNSEEN = range
 """Batches of probes. One refused value spoils its batch, so those of a likely fate go together."""
 ROUNDING = 1e-5
 """The share of its terms' sizes by which a sum in single precision may be off."""
-
-
-def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
-    """Copies of the row, in which each of these columns in turn takes its value."""
-    rows = np.tile(row, (len(values), 1))
-    rows[np.arange(len(rows)), columns] = values
-    return rows
 
 
 class ColumnTerms(CompiledModel):
@@ -119,16 +111,23 @@ class Slots(NamedTuple):
     values: Floats
 
 
-def read_terms(margin: Model, background: Floats) -> tuple[Slots, Floats, Floats]:
+def read_terms(
+    margin: Model, effects: frozenset[Trace], background: Floats
+) -> tuple[Slots, Floats, Floats]:
     """The slots, the first row's margins, and what each slot adds to them: NaN if it is refused.
 
-    Raises `Unfoldable` unless the model's steps make its margins such a sum.
+    Raises `Unrepresentable` unless each term is a line with some listed exceptions.
     """
     columns = margin.input_schema.columns
-    points = _encoded_numbers(margin)
+    points: list[list[float]] = [[] for _ in columns]
+    for effect in effects:
+        if effect.kind not in ("same", "linear", "table"):
+            name = columns[effect.source].name
+            raise Unrepresentable(f"The model's term for {name!r} is neither a line nor a table.")
+        points[effect.source] += effect.points
     listed = sum(map(len, points)) + sum(len(c.labels) for c in columns if c.labels is not None)
     if (listed + LISTED_SLOT * len(columns)) * len(columns) > _MOST_PROBE_CELLS:
-        raise Unfoldable
+        raise Unrepresentable("The model has too many columns and labels to read its terms.")
     runs = list(map(_slots, columns, points, background.T))
     counts = [len(values) for values, _ in runs]
     values, batches = map(np.concatenate, zip(*runs, strict=True))
@@ -141,7 +140,7 @@ def read_terms(margin: Model, background: Floats) -> tuple[Slots, Floats, Floats
             if plain is not None:
                 break
         else:
-            raise Unfoldable
+            raise Unrepresentable("The model refuses the rows from which kinshap reads its terms.")
         changes = np.full((len(values), plain.shape[1]), np.nan)
         changes[asked] = plain[1:] - plain[0]
         for batch in np.unique(batches[~asked & (batches > _TAKEN)]):
@@ -150,20 +149,6 @@ def read_terms(margin: Model, background: Floats) -> tuple[Slots, Floats, Floats
     types = np.array([_type(column) for column in columns])
     bounds = np.array([column.bounds for column in columns], dtype=float)
     return Slots(types, bounds, np.cumsum([0, *counts]), values), plain[0], changes
-
-
-def _encoded_numbers(margin: Model) -> list[list[float]]:
-    """For each column, the numbers that an encoder tells apart. All others lie on one line."""
-    points: list[list[float]] = [[] for _ in margin.inputs]
-    steps = split_steps(margin.predictor.model)[0]
-    if not are_affine(steps):
-        if not are_affine(steps, excused=ENCODERS):
-            raise Unfoldable
-        for trace in set(trace_columns(steps, margin.input_schema)):
-            if trace.kind in ("steps", "curve"):
-                raise Unfoldable
-            points[trace.source] += trace.points
-    return points
 
 
 def _slots(column: Column, points: list[float], seen: Floats) -> tuple[Floats, Ints]:
@@ -191,7 +176,7 @@ def _two_points(column: Column, numbers: Floats, listed: set[float]) -> list[flo
     tried = snap(centre + span * np.array([0, 2, -2, _FAR, -_FAR]), column).tolist()
     free = [point for point in tried if point not in listed]
     if len(set(free)) < 2:
-        raise Unfoldable
+        raise Unrepresentable(f"An encoder lists nearly every number that {column.name!r} holds.")
     return [free[0], max(free, key=lambda point: abs(point - free[0]))]
 
 
@@ -199,5 +184,5 @@ def _type(column: Column) -> int:
     if column.kind != "real":
         return LABEL if column.kind == "category" else WHOLE
     if column.number_dtype not in (np.float32, np.float64):
-        raise Unfoldable
+        raise Unrepresentable(f"The column {column.name!r} is of type {column.number_dtype}.")
     return SINGLE if column.number_dtype == np.float32 else DOUBLE

@@ -15,10 +15,9 @@ from kinshap._runtime.workers import Workers, slices
 from kinshap.models.compiled.base import CompiledModel, within
 from kinshap.models.model import Model
 from kinshap.models.pipelines.folding import fold_transform
-from kinshap.models.pipelines.tracing import find_sources
-from kinshap.models.pipelines.transform import Transform, split_pipeline
+from kinshap.models.pipelines.transform import Transform
 from kinshap.models.probes import Case, probe
-from kinshap.models.wrappers import library_class, unwrap
+from kinshap.models.wrappers import library_class, split_steps
 from kinshap.tables import Players
 from kinshap.trees.bins import Bins, distinct_edges
 from kinshap.trees.ensemble import Ensemble
@@ -195,7 +194,7 @@ def load_trees(
     model: Model, background: Floats, outputs: Floats, workers: Workers
 ) -> TreeEvaluator | None:
     """None for a model without trees. Raises `Unrepresentable` if ours would differ from it."""
-    steps, final = split_pipeline(unwrap(model.predictor.model))
+    steps, final = split_steps(model.predictor.model)
     if (loader := find_loader(final, library_class(final))) is None:
         return None
     schema, inputs = model.input_schema, model.select_inputs(background)
@@ -247,4 +246,4 @@ def _join(
     if any(column.labels is not None for column in output.columns):
         raise Unrepresentable("The Pipeline gives its trees categories that can't be traced.")
     fits = len(background) * len(output.columns) <= _MOST_TRANSFORMED_CELLS
-    return loaded, transform, find_sources(transform) if fits else None
+    return loaded, transform, transform.sources() if fits else None

@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap.models.pipelines.tracing import Trace, Unfoldable, trace_columns
+from kinshap.models.pipelines.tracing import Trace, Untraceable, trace_columns
 from kinshap.models.pipelines.transform import Transform
-from kinshap.models.probes import answer, neighbour, snap
+from kinshap.models.probes import answer, neighbour, snap, with_one_change
 from kinshap.tables import Column
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders import folding
@@ -30,7 +30,7 @@ def fold_transform(ensemble: Ensemble, transform: Transform, background: Floats)
     """The same trees over the transform's input, or None where that can't be done exactly."""
     try:
         return _fold(ensemble, transform, background)
-    except (Unfoldable, ValueError):
+    except (Untraceable, ValueError):
         return None
 
 
@@ -38,21 +38,21 @@ def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensem
     columns = transform.input.columns
     traces = trace_columns(transform.steps, transform.input)
     if len(traces) != ensemble.n_features:
-        raise Unfoldable
+        raise Untraceable
     routes = folding.routes_by_feature(ensemble, range(len(traces)))
     outputs_of = defaultdict(list)
     for output in routes:
         outputs_of[traces[output]].append(output)
-        if traces[output].kind == "curve":
-            raise Unfoldable
+        if traces[output].kind in ("curve", "sum"):
+            raise Untraceable
         if traces[output].kind != "table" and transform.output.columns[output].labels is not None:
-            raise Unfoldable
+            raise Untraceable
     probes = {trace: _listed_values(trace, columns[trace.source]) for trace in outputs_of}
     numbers = _look_up(transform, background[0], probes, outputs_of)
     searches = {
         output: _Search(columns[trace.source], trace.source, routes[output].edges, background)
         for trace, outputs in outputs_of.items()
-        if trace.kind == "rising"
+        if trace.kind in ("linear", "rising")
         for output in outputs
     }
     _run_searches(transform, background[0], searches)
@@ -111,15 +111,14 @@ def _look_up(
     while batches:
         if not len(batch := batches.pop()):
             continue
-        rows = np.tile(filler, (len(batch), 1))
-        rows[np.arange(len(batch)), source[batch]] = values[batch]
+        rows = with_one_change(filler, source[batch], values[batch])
         if (transformed := answer(transform.apply, rows)) is not None:
             result = transform.encode(transformed)
             for k in np.unique(owner[batch]):
                 own = owner[batch] == k
                 tables[k][batch[own] - first[k]] = result[np.ix_(own, outputs_of[traces[k]])]
         elif (refusals := refusals + 1) > _MOST_REFUSALS:
-            raise Unfoldable
+            raise Untraceable
         elif len(batch) > 1:
             batches += _split_refused(batch, np.isnan(values[batch]))
     return {
@@ -155,7 +154,7 @@ class _Search:
         self.x, first = np.unique(np.append(self.x, self.wanted), return_index=True)
         self.y = np.append(self.y, numbers)[first]
         if not np.all(self.y[1:] >= self.y[:-1]):
-            raise Unfoldable
+            raise Untraceable
         above = np.searchsorted(self.y, self.targets, side="right")
         inside = (above > 0) & (above < len(self.x))
         inside[inside] = (

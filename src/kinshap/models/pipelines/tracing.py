@@ -1,112 +1,135 @@
-"""Which input column each transformed column comes from, proved from the transformers' types."""
+"""The one analysis of a Pipeline: what kind of function of the input each of its columns is.
+
+It is proved from the types of the steps. Trees use it to fold the steps into their splits, and
+linear models to tell lines from look-up tables.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from kinshap._runtime.arrays import Ints
-from kinshap.models.pipelines.transform import Transform, split_pipeline
-from kinshap.tables import Schema
+from kinshap.models.wrappers import library_name, sklearn_name, split_steps, unwrap
+from kinshap.tables import Column, Schema
+from kinshap.trees.loaders import Unrepresentable
 
 
-class Unfoldable(Exception):
-    """A transform that may mix columns, or whose effect on a column we can't list."""
+class Untraceable(Unrepresentable):
+    """A Pipeline that may mix columns, or whose effect on a column we can't list."""
+
+    def __init__(self, cause: str = "its steps") -> None:
+        super().__init__(f"kinshap can't follow the Pipeline's columns through {cause}.")
 
 
 class Trace(NamedTuple):
-    """A column as a function of one input column. Gaps may become anything."""
+    """A column as a function of one input column. Missing values may become anything."""
 
     source: int
-    kind: Literal["same", "rising", "table", "steps", "curve"]
-    """Numbers stay, keep their order, are looked up, are binned, or become anything."""
+    kind: Literal["same", "linear", "rising", "table", "steps", "curve", "sum"]
+    """Numbers stay, are scaled and shifted, keep their order, are looked up, are binned, or become
+    anything. A "sum" is a weighted sum of its `parts`, and has no source."""
     points: tuple[float, ...] = ()
     """The numbers that a table tells apart from all others, or those at which a step begins. A
     source of labels has none."""
+    parts: frozenset[Trace] = frozenset()
 
 
 def trace_columns(steps: list[Any], schema: Schema) -> list[Trace]:
-    traces = [
-        Trace(k, "same" if column.labels is None else "table")
-        for k, column in enumerate(schema.columns)
-    ]
+    """A trace for each column that leaves the steps."""
+    return _in_turn(steps, [_unchanged(k, column) for k, column in enumerate(schema.columns)])
+
+
+def single_column_effects(traces: Iterable[Trace]) -> frozenset[Trace]:
+    """The functions of single columns that any weighted sum of these columns consists of."""
+    return frozenset().union(*(trace.parts or {trace} for trace in set(traces)))
+
+
+def _unchanged(source: int, column: Column) -> Trace:
+    if column.labels is not None:
+        return Trace(source, "table")
+    # A step reads a date or a duration in units of its own.
+    return Trace(source, "same" if getattr(column, "quantity", None) is None else "linear")
+
+
+def _in_turn(steps: list[Any], traces: list[Trace]) -> list[Trace]:
     for step in steps:
         traces = _trace(step, traces)
     return traces
 
 
-def find_sources(transform: Transform) -> Ints | None:
-    """The input column of each transformed one, or None where one may depend on several."""
-    try:
-        sources = np.array([t.source for t in trace_columns(transform.steps, transform.input)])
-    except (Unfoldable, ValueError):
-        return None
-    rows, sample = transform.sample_input, transform.sample
-    if len(sources) != sample.shape[1]:
-        return None
-    # Predictions can't tell a wrong source. Shuffling each column in its own way can.
-    places = np.random.default_rng(0).random(rows.shape).argsort(axis=0)
-    mixed = transform.whole(np.take_along_axis(rows, places, axis=0))
-    expected = np.take_along_axis(sample, places[:, sources], axis=0)
-    return sources if np.array_equal(mixed, expected, equal_nan=True) else None
-
-
 def _trace(step: Any, traces: list[Trace]) -> list[Trace]:
     if step is None or isinstance(step, str):
         return [] if step == "drop" else traces
-    module = type(step).__module__
-    if module.startswith("sklearn.feature_selection."):
-        return [traces[k] for k in step.get_support(indices=True)]
-    if not module.startswith("sklearn.") or type(step).__name__ not in _RULES:
-        raise Unfoldable
-    return _RULES[type(step).__name__](step, traces)
+    if library_name(step := unwrap(step)) == "Pipeline":
+        before, last = split_steps(step)
+        return _in_turn([*before, last], traces)
+    if sklearn_name(step) and hasattr(step, "get_support"):
+        rule = _selector
+    elif (rule := _RULES.get(sklearn_name(step) or "")) is None:  # type: ignore[assignment]
+        raise Untraceable(f"its {type(step).__name__}")
+    try:
+        return rule(step, traces)
+    except (ValueError, IndexError) as error:
+        raise Untraceable(f"its {type(step).__name__}") from error
 
 
-def _pipeline(step: Any, traces: list[Trace]) -> list[Trace]:
-    before, last = split_pipeline(step)
-    for part in [*before, last]:
-        traces = _trace(part, traces)
-    return traces
+def _selector(step: Any, traces: list[Trace]) -> list[Trace]:
+    return [traces[k] for k in step.get_support(indices=True)]
 
 
 def _union(step: Any, traces: list[Trace]) -> list[Trace]:
-    if step.transformer_weights:
-        raise Unfoldable
-    return [trace for _, part in step.transformer_list for trace in _trace(part, traces)]
+    joined = [trace for _, part in step.transformer_list for trace in _trace(part, traces)]
+    return _linear(step, joined) if step.transformer_weights else joined
 
 
 def _by_columns(step: Any, traces: list[Trace]) -> list[Trace]:
-    if step.transformer_weights:
-        raise Unfoldable
     indices = step._transformer_to_input_indices
     parts = [(indices[name], part) for name, part, _ in step.transformers_ if part != "drop"]
     given = list(range(step.n_features_in_))
     if len(traces) < len(given):
         # Columns that are dropped by name are no players, so the model doesn't get them.
         given = sorted({k for columns, _ in parts for k in columns})
-    if len(traces) != len(given):
-        raise Unfoldable
     joined, trace_of = [], dict(zip(given, traces, strict=True))
     for columns, part in parts:
         if taken := [trace_of[k] for k in columns]:
             joined += _trace(part, taken)
-    return joined
+    return _linear(step, joined) if step.transformer_weights else joined
 
 
 def _function(step: Any, traces: list[Trace]) -> list[Trace]:
     if step.func is None:
         return traces
     if not isinstance(step.func, np.ufunc) or step.func.nin != 1 or step.kw_args:
-        raise Unfoldable
+        raise Untraceable("the function of its FunctionTransformer")
     return _curves(step, traces)
 
 
+def _linear(step: Any, traces: list[Trace]) -> list[Trace]:
+    if getattr(step, "clip", False):
+        return _rising(step, traces)
+    return [trace._replace(kind="linear") if trace.kind == "same" else trace for trace in traces]
+
+
+def _projection(step: Any, traces: list[Trace]) -> list[Trace]:
+    return [Trace(-1, "sum", parts=single_column_effects(traces))] * len(step.components_)
+
+
+def _rising(step: Any, traces: list[Trace]) -> list[Trace]:
+    return _nonlinear(step, traces, "rising")
+
+
 def _curves(step: Any, traces: list[Trace]) -> list[Trace]:
+    return _nonlinear(step, traces, "curve")
+
+
+def _nonlinear(step: Any, traces: list[Trace], kind: Any) -> list[Trace]:
     """Tables and steps stay what they are under any function."""
-    return [Trace(t.source, "curve") if t.kind in ("same", "rising") else t for t in traces]
+    if any(trace.kind == "sum" for trace in traces):
+        raise Untraceable(f"its {type(step).__name__}, which gets sums of columns")
+    return [Trace(t.source, kind) if t.kind in ("same", "linear", "rising") else t for t in traces]
 
 
 def _splines(step: Any, traces: list[Trace]) -> list[Trace]:
@@ -123,25 +146,17 @@ def _bins(step: Any, traces: list[Trace]) -> list[Trace]:
     return binned
 
 
-def _rising(step: Any, traces: list[Trace]) -> list[Trace]:
-    return [trace._replace(kind="rising") if trace.kind == "same" else trace for trace in traces]
-
-
 def _indicator(step: Any, traces: list[Trace]) -> list[Trace]:
-    _require_plain_gaps(step, traces)
-    return _rising(step, [traces[k] for k in step.features_])
+    """It is constant on the numbers, which is a line too."""
+    flagged = [traces[k] for k in step.features_]
+    return _linear(step, flagged) if pd.isna(step.missing_values) else _curves(step, flagged)
 
 
 def _imputer(step: Any, traces: list[Trace]) -> list[Trace]:
-    _require_plain_gaps(step, traces)
     kept = step.keep_empty_features | ~pd.isna(step.statistics_)
     filled = [traces[k] for k in np.flatnonzero(kept)]
+    filled = filled if pd.isna(step.missing_values) else _curves(step, filled)
     return filled + (_indicator(step.indicator_, traces) if step.add_indicator else [])
-
-
-def _require_plain_gaps(step: Any, traces: list[Trace]) -> None:
-    if not pd.isna(step.missing_values) and any(trace.kind != "table" for trace in traces):
-        raise Unfoldable
 
 
 def _encoder(step: Any, traces: list[Trace]) -> list[Trace]:
@@ -149,35 +164,30 @@ def _encoder(step: Any, traces: list[Trace]) -> list[Trace]:
     if getattr(step, "target_type_", None) == "multiclass":
         widths = [len(step.classes_)] * len(traces)
     encoded = []
-    for trace, categories, width in zip(traces, step.categories_, widths, strict=True):
-        if trace.kind == "rising":
-            trace = Trace(trace.source, "curve")
-        if trace.kind == "same":
-            if any(isinstance(category, str) for category in categories):
-                raise Unfoldable
-            points = np.unique(categories[~pd.isna(categories)].astype(float))
-            trace = Trace(trace.source, "table", tuple(points))
+    curves = _curves(step, traces)
+    for trace, curve, categories, width in zip(
+        traces, curves, step.categories_, widths, strict=True
+    ):
+        if trace.kind != "same" or any(isinstance(category, str) for category in categories):
+            encoded += [curve] * width
+            continue
+        points = np.unique(categories[~pd.isna(categories)].astype(float))
+        trace = Trace(trace.source, "table", tuple(points))
         encoded += [trace] * width
     return encoded
 
 
 _RULES: dict[str, Callable[[Any, list[Trace]], list[Trace]]] = {
-    "Pipeline": _pipeline,
     "FeatureUnion": _union,
     "ColumnTransformer": _by_columns,
     "FunctionTransformer": _function,
-    "StandardScaler": _rising,
-    "MinMaxScaler": _rising,
-    "MaxAbsScaler": _rising,
-    "RobustScaler": _rising,
+    **dict.fromkeys(["StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler"], _linear),
+    **dict.fromkeys(["PCA", "IncrementalPCA", "TruncatedSVD"], _projection),
+    **dict.fromkeys(["PowerTransformer", "QuantileTransformer"], _curves),
+    **dict.fromkeys(["OneHotEncoder", "OrdinalEncoder", "TargetEncoder"], _encoder),
     "Binarizer": _rising,
-    "PowerTransformer": _curves,
-    "QuantileTransformer": _curves,
     "SplineTransformer": _splines,
     "KBinsDiscretizer": _bins,
     "SimpleImputer": _imputer,
     "MissingIndicator": _indicator,
-    "OneHotEncoder": _encoder,
-    "OrdinalEncoder": _encoder,
-    "TargetEncoder": _encoder,
 }

@@ -9,21 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import slices
+from kinshap.models.pipelines.tracing import Untraceable, trace_columns
 from kinshap.tables import Schema, read_table
 
 _CELLS_PER_BLOCK = 4_000_000
 _SAMPLE_ROWS = 256
-
-
-def split_pipeline(model: Any) -> tuple[list[Any], Any]:
-    """The transformers, and the model at the end. Any other model has no transformers."""
-    steps: list[Any] = []
-    while type(model).__module__ == "sklearn.pipeline" and hasattr(model, "steps"):
-        *before, model = (step for _, step in model.steps)
-        steps += [step for step in before if step is not None and not isinstance(step, str)]
-    return steps, model
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +35,27 @@ class Transform:
         firsts = [np.unique(v, return_index=True)[1] for c, v in pairs if c.labels is not None]
         leading = np.arange(min(len(background), _SAMPLE_ROWS))
         rows = np.asfortranarray(background[np.unique(np.concatenate([leading, *firsts]))])
-        table = read_table(_apply(steps, schema.decode(rows)), "The transformed table")
+        table = read_table(run_steps(steps, schema.decode(rows)), "The transformed table")
         return cls(steps, schema, table.schema, rows, table.matrix)
 
     @property
     def seconds_per_row(self) -> float:
         labelled = sum(column.labels is not None for column in self.input.columns)
         return 1e-9 * (150 * labelled + 10 * len(self.steps) * len(self.output.columns))
+
+    def sources(self) -> Ints | None:
+        """The input column of each transformed one, or None where one may depend on several."""
+        try:
+            sources = np.array([trace.source for trace in trace_columns(self.steps, self.input)])
+        except Untraceable:
+            return None
+        if len(sources) != self.sample.shape[1] or (sources < 0).any():
+            return None
+        # Predictions can't tell a wrong source. Shuffling each column in its own way can.
+        places = np.random.default_rng(0).random(self.sample_input.shape).argsort(axis=0)
+        mixed = self.whole(np.take_along_axis(self.sample_input, places, axis=0))
+        expected = np.take_along_axis(self.sample, places[:, sources], axis=0)
+        return sources if np.array_equal(mixed, expected, equal_nan=True) else None
 
     def blocks(self, matrix: Floats) -> Iterator[Floats]:
         """The transformed rows, a bounded number at a time."""
@@ -61,7 +67,7 @@ class Transform:
 
     def apply(self, matrix: Floats) -> Any:
         """The table that the trees' own library would get."""
-        return _apply(self.steps, self.input.decode(matrix))
+        return run_steps(self.steps, self.input.decode(matrix))
 
     def encode(self, table: Any) -> Floats:
         if any(column.labels is not None for column in self.output.columns):
@@ -75,7 +81,7 @@ class Transform:
         return np.asfortranarray(table, dtype=float)
 
 
-def _apply(steps: list[Any], table: Any) -> Any:
+def run_steps(steps: list[Any], table: Any) -> Any:
     for step in steps:
         table = step.transform(table)
     return table

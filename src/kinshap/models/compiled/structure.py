@@ -1,0 +1,70 @@
+"""Which models are sums over their columns, read from their parts and not from samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kinshap.models.model import Model
+from kinshap.models.pipelines.tracing import Trace, single_column_effects, trace_columns
+from kinshap.models.scales import scale_of
+from kinshap.models.wrappers import sklearn_name, split_steps
+
+_LINKS = {"prediction": "identity", "log-odds": "logistic", "log of the prediction": "exp"}
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A claim that a model's margin, its `output="raw"`, is a sum of one term a column.
+
+    The numbers are then read off the model itself, and checked against its predictions.
+    """
+
+    effects: frozenset[Trace]
+    """The functions of single columns that the margin is a weighted sum of."""
+    link: str
+    """The name of the `Link` from the margin to the output that is explained."""
+    network: Any = None
+    """A scikit-learn network. The sum is then its first layer, and the link follows its last."""
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether the output is the sum itself, as a scorecard's points are."""
+        return self.link == "identity" and self.network is None
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the output is a weighted sum of complete numeric columns, plus a constant."""
+        return self.is_additive and all(e.kind in ("same", "linear") for e in self.effects)
+
+
+def structure_of(model: Model) -> Structure | None:
+    """None for a model of another kind. Raises `Untraceable` where its Pipeline is in the way."""
+    return next(filter(None, (declare(model) for declare in _LIBRARIES)), None)
+
+
+def _scikit_learn(model: Model) -> Structure | None:
+    predictor = model.predictor
+    steps, final = split_steps(predictor.model)
+    name, n_classes = sklearn_name(final) or "", len(predictor.classes or ())
+    network = final if name in ("MLPClassifier", "MLPRegressor") else None
+    votes = hasattr(final, "support_") and n_classes > 2
+    link: str | None
+    if network is None and (not name or not hasattr(final, "coef_") or votes):
+        return None
+    if predictor.raw:
+        link = "identity"
+    elif network is not None:
+        link = network.out_activation_
+    elif n_classes > 2:
+        link = "softmax" if name.startswith(("LogisticRegression", "LinearDiscriminant")) else None
+    else:
+        link = _LINKS.get(scale_of(final, True, predictor.classes))
+    if link is None:
+        return None
+    return Structure(single_column_effects(trace_columns(steps, model.input_schema)), link, network)
+
+
+_LIBRARIES: list[Callable[[Model], Structure | None]] = [_scikit_learn]
+"""A function for each library, which declares the structure of its own models."""
