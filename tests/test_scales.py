@@ -203,6 +203,28 @@ def test_a_subclass_is_what_its_own_methods_say():
             marginal(model, output="raw")
 
 
+def test_an_inherited_score_does_not_stand_for_an_overridden_prediction():
+    class Clipping(linear_model.LogisticRegression):
+        def predict_proba(self, X):
+            return super().predict_proba(X.clip(-1, 1))
+
+    class Strict(linear_model.LogisticRegression):
+        def predict(self, X):
+            return self.decision_function(X) > 1
+
+    class Scoring(ensemble.IsolationForest):
+        def predict(self, X):
+            return -self.score_samples(X)
+
+    clipping, strict = Clipping().fit(X, BINARY), Strict().fit(X, BINARY)
+    assert_explains(marginal(clipping), lambda table: clipping.predict_proba(table)[:, 1])
+    assert_explains(marginal(strict, output="raw"), strict.decision_function)
+    with pytest.raises(ValueError, match="known link"):
+        marginal(clipping, output="raw")
+    with pytest.raises(ValueError, match="its own predict"):
+        marginal(Scoring(n_estimators=2).fit(X))
+
+
 def test_a_model_that_writes_to_its_input_changes_no_table():
     model = make_pipeline(StandardScaler(copy=False), neighbors.KNeighborsRegressor())
     table = X.to_numpy() * 3 + 1

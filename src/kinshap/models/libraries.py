@@ -27,6 +27,7 @@ from kinshap.models.wrappers import (
     comes_from,
     final_estimator,
     is_fitted,
+    is_own_code,
     library_class,
     sklearn_name,
     split_steps,
@@ -119,6 +120,11 @@ def make_predictor(model: Any, output: str) -> Predictor:
 
 def _why_no_margin(model: Any, prediction: Output | None) -> str:
     name = type(final := final_estimator(model)).__name__
+    if prediction is None and is_own_code(final.predict):
+        return (
+            f"This {name} has its own predict, which may give labels, and no score of its own. "
+            "Pass the function to explain, such as model.predict or model.decision_function."
+        )
     if prediction is None:
         return (
             f"This {name} predicts only labels, which have no Shapley values. Pass a function that "
@@ -213,13 +219,18 @@ def _outputs(model: Any, classes: Sequence[Any] | None) -> Outputs:
     if library in _BOOSTERS:
         return _BOOSTERS[library](model, classes is not None)
     prediction = _prediction(model, classes, is_known=bool(library))
-    if _kind(model) == "outlier_detector" and hasattr(model, "decision_function"):
-        scale = INLIER_SCORE if library else UNKNOWN
-        return Outputs(prediction, Output(model.decision_function, scale))
     if library:
         return Outputs(prediction, _margin(model, classes, prediction))
-    has_score = hasattr(model, "decision_function")
-    return Outputs(prediction, Output(model.decision_function, MARGIN) if has_score else None)
+    return Outputs(prediction, _own_margin(model))
+
+
+def _own_margin(model: Any) -> Output | None:
+    """An inherited decision function knows nothing of what the user's own prediction does."""
+    score = getattr(model, "decision_function", None)
+    predict = getattr(model, "predict_proba", None) or model.predict
+    if score is None or (is_own_code(predict) and not is_own_code(score)):
+        return None
+    return Output(score, UNKNOWN if _kind(model) == "outlier_detector" else MARGIN)
 
 
 def _prediction(model: Any, classes: Sequence[Any] | None, is_known: bool) -> Output | None:
@@ -236,6 +247,8 @@ def _margin(model: Any, classes: Sequence[Any] | None, prediction: Output | None
     """The score before the link, of a model whose methods are scikit-learn's or kinshap's own."""
     name = sklearn_name(model) or ""
     scale = model._scale() if comes_from(model, "kinshap") else scale_of(model, True, classes)
+    if _kind(model) == "outlier_detector":
+        scale = INLIER_SCORE
     for method in ("decision_function", "_linear_predictor"):
         if hasattr(model, method):
             return Output(getattr(model, method), scale)

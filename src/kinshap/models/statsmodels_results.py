@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from kinshap.models.scales import (
     Output,
     Outputs,
 )
-from kinshap.models.wrappers import library_class, library_name
+from kinshap.models.wrappers import comes_from, library_class, library_name
 from kinshap.tables.containers import open_table
 
 _LINKS = {
@@ -35,6 +36,12 @@ _LINKS = {
 }
 _OF_CLASSES = ("Logit", "Probit", "MNLogit")
 _LINEAR_SCALES = {"logit": LOG_ODDS, "log": LOG, "multinomial logit": MARGIN}
+_INVERSE_LINKS = {
+    **{name: name for name in ("identity", "probit", "cloglog")},
+    **{"logit": "logistic", "log": "exp", "multinomial logit": "softmax"},
+}
+"""Their names in `Link`."""
+_COLUMN = r"""(\w+|Q\('[^']*'\)|Q\("[^"]*"\))"""
 
 
 @dataclass(frozen=True)
@@ -75,10 +82,6 @@ class Design:
             return self.names
         ones = self.names[self.constant]
         return [name for name in self.names if name != ones or name in (available or ())]
-
-    def variables(self, term: list[str]) -> set[str]:
-        """The columns that a term of the formula reads."""
-        return {name for code in term for name in _variables(code)} & set(self.names or ())
 
     def exog(self, table: Any) -> Any:
         """What the model's `predict` takes. Without a formula, it would ignore the names."""
@@ -140,6 +143,35 @@ def statsmodels_link(results: Any) -> str | None:
     is_library = type(link).__module__.startswith("statsmodels.")
     # A link's base class says nothing: probit inherits from logit.
     return type(link).__name__.lower() if is_library else "custom"
+
+
+class SumOfTerms(NamedTuple):
+    """A linear predictor in which no term reads two columns."""
+
+    link: str | None
+    """The `Link` from it to the mean, if there is one."""
+    levels: dict[str, list[float]]
+    """The values of each column of numbers that a formula takes as categories."""
+    curved: set[str]
+    """Columns that a formula transforms. The term of any other number is a straight line."""
+
+
+def sum_of_terms(results: Any) -> SumOfTerms | None:
+    """The form that the fast routes need, or None for any other model."""
+    if not comes_from(results, "statsmodels") or (link := statsmodels_link(results)) is None:
+        return None
+    design, form = Design.of(results), SumOfTerms(_INVERSE_LINKS.get(link), {}, set())
+    for term in filter(None, design.terms or ()):
+        read = {name for code in term for name in _variables(code)} & set(design.names or ())
+        if len(read) != 1:
+            return None
+        seen = pd.Series(results.model.data.frame[name := read.pop()]).dropna()
+        is_plain = re.fullmatch(_COLUMN, term[0])
+        if len(term) > 1 or not (is_plain or re.fullmatch(rf"C\({_COLUMN}(,.*)?\)", term[0])):
+            form.curved.add(name)
+        elif not is_plain or seen.dtype.kind not in "iuf":
+            form.levels[name] = [float(v) for v in seen.unique() if isinstance(v, Real | np.bool_)]
+    return form
 
 
 def _predict(results: Any, design: Design, table: Any, **options: str) -> Any:

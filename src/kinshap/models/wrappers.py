@@ -38,7 +38,7 @@ def library_class(model: Any) -> type | None:
     for name in _PREDICTING:
         if name in attributes or _package(getattr(kind, name, kind)) not in _LIBRARIES:
             return None
-    replaced = (name for name, value in attributes.items() if _is_foreign_code(value))
+    replaced = (name for name, value in attributes.items() if is_own_code(value))
     return None if any(isroutine(getattr(kind, name, None)) for name in replaced) else kind
 
 
@@ -53,7 +53,8 @@ def sklearn_name(model: Any) -> str | None:
     return kind.__name__ if kind is not None and _package(kind) == "sklearn" else None
 
 
-def _is_foreign_code(value: Any) -> bool:
+def is_own_code(value: Any) -> bool:
+    """Whether this is a function or a method of the user's, and not of a known library."""
     return callable(value) and _package(value) not in _LIBRARIES
 
 
@@ -196,8 +197,8 @@ class _Walk:
         if id(part) in self.entered or all(k is None for k in flow.columns):
             return flow.take(())
         self.entered.add(id(part))
-        is_own_code = library_class(part) is None and _package(type(part)) not in _LIBRARIES
-        if is_own_code or any(name in getattr(part, "__dict__", ()) for name in _PREDICTING):
+        is_users = library_class(part) is None and _package(type(part)) not in _LIBRARIES
+        if is_users or any(name in getattr(part, "__dict__", ()) for name in _PREDICTING):
             flow = yield from self._own_code(part, flow)
         else:
             flow = yield from self._library_part(part, flow)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+from scipy.special import ndtr
 
 from kinshap._runtime.arrays import Floats
 
@@ -20,6 +21,8 @@ def _softmax(scores: Floats) -> Floats:
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "identity": lambda scores: scores,
     "logistic": lambda scores: 1 / (1 + np.exp(-scores)),
+    "probit": ndtr,
+    "cloglog": lambda scores: -np.expm1(-np.exp(scores)),
     "softmax": _softmax,
     "exp": np.exp,
     "softplus": lambda scores: np.logaddexp(0, scores),
