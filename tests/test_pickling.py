@@ -163,7 +163,7 @@ def test_auto_chooses_again_only_where_its_choice_no_longer_applies(monkeypatch)
 
 def test_a_later_form_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(pickling.ingredients, "FORMAT", 2)
+        patch.setattr(pickling.ingredients, "FORMAT", 99)
         data = from_another_release(make(*CASES["walks"]))
     with pytest.raises(ValueError, match="Upgrade kinshap"):
         pickle.loads(data)

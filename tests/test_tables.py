@@ -1,5 +1,7 @@
 """Every kind of table gives the same values, and the model gets its own kind back."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +9,9 @@ import pyarrow as pa
 import pytest
 import truth
 from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import kinshap
 from kinshap.dependence import Background
@@ -149,3 +154,126 @@ def test_rows_merge_only_where_every_column_agrees(n_rows):
     np.testing.assert_array_equal(background.matrix, table[:3])
     np.testing.assert_allclose(background.weights * n_rows, [n_rows - 3, 2, 1])
     assert background.constant.tolist() == [True] * 10 + [False] * 2
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "known", [[np.nan, None, 1, 2], [np.nan] * 4, [None, 1.0, 1, 1], [1.0] * 4]
+)
+def test_nan_and_null_stay_apart(known, convert):
+    def model(table):
+        column = pl.DataFrame(table)["x"]
+        return 100.0 * column.is_nan().fill_null(False).cast(int) + column.is_null().cast(int)
+
+    background = convert({"x": known, "y": [0.0] * 4})
+    X = convert({"x": [np.nan, None], "y": [0.0, 0.0]})
+    result = kinshap.explain(model, X, background, dependence="marginal")
+    assert result.predictions.tolist() == [100, 1]
+    np.testing.assert_allclose(result.values[:, 0], [100, 1] - np.mean(model(background).to_list()))
+
+
+@pytest.mark.parametrize("null", [None, np.nan])
+@pytest.mark.parametrize("kind", ["pandas", "polars", "array"])
+def test_a_missing_label_reaches_the_model_as_it_was_given(kind, null):
+    labels = np.array([["a"], ["b"], [null], ["a"]], dtype=object)
+    table = {
+        "pandas": pd.DataFrame(labels, dtype=object),
+        "polars": pl.DataFrame({"x": ["a", "b", None, "a"]}),
+        "array": labels,
+    }[kind]
+
+    def model(rows):
+        return [cell is None for cell in np.asarray(rows)[:, 0]]
+
+    result = kinshap.explain(model, table[2:], table[:2], dependence="marginal")
+    assert result.predictions.tolist() == model(table[2:])
+
+
+SINGLE = pd.DataFrame({"x": np.float32([0, 1, 2]), "y": np.float32([1, 0, 1])})
+DOUBLE = pd.DataFrame({"x": [1 + 1e-12], "y": [0.0]})
+
+
+@pytest.mark.parametrize("rows", [pl.from_pandas, pa.table, pd.DataFrame, lambda X: X.iloc[0]])
+@pytest.mark.parametrize("background", [pl.from_pandas, pa.table, pd.DataFrame])
+def test_rounding_to_the_background_s_floats_is_checked(rows, background):
+    def above(limit):
+        model = lambda table: np.asarray(table["x"], dtype=float) > limit  # noqa: E731
+        return kinshap.Explainer(model, background(SINGLE), dependence="marginal")(rows(DOUBLE))
+
+    assert above(0.5).predictions.tolist() == [1]
+    with pytest.raises(ValueError, match="differ in their types"):
+        above(1)
+
+
+@pytest.mark.parametrize(("error", "times"), [(RuntimeError, 1), (ConnectionError, 9)])
+def test_only_a_repeated_refusal_of_other_types_is_passed_over(error, times):
+    def failing(errors):
+        def model(table):
+            if table["x"].dtype == float and errors:
+                raise errors.pop()
+            return table["x"]
+
+        return kinshap.explain(model, DOUBLE, SINGLE, dependence="marginal")
+
+    assert failing([TypeError()] * 9).predictions.tolist() == [1]
+    with pytest.raises(error):
+        failing([error()] * times)
+
+
+@pytest.mark.parametrize("row", [MIXED.iloc[2], MIXED.iloc[2].to_dict(), MIXED.iloc[1]])
+def test_one_row_may_be_a_series_or_a_dict(row):
+    def model(frame):
+        pd.testing.assert_series_equal(frame.dtypes, MIXED.dtypes)
+        return frame.whole * frame.single + frame.text.isna()
+
+    explainer = kinshap.Explainer(model, MIXED, dependence="marginal", tolerance=0.1)
+    found, label = explainer(row), getattr(row, "name", 2)
+    np.testing.assert_array_equal(found.values, explainer(MIXED.loc[[label]]).values)
+    assert found.index.tolist() == [getattr(row, "name", 0)]
+    assert found.data["whole"].dtype == np.int8
+
+
+@pytest.mark.parametrize("largest", [7, 2**100])
+def test_polars_128_bit_integers(largest):
+    table = pl.DataFrame({"n": pl.Series([1, None, largest - 1, largest], dtype=pl.Int128)})
+
+    def model(rows):
+        assert rows.schema == table.schema
+        return [cell == largest for cell in rows["n"]]
+
+    result = kinshap.explain(model, table[2:], table, dependence="marginal")
+    np.testing.assert_allclose(result.values, [[-0.25], [0.75]])
+
+
+def test_one_warning_names_unseen_labels_unless_an_encoder_knows_them():
+    train = pd.DataFrame({"town": ["north", "south", "east"], "job": ["a", "b", "b"]})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge()).fit(train, [1, 2, 4])
+    explainer = kinshap.Explainer(model, train[:2], dependence="marginal")
+    with warnings.catch_warnings(action="error"):
+        explainer(train)
+    X = pd.DataFrame({"town": ["nroth", "east", None], "job": ["a", "c", "c"]})
+    with pytest.warns(UserWarning, match="'nroth' in 1 of 3.*never saw.*'c' in 2 of 3") as heard:
+        explainer(X)
+    assert [each.filename for each in heard] == [__file__]
+    with pytest.warns(UserWarning, match="'nroth', 'east' in 2 of 3 rows, which the background"):
+        kinshap.explain(lambda T: T["town"] == "north", X, train[:2], dependence="marginal")
+
+
+@pytest.fixture(scope="module")
+def ratios():
+    lightgbm = pytest.importorskip("lightgbm")
+    table = truth.correlated(300, 3)
+    table[:, 0] = np.where(table[:, 0] > 1.2, np.inf, table[:, 0])
+    table[0], table[1], table[2, 1] = [np.inf, 1, 1], [-np.inf, 0, 0], np.inf
+    target = np.isinf(table[:, 0]) + np.tanh(table[:, 1]) * table[:, 2]
+    return lightgbm.LGBMRegressor(n_estimators=8, n_jobs=1, verbose=-1).fit(table, target), table
+
+
+def test_exact_trees_take_infinite_values(ratios):
+    model, table = ratios
+    result = kinshap.explain(model, table[:3], table[2:], dependence="marginal")
+    assert "general_path" not in result.info
+    np.testing.assert_allclose(
+        result.values, truth.marginal(model.predict, table[:3], table[2:]), atol=1e-9
+    )
+    truth.assert_adds_up(kinshap.explain(model, table[:3], table, dependence="tree_path"))

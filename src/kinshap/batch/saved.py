@@ -123,7 +123,7 @@ class SavedExplanation:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it as one Parquet file."""
-        with atomic_write(path) as file:
+        with atomic_write(path, explanation_file.native_file) as file:
             explanation_file.write(file, self._header, _regrouped(self._tables()))
 
     def _tables(self) -> Iterator[pa.Table]:

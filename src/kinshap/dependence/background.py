@@ -13,7 +13,7 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import slices
 from kinshap.dependence.draws import bits_of, scramble
 from kinshap.tables import Players, Schema, Table
-from kinshap.tables.containers import PandasFrame
+from kinshap.tables.containers import OTHER_MISSING_BIT, PandasFrame
 
 _HASHED_CELLS = 2**13
 
@@ -89,9 +89,10 @@ class Background:
 
 
 def same_values(left: Floats, right: Floats) -> Bools:
-    """Elementwise equality under which a gap equals a gap."""
+    """Elementwise equality under which NaN equals NaN, unless one of them stands for null."""
+    other = (left.view(np.uint64) ^ right.view(np.uint64)) & OTHER_MISSING_BIT
     return ((left == right) & (np.signbit(left) == np.signbit(right))) | (
-        np.isnan(left) & np.isnan(right)
+        np.isnan(left) & np.isnan(right) & (other == 0)
     )
 
 

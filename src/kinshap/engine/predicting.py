@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kinshap._runtime.arrays import Bools, Floats
+from kinshap._runtime.workers import SHARE
 from kinshap.engine.shortcuts import Setting
 from kinshap.models import Model
-from kinshap.tables import Table
+from kinshap.models.wrappers import table_readers
+from kinshap.tables import Column, Table
+from kinshap.tables.containers import take_columns
 from kinshap.tables.schema import listed
 
 _REMEMBERED_ROWS = 8
+_FEW_LABELS = 20
+_NO_REFUSALS = (OSError, MemoryError)
+"""Errors that say nothing of the rows, such as a lost connection."""
 
 
 def predict_rows(setting: Setting, model: Model, table: Table) -> Floats:
@@ -23,12 +32,13 @@ def predict_rows(setting: Setting, model: Model, table: Table) -> Floats:
     try:
         outputs = model.predict_table(np.concatenate([table.matrix, background[remembered]]), "X")
     except Exception as error:
-        pairs = zip(model.input_schema.columns, setting.model.input_schema.columns, strict=True)
-        if not (widened := [new.name for new, old in pairs if new is not old]):
+        widened = [new.name for _, new, old in _widened(setting, model) if new.quantity is None]
+        if not widened or isinstance(error, _NO_REFUSALS):
             raise
         raise ValueError(
-            f"The model failed on X, which has in {listed(widened)} a category, gap or fraction "
-            f"that the background lacks. Replace it, or have the model handle it. It said: {error}"
+            f"The model failed on X, which has in {listed(widened)} a category, missing value or "
+            "fraction that the background lacks. Replace it, or have the model handle it. It "
+            f"said: {error}"
         ) from error
     predictions, again = np.split(outputs, [len(table.matrix)])
     if _differ(again, setting.outputs[remembered], setting).any():
@@ -39,16 +49,75 @@ def predict_rows(setting: Setting, model: Model, table: Table) -> Floats:
         )
     if table.unconverted is not None:
         _check_conversion(setting, model, table.unconverted, predictions)
+    # The command has checked the labels of all its parts, and names the line of the file.
+    if SHARE.get() is None:
+        _warn_of_unseen_labels(setting, model, table)
     return predictions
+
+
+def _widened(setting: Setting, model: Model) -> Iterator[tuple[int, Column, Column]]:
+    """Each of the model's columns that X widened: its position, and its new and old form."""
+    pairs = zip(model.input_schema.columns, setting.model.input_schema.columns, strict=True)
+    return ((k, new, old) for k, (new, old) in enumerate(pairs) if new is not old)
+
+
+def _warn_of_unseen_labels(setting: Setting, model: Model, table: Table) -> None:
+    """Most models read a misspelt label as no label at all, and say nothing."""
+    found = []
+    for k, new, old in _widened(setting, model):
+        if new.labels is None or old.labels is None:
+            continue
+        known = _encoded_labels(model, k)
+        # In a column of IDs or free text, every row has a new label.
+        if not known and len(old.labels) > max(_FEW_LABELS, len(setting.outputs) / 2):
+            continue
+        added = new.labels[len(old.labels) :]
+        is_unseen = ~(added.isin(known) | added.isna())
+        if is_unseen.any():
+            codes = len(old.labels) + np.flatnonzero(is_unseen)
+            count = np.isin(table.matrix[:, model.inputs[k]], codes).sum()
+            source = "the model never saw. It knows" if known else "the background lacks. It has"
+            others = listed(known or old.labels.tolist())
+            found.append(
+                f"Column {new.name!r} holds {listed(added[is_unseen].tolist())} in {count:,} of "
+                f"{len(table.matrix):,} rows, which {source} {others}."
+            )
+    if found:
+        advice = "The model's own rule for new labels applies. Correct any that are misspelt."
+        warnings.warn(" ".join([*found, advice]), stacklevel=5)
+
+
+def _encoded_labels(model: Model, position: int) -> list[Any]:
+    """The labels that the model's own encoders list for one of its columns."""
+    columns, labels = model.input_schema.columns, []
+    for part, arriving, _ in table_readers(model.predictor.model, model.input_schema.names):
+        lists = getattr(part, "categories_", None)
+        if (inner := getattr(part, "_preprocessor", None)) is not None:
+            # Histogram boosting holds an encoder for the columns that it takes as categories.
+            arriving = tuple(compress(arriving, part.is_categorical_))
+            lists = inner.named_transformers_["encoder"].categories_
+        elif stored := getattr(getattr(part, "booster_", part), "pandas_categorical", None):
+            dtypes = ((k, None if k is None else columns[k].dtype) for k in arriving)
+            arriving = tuple(k for k, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype))
+            lists = stored
+        if isinstance(lists, list) and len(lists) == len(arriving) and position in arriving:
+            labels += pd.Index(lists[arriving.index(position)]).dropna().tolist()
+    return list(dict.fromkeys(labels))
 
 
 def _check_conversion(setting: Setting, model: Model, given: Any, predictions: Floats) -> None:
     """The model gets X in the background's types, which must not change what it predicts."""
-    own = predictions
-    # A model may well take the background's kind of table and no other.
-    with suppress(Exception):
-        columns = given.iloc[:, model.inputs] if hasattr(given, "iloc") else given[:, model.inputs]
-        own = model.predict_native(columns.copy())
+    try:
+        own = model.predict_native(take_columns(given, model.inputs))
+    except _NO_REFUSALS:
+        raise
+    except Exception as error:
+        # A model may take the background's types and no others, but then it refuses every time.
+        try:
+            model.predict_native(take_columns(given, model.inputs))
+        except type(error):
+            return
+        raise
     if (changed := _differ(own, predictions, setting)).any():
         row = int(changed.argmax())
         raise ValueError(

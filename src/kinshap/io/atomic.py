@@ -6,10 +6,10 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 DRAFTS = ".kinshap-*.part"
 """The pattern of the files that a killed process leaves behind."""
@@ -21,8 +21,13 @@ def drafts_of(target: Path) -> str:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that replaces `path` once the block has ended without an error."""
+def atomic_write(
+    path: str | os.PathLike[str], opener: Callable[[Path], Any] | None = None
+) -> Iterator[BinaryIO]:
+    """A binary file that replaces `path` once the block has ended without an error.
+
+    `opener` opens the draft for a library that has files of its own, as Arrow has.
+    """
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Can't write {path}: its folder doesn't exist. Create it first.")
@@ -31,9 +36,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     draft = target.with_name(drafts_of(target).replace("*", uuid.uuid4().hex))
     try:
         with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
+            with opener(draft) if opener else nullcontext(file) as opened:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield opened
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

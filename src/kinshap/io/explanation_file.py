@@ -45,8 +45,12 @@ class UnreadableFile(ValueError):
 def save(explanation: Explanation, path: str | PathLike[str]) -> None:
     """Write one line for each explained row. Nothing is written unless all of it can be."""
     header, tables = as_tables(explanation)
-    with atomic_write(path) as file:
+    with atomic_write(path, native_file) as file:
         write(file, header, tables)
+
+
+def native_file(path: Path) -> pa.NativeFile:
+    return pa.OSFile(str(path), "wb")
 
 
 def as_tables(explanation: Explanation) -> tuple[Header, Iterator[pa.Table]]:
@@ -119,7 +123,8 @@ def reading(path: str | PathLike[str]) -> Iterator[None]:
 @contextmanager
 def opened(path: str | PathLike[str]) -> Iterator[tuple[Header, Iterator[pa.Table]]]:
     """A saved file's header, and its row groups as they are asked for."""
-    with Path(path).expanduser().open("rb") as source, reading(path):
+    # Arrow's threads can outlive the block, and abort the process if they hold a Python file.
+    with pa.OSFile(str(Path(path).expanduser())) as source, reading(path):
         file = pq.ParquetFile(
             source, page_checksum_verification=True, thrift_string_size_limit=_LARGEST_FOOTER
         )
@@ -137,7 +142,7 @@ def opened(path: str | PathLike[str]) -> Iterator[tuple[Header, Iterator[pa.Tabl
 
 
 def check_version(path: str | PathLike[str], version: int, newest: int) -> None:
-    if version != newest:
+    if version > newest:
         raise UnreadableFile(
             f"{path} has format version {version}, from a newer kinshap, and this one reads up to "
             f"version {newest}. Upgrade kinshap."

@@ -36,7 +36,7 @@ def probe(
     alike = defaultdict(list)
     for k, column in enumerate(schema.columns):
         if column.labels is None:
-            alike[column.kind, column.number_dtype].append(k)
+            alike[column.kind, column.number_dtype, column.quantity].append(k)
         elif len(column.labels):
             edgy[:, k] = np.resize(rng.permutation(len(column.labels)), len(base))
     for positions in alike.values():
@@ -73,6 +73,8 @@ def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:
 def snap(values: Floats, column: Column) -> Floats:
     """Nearby numbers that the column holds."""
     values = np.minimum(np.maximum(values, column.bounds[0]), column.bounds[1])
+    if column.quantity is not None:
+        return column.quantity.snap(values)
     if column.kind == "integer":
         return np.floor(values) + 0.0
     return values.astype(column.number_dtype).astype(float) + 0.0
@@ -99,7 +101,7 @@ def _telling_values(column: Column, edges: list[Floats], n_rows: int) -> tuple[B
     picked = joined[tame][picks[:, tried]]
     near = snap(picked, column)
     values = [near, neighbour(near, column, 1), neighbour(near, column, -1)]
-    if column.kind == "real":
+    if column.kind == "real" and column.quantity is None:
         # Samplers don't round to the column's type.
         values += [picked, np.nextafter(picked, np.inf)]
     zeros = np.zeros((n_rows - len(values) * n_picks, picked.shape[1]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,14 +11,15 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.tables.quantities import Quantity, family_of
 
 Kind = Literal["real", "integer", "category"]
 
 NUMBER_LIKE = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 """The kinds, as `infer_dtype` names them, that a network can take as floats."""
 _LARGEST_EXACT_INTEGER = 2**53
-_OTHER_GAPS = (None, pd.NA, pd.NaT)
+_OTHER_MARKERS = (None, pd.NA, pd.NaT)
 _NUMBER_KINDS: dict[str, Kind] = {
     "integer": "integer",
     "floating": "real",
@@ -27,29 +29,33 @@ _NUMBER_KINDS: dict[str, Kind] = {
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """How one column is stored in the matrix. NaN is a gap in every kind.
+    """How one column is stored in the matrix. NaN is a missing value in every kind.
 
-    Numbers are stored as they are. Whatever a float can't hold exactly (text, booleans, dates,
-    integers above 2**53) is a "category", stored as its position in `labels`. For a pandas
-    Categorical that position is its own code.
+    Numbers are stored as they are. Dates, durations and decimals are "real" too, and their
+    `quantity` turns them into floats and back. Text, booleans and integers above 2**53 are a
+    "category", stored as their position in `labels`. For a pandas Categorical that position is its
+    own code.
     """
 
     name: str
     kind: Kind
     dtype: Any
     labels: pd.Index | None = None
-    gap: Any = np.nan
-    """What marks a gap in an `object` column. Encoders tell None from NaN, so others are labels."""
+    missing: Any = np.nan
+    """An `object` column's missing value. Encoders tell None from NaN, so others are labels."""
+    quantity: Quantity | None = None
 
     @classmethod
     def describe(cls, name: str, series: pd.Series) -> Column:
         """The column that can hold every value of `series`."""
-        dtype, gap = series.dtype, _gap_marker(series)
+        dtype, missing = series.dtype, _missing_marker(series, np.nan)
         if isinstance(dtype, pd.CategoricalDtype):
             return cls(name, "category", dtype, dtype.categories)
-        kind = _number_kind(series)
-        if kind is not None:
-            return cls(name, kind, dtype, gap=gap)
+        if (kind := _number_kind(series)) is not None:
+            return cls(name, kind, dtype, missing=missing)
+        if (family := family_of(series)) is not None:
+            missing = _missing_marker(series, None)
+            return cls(name, "real", dtype, None, missing, Quantity.of(series, family))
         try:
             labels = pd.factorize(series, sort=True)[1]
         except TypeError as error:
@@ -59,7 +65,7 @@ class Column:
             ) from error
         if infer_dtype(labels) == "boolean":
             labels = pd.Index([False, True], dtype=dtype)
-        return cls(name, "category", dtype, pd.Index(labels, dtype=dtype), gap)
+        return cls(name, "category", dtype, pd.Index(labels, dtype=dtype), missing)
 
     @property
     def takes_gaps(self) -> bool:
@@ -74,6 +80,8 @@ class Column:
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """The smallest and largest number that the column's type holds."""
+        if self.quantity is not None:
+            return self.quantity.bounds
         if self.number_dtype.kind == "f":
             largest = float(np.finfo(self.number_dtype).max)
             return -largest, largest
@@ -86,30 +94,46 @@ class Column:
             return self._encode_labels(series, self.labels)
         if isinstance(series.dtype, pd.CategoricalDtype):
             series = series.astype(object)
-        if _number_kind(series) is None and not series.isna().all():
+        is_number = _number_kind(series) is not None
+        family = "numbers" if is_number else family_of(series)
+        own = "numbers" if self.quantity is None else self.quantity.family
+        if family != own and {family, own} != {"numbers", "decimals"} and not series.isna().all():
             raise TypeError(
-                f"Column {self.name!r} holds numbers in the background, but here it holds "
+                f"Column {self.name!r} holds {own} in the background, but here it holds "
                 f"{series.dropna().iloc[0]!r} ({series.dtype}). Give it one type in both tables."
             )
-        values = series.to_numpy(dtype=float, na_value=np.nan)
-        return self.encode_numbers(values)
+        if self.quantity is not None:
+            return self._encode_quantity(series, self.quantity)
+        plain = series if is_number else series.astype(object)
+        return self.encode_numbers(plain.to_numpy(dtype=float, na_value=np.nan))
+
+    def _encode_quantity(self, series: pd.Series, quantity: Quantity) -> tuple[Floats, Column]:
+        try:
+            values, wider = quantity.encode(series)
+        except ValueError as error:
+            raise ValueError(
+                f"Column {self.name!r} has values that its type in the background can't hold: "
+                f"{error}. Give it one type in both tables."
+            ) from error
+        if wider is quantity:
+            return values, self
+        return values, replace(self, dtype=wider.originals.dtype, quantity=wider)
 
     def encode_numbers(self, values: Floats) -> tuple[Floats, Column]:
-        """`encode` for values that are floats already."""
+        """`encode` for a plain column of numbers, with values that are floats already."""
         lowest, highest = self.bounds
         outside = (values < lowest) | (values > highest)
-        if outside.any() and (self.kind == "real" or np.isinf(values).any()):
-            row = int(outside.argmax())
+        if self.kind == "real" and (too_large := outside & ~np.isinf(values)).any():
+            row = int(too_large.argmax())
             raise ValueError(
-                f"Column {self.name!r} holds {values[row]} in row {row}: it is infinite, or too "
-                f"large for {self.number_dtype}. Replace it with a finite number, or with NaN "
-                "if the model takes gaps."
+                f"Column {self.name!r} holds {values[row]} in row {row}, which is too large for "
+                f"the background's {self.number_dtype}. Give both tables a wider type."
             )
         if self.kind == "real":
             return values.astype(self.number_dtype, copy=False).astype(float, copy=False), self
-        gaps = np.isnan(values)
-        whole = np.all((values == np.floor(values)) | gaps)
-        if whole and not outside.any() and (self.takes_gaps or not gaps.any()):
+        missing = np.isnan(values)
+        whole = np.all((values == np.floor(values)) | missing)
+        if whole and not outside.any() and (self.takes_gaps or not missing.any()):
             return values, self
         wider = self.dtype if self.dtype == np.dtype(object) else np.dtype(float)
         return values, replace(self, kind="real", dtype=wider)
@@ -126,13 +150,13 @@ class Column:
         if unseen:
             self._refuse_another_type(unseen, labels.dropna())
         if series.dtype == object and self.dtype == np.dtype(object):
-            gaps = np.flatnonzero(codes < 0)
-            marks = np.array([type(mark).__name__ for mark in series.to_numpy()[gaps]], dtype="U9")
-            marks[~np.isin(marks, [type(mark).__name__ for mark in _OTHER_GAPS])] = "float"
-            for mark in (np.nan, *_OTHER_GAPS):
+            absent = np.flatnonzero(codes < 0)
+            marks = np.array([type(m).__name__ for m in series.to_numpy()[absent]], dtype="U9")
+            marks[~np.isin(marks, [type(mark).__name__ for mark in _OTHER_MARKERS])] = "float"
+            for mark in (np.nan, *_OTHER_MARKERS):
                 marked = marks == type(mark).__name__
-                if type(mark) is not type(self.gap) and marked.any():
-                    codes[gaps[marked]] = len(present)
+                if type(mark) is not type(self.missing) and marked.any():
+                    codes[absent[marked]] = len(present)
                     present.append(mark)
                     unseen += [] if mark in position else [mark]
         column = self
@@ -159,23 +183,28 @@ class Column:
 
     def decode(self, values: Floats) -> Any:
         """A NumPy or pandas array of the column's own type."""
-        gap = np.array([self.gap], dtype=object)
+        if self.quantity is not None:
+            return self._take(*self.quantity.look_up(values))
         if self.labels is not None:
             codes = np.where(np.isnan(values), -1, values).astype(np.intp)
             if isinstance(self.dtype, pd.CategoricalDtype):
                 return pd.Categorical.from_codes(codes, dtype=self.dtype, validate=False)
-            if self.dtype == np.dtype(object):
-                return np.append(self.labels.to_numpy(dtype=object), gap)[codes]
-            if not self.takes_gaps:
-                return self.labels.to_numpy()[codes]
-            return self.labels.array.take(codes, allow_fill=True)
+            return self._take(self.labels, codes)
         if self.dtype == np.dtype(object):
-            gaps = np.isnan(values)
-            numbers = np.where(gaps, 0, values).astype(int if self.kind == "integer" else float)
-            return np.where(gaps, gap, numbers.astype(object))
+            missing = np.isnan(values)
+            numbers = np.where(missing, 0, values).astype(int if self.kind == "integer" else float)
+            return np.where(missing, np.array([self.missing], object), numbers.astype(object))
         if isinstance(self.dtype, np.dtype):
             return values.astype(self.dtype)
         return pd.array(values, dtype="Float64").astype(self.dtype)
+
+    def _take(self, choices: pd.Index | pd.Series, codes: Ints) -> Any:
+        """The code -1 is a missing value."""
+        if self.dtype == np.dtype(object):
+            return np.append(choices.to_numpy(object), np.array([self.missing], object))[codes]
+        if not self.takes_gaps:
+            return choices.to_numpy()[codes]
+        return choices.array.take(codes, allow_fill=True)
 
 
 def _number_kind(series: pd.Series) -> Kind | None:
@@ -193,8 +222,12 @@ def _number_kind(series: pd.Series) -> Kind | None:
     return kind
 
 
-def _gap_marker(series: pd.Series) -> Any:
-    """NaN, unless an `object` column marks its gaps in another way alone."""
-    marks = set(map(type, series[series.isna()])) if series.dtype == object else set()
-    others = [mark for mark in _OTHER_GAPS if type(mark) in marks]
-    return others[0] if others and len(others) == len(marks) else np.nan
+def _missing_marker(series: pd.Series, default: Any) -> Any:
+    """How an `object` column marks its missing values. NaN goes first where it has several ways."""
+    if series.dtype != object:
+        return default
+    markers = {type(marker): marker for marker in series[series.isna()]}
+    others = [marker for marker in _OTHER_MARKERS if type(marker) in markers]
+    if len(others) == len(markers):
+        return others[0] if others else default
+    return markers.get(Decimal, np.nan)

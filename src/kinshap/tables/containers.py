@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_list_like
 from scipy import sparse
 
 from kinshap._runtime.arrays import Floats
@@ -20,6 +21,8 @@ from kinshap.tables.columns import Column
 
 MAX_COLUMNS = 10_000
 MAX_CELLS = 1_000_000_000
+OTHER_MISSING_BIT = np.uint64(1 << 50)
+"""Set in a NaN that stands for a column's other missing value, where Arrow has NaN and null."""
 
 
 class Container(ABC):
@@ -56,13 +59,17 @@ class PandasFrame(Container):
 class NumpyArray(Container):
     has_names = False
     text: bool = False
+    time_dtype: Any = None
+    """The type of an array of dates or durations, since pandas has no unit above the second."""
 
     def write(self, matrix: Floats, columns: Sequence[Column]) -> Any:
-        if all(column.labels is None for column in columns):
+        if all(column.labels is None and column.quantity is None for column in columns):
             dtype = np.result_type(*{column.dtype for column in columns})
             if dtype.kind != "O":
                 return _row_major(matrix, dtype)
         array = PandasFrame({}).write(matrix, columns).to_numpy(copy=True)
+        if self.time_dtype is not None:
+            return array.astype(self.time_dtype)
         return array.astype(str) if self.text else array
 
 
@@ -98,7 +105,7 @@ class SparseMatrix(Container):
 class ArrowTable(Container):
     types: dict[str, Any]
     nan_columns: frozenset[str]
-    """Float columns whose gaps are NaN and not null."""
+    """Float columns whose missing values are NaN and not null."""
 
     def write(self, matrix: Floats, columns: Sequence[Column]) -> Any:
         pairs = zip(columns, matrix.T, strict=True)
@@ -108,10 +115,14 @@ class ArrowTable(Container):
         native = self.types[column.name]
         if column.labels is not None:
             return pa.array(column.decode(values), from_pandas=True).cast(native)
-        nulls = column.name not in self.nan_columns
-        widened = column.kind == "real" and pa.types.is_integer(native)
-        array = pa.array(values.copy(), from_pandas=nulls)
-        return array if widened else array.cast(native, safe=False)
+        if column.quantity is not None:
+            return pa.array(column.decode(values), from_pandas=True)
+        values = values.copy()
+        is_other = values.view(np.uint64) & OTHER_MISSING_BIT != 0
+        nulls = np.isnan(values) & (is_other == (column.name in self.nan_columns))
+        if column.kind == "real":
+            native = pa.from_numpy_dtype(column.number_dtype)
+        return pa.array(values, mask=nulls if nulls.any() else None).cast(native, safe=False)
 
 
 @dataclass(frozen=True)
@@ -123,14 +134,19 @@ class PolarsFrame(Container):
         import polars as pl
 
         frame = pl.DataFrame(self.arrow.write(matrix, columns))
-        return frame.cast({c.name: self.types[c.name] for c in columns if c.labels is not None})
+        # Arrow has no Enum and no Int128. A column that was widened keeps its wider type.
+        given = frame.schema
+        kept = (c.name for c in columns if c.kind != "real" or _is_arrow_int128(c.dtype))
+        return frame.cast(
+            {name: self.types[name] for name in kept if given[name] != self.types[name]}
+        )
 
 
 def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
     """Any supported table as a pandas frame, with the container that writes its kind."""
     polars = sys.modules.get("polars")
     if polars is not None and isinstance(table, polars.DataFrame):
-        frame, arrow = _open_arrow(table.to_arrow(), role)
+        frame, arrow = _open_arrow(_polars_to_arrow(table), role)
         return frame, PolarsFrame(arrow, dict(table.schema))
     if (torch := sys.modules.get("torch")) and isinstance(table, torch.Tensor):
         # NumPy has no bfloat16.
@@ -155,8 +171,64 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
         )
     _check_shape(table.shape, role)
     text = table.dtype.kind in "US"
+    if table.dtype.kind in "mM":
+        return pd.DataFrame(table), NumpyArray(time_dtype=table.dtype)
     frame = pd.DataFrame(np.asarray(table), dtype=object if text else table.dtype, copy=False)
     return frame, NumpyArray(text)
+
+
+def is_one_row(table: Any) -> bool:
+    """Whether it is a Series or a dict of single values, as `X.iloc[0]` and a JSON record are."""
+    if isinstance(table, Mapping):
+        return not any(map(is_list_like, table.values()))
+    return isinstance(table, pd.Series)
+
+
+def row_as_frame(row: Any) -> pd.DataFrame:
+    name = getattr(row, "name", None)
+    cells = np.fromiter((cell for _, cell in row.items()), dtype=object)[None]
+    index = None if name is None else [name]
+    return pd.DataFrame(cells, index, list(row.keys()), dtype=object)
+
+
+def take_columns(table: Any, positions: Any) -> Any:
+    """A copy of some columns of a table, which a model may overwrite."""
+    if isinstance(table, pa.Table):
+        return table.select(positions.tolist())
+    taken = table.iloc[:, positions] if isinstance(table, pd.DataFrame) else table[:, positions]
+    return taken.copy() if hasattr(taken, "copy") else taken
+
+
+def mark_other_missing(
+    matrix: Floats, columns: Sequence[Column], table: Any, container: Container
+) -> None:
+    """Keep NaN and null apart in the matrix of an Arrow or polars table, for a model of such."""
+    arrow = getattr(container, "arrow", container)
+    is_polars = type(table).__module__.startswith("polars")
+    if not isinstance(arrow, ArrowTable) or not (is_polars or hasattr(table, "column_names")):
+        return
+    for column, values in zip(columns, matrix.T, strict=True):
+        if column.kind == "real" and not column.quantity and (missing := np.isnan(values)).any():
+            nulls = np.asarray(table[column.name].is_null())
+            is_other = missing & (nulls == (column.name in arrow.nan_columns))
+            values[missing] = np.nan
+            values.view(np.uint64)[is_other] |= OTHER_MISSING_BIT
+
+
+def _polars_to_arrow(frame: Any) -> pa.Table:
+    """Arrow has no 128-bit integers, so they go as 64-bit ones or else as decimals."""
+    import polars as pl
+
+    for name, dtype in frame.schema.items():
+        if str(dtype) in ("Int128", "UInt128"):
+            narrow = frame[name].cast(pl.Int64, strict=False)
+            fits = narrow.null_count() == frame[name].null_count()
+            frame = frame.with_columns(narrow if fits else frame[name].cast(pl.Decimal(38, 0)))
+    return frame.to_arrow()
+
+
+def _is_arrow_int128(dtype: Any) -> bool:
+    return getattr(dtype, "pyarrow_dtype", None) == pa.decimal128(38, 0)
 
 
 def _open_arrow(table: Any, role: str) -> tuple[pd.DataFrame, ArrowTable]:

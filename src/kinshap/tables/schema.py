@@ -12,7 +12,16 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats
 from kinshap.tables.columns import Column
-from kinshap.tables.containers import Container, NumpyArray, PandasFrame, SparseMatrix, open_table
+from kinshap.tables.containers import (
+    Container,
+    NumpyArray,
+    PandasFrame,
+    SparseMatrix,
+    is_one_row,
+    mark_other_missing,
+    open_table,
+    row_as_frame,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +52,8 @@ class Schema:
     def types(self) -> list[tuple[Any, ...]]:
         """Equal for schemas of the same columns that decode alike."""
         return [
-            (c.kind, c.dtype, None if c.labels is None else list(c.labels)) for c in self.columns
+            (c.kind, c.dtype, None if c.labels is None else list(c.labels), c.quantity)
+            for c in self.columns
         ]
 
     def select(self, positions: Iterable[int]) -> Schema:
@@ -56,10 +66,12 @@ class Schema:
     def encode(self, table: Any, role: str = "X") -> Table:
         """Another table in this schema's terms, matched by name where both have names.
 
-        The result has this very schema, or a wider one where the table brings a new label, or a
-        gap or a fraction in an integer column. Known labels keep their codes.
+        The result has this very schema, or a wider one where the table brings what the columns
+        can't hold: a new label, say, or a fraction in an integer column. Known values keep their
+        floats. A Series or a dict is one row.
         """
-        frame, container = open_table(table, role)
+        is_row = is_one_row(table)
+        frame, container = open_table(row_as_frame(table) if is_row else table, role)
         if self.named and container.has_names:
             positions = find_columns(self.names, _unique_names(frame, role), role)
             if positions != list(range(frame.shape[1])):
@@ -73,29 +85,34 @@ class Schema:
                 "Pass the same columns as in the background, in the same order."
             )
         dtypes = frame.dtypes.tolist()
-        encoded = self._encode_frame(frame, dtypes)
-        retyped = dtypes != [column.dtype for column in encoded.schema.columns]
+        encoded = self._encode_frame(frame, dtypes, table)
+        columns = encoded.schema.columns
+        if is_row:
+            # A row has no types of its own.
+            typed = PandasFrame({}).write(encoded.matrix, columns).set_axis(frame.index)
+            encoded = replace(encoded, frame=typed.set_axis(frame.columns, axis=1))
+        retyped = dtypes != [column.dtype for column in columns]
         kinds = {type(container), type(self.container)}
-        if kinds == {PandasFrame} and retyped:
+        if kinds == {PandasFrame} and retyped and not is_row:
             return replace(encoded, unconverted=frame)
-        if kinds <= {NumpyArray, SparseMatrix} and (retyped or len(kinds) == 2):
+        if kinds <= {NumpyArray, SparseMatrix} and (retyped or container != self.container):
             return replace(encoded, unconverted=table)
-        return encoded
+        return replace(encoded, unconverted=_unrounded(encoded, frame)) if retyped else encoded
 
-    def _encode_frame(self, frame: pd.DataFrame, dtypes: list[Any]) -> Table:
+    def _encode_frame(self, frame: pd.DataFrame, dtypes: list[Any], table: Any) -> Table:
         matrix = np.empty(frame.shape, order="F")
         columns = list(self.columns)
-        if _are_plain_floats(dtypes) and all(c.labels is None for c in columns):
+        if _are_plain_floats(dtypes) and all(c.labels is None and not c.quantity for c in columns):
             matrix[:] = frame.to_numpy()
-            is_finite = not np.isinf(matrix).any()
             for k, column in enumerate(columns):
-                if not (is_finite and column.dtype == dtypes[k]):
+                if column.dtype != dtypes[k]:
                     matrix[:, k], columns[k] = column.encode_numbers(matrix[:, k])
         else:
             for k, (_, series) in enumerate(frame.items()):
                 matrix[:, k], columns[k] = columns[k].encode(series)
         if not self.is_sparse:
             matrix += 0.0
+        mark_other_missing(matrix, columns, table, self.container)
         schema = self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
         return Table(matrix, schema, frame)
 
@@ -139,7 +156,20 @@ def read_table(
         columns = tuple(Column(name, "real", d) for name, d in zip(names, dtypes, strict=True))
     else:
         columns = tuple(map(Column.describe, names, (series for _, series in frame.items())))
-    return Schema(columns, container, named, source_names)._encode_frame(frame, dtypes)
+    return Schema(columns, container, named, source_names)._encode_frame(frame, dtypes, table)
+
+
+def _unrounded(table: Table, given: pd.DataFrame) -> Any:
+    """The table in the model's kind, but in float64 where a narrow float rounded `given`."""
+    matrix, columns = table.matrix, list(table.schema.columns)
+    for k, column in enumerate(columns):
+        if column.kind == "real" and column.number_dtype.itemsize < 8:
+            wide = replace(column, dtype=np.dtype(float))
+            values = wide.encode(given.iloc[:, k])[0]
+            if not np.array_equal(values, matrix[:, k], equal_nan=True):
+                matrix = matrix.copy() if matrix is table.matrix else matrix
+                matrix[:, k], columns[k] = np.where(np.isnan(values), matrix[:, k], values), wide
+    return None if matrix is table.matrix else table.schema.container.write(matrix, columns)
 
 
 def _are_plain_floats(dtypes: list[Any]) -> bool:

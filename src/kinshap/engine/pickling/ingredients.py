@@ -13,6 +13,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kinshap.dependence import DEPENDENCES, Background
 from kinshap.dependence.base import NotApplicable
@@ -22,11 +23,11 @@ from kinshap.methods import METHODS, Stopping
 from kinshap.models import Model, Predictor, make_predictor
 from kinshap.models.wrappers import comes_from
 from kinshap.tables import Column, Players, Schema, containers
+from kinshap.tables.quantities import Quantity
 
-FORMAT = 1
+FORMAT = 2
 Ingredients = dict[str, Any]
 
-_COLUMN = ("name", "kind", "dtype", "labels", "gap")
 _STOPPING = ("tolerance", "max_evaluations", "seed")
 _INFO = ("output", "background_size", "weighted", "extra_features", "ignored_columns")
 _CONTAINERS: dict[str, type] = {
@@ -55,7 +56,7 @@ def of(fit: Fit) -> Ingredients:
         "matrix": background.matrix,
         "weights": background.weights,
         "size": background.size,
-        "columns": [{key: getattr(column, key) for key in _COLUMN} for column in schema.columns],
+        "columns": [_spell_column(column) for column in schema.columns],
         "container": _spell(schema.container, _CONTAINERS),
         "named": schema.named,
         "source_names": schema.source_names,
@@ -80,7 +81,8 @@ def predictor_of(kept: Ingredients) -> Predictor:
 
 def refit(kept: Ingredients, n_jobs: int | None) -> Fit:
     """Auto's choice stands while it applies, so that the values answer the same question."""
-    columns = tuple(Column(**column) for column in kept["columns"])
+    kept = _from_format_1(kept) if kept["format"] == 1 else kept
+    columns = tuple(map(_build_column, kept["columns"]))
     container = _build(kept["container"], _CONTAINERS)
     schema = Schema(columns, container, kept["named"], kept["source_names"])
     players = Players(kept["players"], np.array(kept["player_of_column"]))
@@ -106,6 +108,28 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Fit:
     if kept["selection"] is not None:
         fit.filling.info["selection"] = kept["selection"]
     return fit
+
+
+def _spell_column(column: Column) -> dict[str, Any]:
+    spelled: dict[str, Any] = _spell(column, {"column": Column, "quantity": Quantity})[1]
+    return spelled
+
+
+def _build_column(spelled: dict[str, Any]) -> Column:
+    return Column(**spelled | {"quantity": _build(spelled["quantity"], {"quantity": Quantity})})
+
+
+def _from_format_1(kept: Ingredients) -> Ingredients:
+    """Format 1 held dates, durations and decimals as categories, and called `missing` "gap"."""
+    matrix, columns = np.array(kept["matrix"], order="F"), []
+    for old, values in zip(kept["columns"], matrix.T, strict=True):
+        column = Column(old["name"], old["kind"], old["dtype"], old["labels"], old["gap"])
+        if column.labels is not None:
+            series = pd.Series(column.decode(values), dtype=column.dtype)
+            if (described := Column.describe(column.name, series)).quantity is not None:
+                values[:], column = described.encode(series)
+        columns.append(_spell_column(column))
+    return kept | {"matrix": matrix, "columns": columns}
 
 
 def _spell(value: Any, table: Mapping[str, type]) -> Any:

@@ -1,0 +1,109 @@
+"""What release 0.2.0 saved opens whole. frozen_cases.py says how each file was made."""
+
+import pickle
+import re
+import tarfile
+from pathlib import Path
+
+import frozen_cases as frozen
+import numpy as np
+import pytest
+import truth
+
+import kinshap
+from kinshap.io.explanation_file import check_version
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+EXPLAINERS = frozen.explainers()
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    with tarfile.open(Path(__file__).parent / "data" / "release_0_2_0.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).parent.mkdir(exist_ok=True)
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder
+
+
+def unpickled(path):
+    return pickle.loads(path.read_bytes())
+
+
+@pytest.fixture(scope="module")
+def expected(saved):
+    return unpickled(saved / "expected.pkl")
+
+
+def test_the_files_name_no_folder(saved):
+    for path in filter(Path.is_file, saved.rglob("*")):
+        assert not re.search(rb"/(tmp|home|work|Users|root)/", path.read_bytes()), path.name
+
+
+@pytest.mark.parametrize("name", EXPLAINERS)
+def test_explanations_open_whole(name, saved, expected):
+    for found in (
+        kinshap.load(saved / f"{name}.parquet"),
+        unpickled(saved / f"explanation_{name}.pkl"),
+    ):
+        np.testing.assert_equal(frozen.contents(found), expected[name])
+
+
+def test_folders_open_or_name_their_missing_parts(saved, expected):
+    np.testing.assert_equal(frozen.contents(kinshap.load(saved / "finished")), expected["finished"])
+    with pytest.raises(ValueError, match=r"lacks 2 of 4 parts \(2 to 3\)"):
+        kinshap.load(saved / "stopped")
+    part = kinshap.load(saved / "stopped" / "part-0000001.parquet")
+    np.testing.assert_array_equal(part.values, expected["finished"]["values"][10:20])
+
+
+@pytest.mark.parametrize("name", EXPLAINERS)
+def test_explainers_are_fitted_again(name, saved, expected):
+    with pytest.warns(UserWarning, match=r"pickled by kinshap 0\.2\.0.* was fitted again"):
+        explainer = unpickled(saved / f"explainer_{name}.pkl")
+    found, then = explainer(EXPLAINERS[name][1][2:5]), expected[name]
+    np.testing.assert_allclose(found.predictions, then["predictions"], rtol=1e-6)
+    np.testing.assert_allclose(found.base_values, then["base_values"], rtol=1e-6)
+    assert (found.feature_names, found.output_names) == then["names"]
+    assert found.info["dependence"] == then["info"]["dependence"]
+    truth.assert_adds_up(found)
+    # Conditional values of dates have changed, since they were those of categories.
+    if name != "dated_auto":
+        allowed = 4 * np.hypot(found.std_errors, then["std_errors"]) + 1e-6
+        assert (np.abs(found.values - then["values"]) <= allowed).all()
+
+
+def test_an_old_explainer_reads_dates_as_numbers(saved):
+    with pytest.warns(UserWarning, match="was fitted again"):
+        old = unpickled(saved / "explainer_dated_auto.pkl")
+    rows = frozen.DATED[:2].assign(opened=frozen.DATED["opened"][:2] + np.timedelta64(1, "s"))
+    found = old(rows)
+    options = {"dependence": found.info["dependence"], "tolerance": 0.05}
+    new = kinshap.explain(frozen.dated_score, rows, frozen.DATED, **options)
+    allowed = 4 * np.hypot(found.std_errors, new.std_errors) + 1e-6
+    assert (np.abs(found.values - new.values) <= allowed).all()
+
+
+@pytest.mark.parametrize(
+    "name", ["dependence", "methods", "stability", "training", "fit", "clusters"]
+)
+def test_results_of_studies_open(name, saved, expected):
+    study = unpickled(saved / f"study_{name}.pkl")
+    assert study.to_frame().to_csv() == expected[f"study_{name}"]
+    assert repr(study)
+
+
+def test_a_viashap_model_of_dates_and_decimals_keeps_its_values(saved, expected):
+    via = pytest.importorskip("kinshap.via")
+    found = via.load(saved / "dated.safetensors").explain(frozen.DATED[2:5])
+    for member in ("values", "std_errors", "predictions"):
+        then = expected["via"][member]
+        np.testing.assert_allclose(getattr(found, member), then, 0, 1e-4 * np.abs(then).max())
+
+
+def test_every_version_up_to_the_newest_is_read():
+    for version in (1, 2, 3):
+        check_version("file", version, newest=3)
+    with pytest.raises(ValueError, match="Upgrade kinshap"):
+        check_version("file", 4, newest=3)
