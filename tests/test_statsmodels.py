@@ -1,6 +1,7 @@
 """statsmodels results, against enumeration through their own predict."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,8 @@ def test_columns_go_by_name_and_scales_by_their_link(name):
     linear = {} if raw_scale == "prediction" else {"which": "linear"}
     expected = enumerated(lambda table: own(table, **linear), shuffled)
     np.testing.assert_allclose(raw.values, expected, atol=1e-9)
+    assert raw.info["method"] == "linear"
+    assert raw_scale == "prediction" or plain.info["evaluator"] == "additive"
 
 
 @pytest.mark.parametrize("name", ["OLS", "Logit", "GLM", "NegativeBinomial", "MNLogit"])
@@ -124,26 +127,56 @@ def engine(request, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("formula", "read"),
+    ("formula", "read", "method", "evaluator"),
     [
-        ("income + age", ["income", "age"]),
-        ("income + C(grade) + C(term)", ["income", "grade", "term"]),
-        ("np.exp(income / 2) + I(age ** 2) + age + grade", ["income", "age", "grade"]),
-        ("income * age + C(grade):debt", ["income", "age", "debt", "grade"]),
-        ("I(income * age) + Q('net worth')", ["income", "age", "net worth"]),
+        ("income + age", ["income", "age"], "linear", "additive"),
+        ("income + C(grade) + C(term)", ["income", "grade", "term"], "additive", "additive"),
+        ("income + C(term)", ["income", "term"], "additive", "additive"),
+        ("income + C(age > 0)", ["income", "age"], "additive", "model"),
+        (
+            "np.exp(income / 2) + I(age ** 2) + age + grade",
+            ["income", "age", "grade"],
+            "additive",
+            "model",
+        ),
+        ("income * age + C(grade):debt", ["income", "age", "debt", "grade"], "exact", "model"),
+        ("I(income * age) + Q('net worth')", ["income", "age", "net worth"], "exact", "model"),
     ],
 )
-def test_a_formula_is_explained_in_the_tables_own_columns(formula, read, engine):
+def test_a_formula_is_explained_in_the_tables_own_columns(formula, read, method, evaluator, engine):
     if engine == "formulaic":
         formula = formula.replace("Q('net worth')", "I(`net worth` / 2)")
     results = smf.logit(f"y ~ {formula}", TRAINING).fit(disp=0)
     for output, which in (("prediction", "mean"), ("raw", "linear")):
         result = marginal(results, TRAINING, output=output)
         assert result.feature_names == read
+        key, route = ("method", method) if output == "raw" else ("evaluator", evaluator)
+        assert result.info[key] == route
         expected = enumerated(
             lambda table, w=which: results.predict(table, which=w), TRAINING[read]
         )
         np.testing.assert_allclose(result.values, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("output", ["prediction", "raw"])
+@pytest.mark.parametrize("formula", [None, "y ~ income + age + debt"])
+def test_fast_routes_give_the_conditional_values_of_the_models_own_predict(formula, output):
+    model = sm.Logit(BINARY, WITH_ONES) if formula is None else smf.logit(formula, TRAINING)
+    results, table = model.fit(disp=0), WITH_ONES if formula is None else X
+    own = partial(results.predict, which="linear" if output == "raw" else "mean")
+    fast = kinshap.explain(results, table[:3], table, dependence="gaussian", output=output)
+    plain = kinshap.explain(own, table[:3], table, dependence="gaussian")
+    assert not fast.std_errors.any() if output == "raw" else fast.info["evaluator"] == "additive"
+    assert (np.abs(fast.values - plain.values) <= 4 * plain.std_errors + 1e-9).all()
+
+
+def test_a_replaced_predict_gets_no_closed_form():
+    results = sm.OLS(COUNTS, X).fit()
+    own = results.predict
+    results.predict = lambda exog: np.maximum(own(exog), 0)
+    result = marginal(results, X)
+    assert result.info["scale"] == "model output"
+    np.testing.assert_allclose(result.values, enumerated(results.predict, X), atol=1e-9)
 
 
 def test_an_explainer_of_a_formula_can_be_pickled():

@@ -65,7 +65,8 @@ class Design:
             terms = [[_code(factor) for factor in term.factors] for term in spec.terms]
             terms = [[code for code in term if code != "1"] for term in terms]
             read = {name for term in terms for code in term for name in _variables(code)}
-            return cls([name for name in data.frame if name in read], terms)
+            columns = getattr(data.frame, "columns", data.frame)
+            return cls([name for name in columns if name in read], terms)
         if model.exog is None:
             # After `remove_data`. A negative binomial lists its dispersion last.
             width = len(results.params) - getattr(model, "k_extra", 0)

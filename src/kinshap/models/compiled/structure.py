@@ -9,6 +9,7 @@ from typing import Any
 from kinshap.models.model import Model
 from kinshap.models.pipelines.tracing import Trace, single_column_effects, trace_columns
 from kinshap.models.scales import scale_of
+from kinshap.models.statsmodels_results import sum_of_terms
 from kinshap.models.wrappers import sklearn_name, split_steps
 
 _LINKS = {"prediction": "identity", "log-odds": "logistic", "log of the prediction": "exp"}
@@ -66,5 +67,22 @@ def _scikit_learn(model: Model) -> Structure | None:
     return Structure(single_column_effects(trace_columns(steps, model.input_schema)), link, network)
 
 
-_LIBRARIES: list[Callable[[Model], Structure | None]] = [_scikit_learn]
+def _statsmodels(model: Model) -> Structure | None:
+    predictor = model.predictor
+    if (form := sum_of_terms(predictor.model)) is None:
+        return None
+    link = "identity" if predictor.raw else form.link
+    # Of two classes only the second is explained, and a softmax gives both.
+    if link is None or (link == "softmax" and len(predictor.classes or ()) == 2):
+        return None
+    effects = trace_columns([], model.input_schema)
+    for k, column in enumerate(model.input_schema.columns):
+        if column.labels is None and column.name in form.curved:
+            effects[k] = Trace(k, "curve")
+        elif column.labels is None and column.name in form.levels:
+            effects[k] = Trace(k, "table", tuple(form.levels[column.name]))
+    return Structure(frozenset(effects), link)
+
+
+_LIBRARIES: list[Callable[[Model], Structure | None]] = [_scikit_learn, _statsmodels]
 """A function for each library, which declares the structure of its own models."""
