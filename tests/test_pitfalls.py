@@ -187,7 +187,7 @@ BAD = {
         "model": lambda T: T.a,
         "background": FRAME.assign(c=list("xy") * 15),
     },
-    "gaps in 'a'": {
+    "missing values in 'a'": {
         "model": lambda T: T.b,
         "background": FRAME.assign(a=FRAME.a.where(FRAME.b > 0)),
     },

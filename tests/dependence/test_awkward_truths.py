@@ -45,7 +45,9 @@ def test_ids_get_no_credit_from_their_neighbours(kind):
         table = table.drop(columns="id").assign(n=table["n"] / 7 + 3)
     if kind == "weeks":
         table["id"] = table["n"] // 7
-    found = kinshap.explain(total, table[::20], table, dependence="empirical", **OPTIONS)
+    found = kinshap.explain(
+        total, table[::20], table, dependence="empirical", tolerance=0.005, n_jobs=1
+    )
     assert np.abs(found.values[:, 3:]).max() < 0.03 * total(table).std()
     assert sorted(np.concatenate(found.info["modelled_apart"])) == sorted(table.columns[3:])
 

@@ -11,9 +11,8 @@ from scipy.stats import multivariate_normal
 
 import kinshap
 from kinshap.dependence.mixture import Mixture, planning
-from kinshap.dependence.mixture.algebra import Workspace, packed, weigh
-from kinshap.dependence.mixture.layout import to_lanes
-from kinshap.dependence.mixture.solving import invert
+from kinshap.dependence.mixture.algebra import Workspace, packed, to_lanes, weigh
+from kinshap.dependence.mixture.planning import invert
 from kinshap.engine.inputs import read_inputs
 
 N = 4

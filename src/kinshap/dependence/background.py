@@ -2,66 +2,161 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import slices
+from kinshap.dependence.columns import ColumnProfile, count_values, describe
 from kinshap.dependence.draws import bits_of, scramble
+from kinshap.dependence.units import find_subjects, repeat_by_chance
 from kinshap.tables import Players, Schema, Table
 from kinshap.tables.containers import OTHER_MISSING_BIT, PandasFrame
 
+Found = TypeVar("Found")
+
 _HASHED_CELLS = 2**13
+_MOST_DEALT = 10**8
+
+
+class Origin(NamedTuple):
+    """Where a part lies in the whole background."""
+
+    whole: Background
+    rows: Ints
+    columns: Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Background:
-    """Repeated rows are merged, so that weight 2 and a row given twice can't be told apart."""
+    """The background as a distribution: distinct rows and their probabilities.
+
+    Repeated rows are merged, so that weight 2 and a row given twice can't be told apart. A part
+    (from `take`, `select`, `reweight` or `halves`) shares what was found on the whole.
+
+    Attributes
+    ----------
+    matrix : ndarray of shape (distinct rows, columns)
+        Column-major, in the order of first appearance.
+    weights : ndarray of shape (distinct rows,)
+        Positive, with sum 1.
+    size : float
+        The number of observations that the rows stand for.
+    subjects : ndarray of shape (distinct rows,) or None
+        Each row's subject, where the user gave them. Rows of different subjects are not merged.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.dependence import Background
+    >>> from kinshap.tables import Players, read_table
+    >>> table = read_table(np.arange(8.0).reshape(4, 2), "The background")
+    >>> players = Players.from_groups(table.schema.names)
+    >>> background = Background.from_table(table, players, subjects=["a", "a", "b", "b"])
+    >>> background.units
+    array([0, 0, 1, 1])
+    >>> sorted(half.rows.tolist() for half in background.halves(np.random.default_rng(0)))
+    [[0, 1], [2, 3]]
+    """
 
     matrix: Floats
-    """(distinct rows, columns), column-major, in the order of first appearance."""
     weights: Floats
-    """Positive, with sum 1."""
     size: float
-    """The number of observations that the rows stand for."""
     schema: Schema
     players: Players
+    subjects: Ints | None = None
+    origin: Origin | None = None
 
     @classmethod
-    def from_table(cls, table: Table, players: Players, weights: Any = None) -> Background:
-        counts = _check_weights(weights, table)
+    def from_table(
+        cls, table: Table, players: Players, weights: Any = None, subjects: Any = None
+    ) -> Background:
+        """`weights` and `subjects` have one entry for each row of the table."""
+        counts, labels = _check_weights(weights, table), _check_subjects(subjects, table)
         matrix = table.matrix
         if not counts.all():
-            matrix, counts = matrix[counts > 0], counts[counts > 0]
+            kept = counts > 0
+            matrix, counts = matrix[kept], counts[kept]
+            labels = None if labels is None else labels[kept]
         whole = np.array_equal(counts, np.round(counts))
         size = counts.sum() if whole else counts.sum() ** 2 / np.square(counts).sum()
         distinct = _number_rows(matrix)
+        if labels is not None:
+            distinct = pd.factorize(distinct * (labels.max() + 1) + labels)[0]
         merged = np.bincount(distinct, counts)
         if len(merged) < len(matrix):
-            matrix = matrix[np.unique(distinct, return_index=True)[1]]
-        return cls(np.asfortranarray(matrix), merged / merged.sum(), size, table.schema, players)
+            first = np.unique(distinct, return_index=True)[1]
+            matrix, labels = matrix[first], None if labels is None else labels[first]
+        matrix = np.asfortranarray(matrix)
+        return cls(matrix, merged / merged.sum(), size, table.schema, players, labels)
 
-    def take(self, rows: Ints) -> Background:
-        """The distribution of some of the distinct rows."""
-        share = self.weights[rows].sum()
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which can be as large as the matrix."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def cached(self, find: Callable[[Background], Found]) -> Found:
+        """`find(self)`, worked out once."""
+        kept = self.__dict__.setdefault("_found", {})
+        if find not in kept:
+            kept[find] = find(self)
+        return kept[find]
+
+    @property
+    def whole(self) -> Background:
+        """The background that this is a part of, or itself."""
+        return self if self.origin is None else self.origin.whole
+
+    @property
+    def rows(self) -> Ints:
+        """(distinct rows,) Their places in `whole`."""
+        return np.arange(len(self.matrix)) if self.origin is None else self.origin.rows
+
+    @property
+    def columns(self) -> Ints:
+        """(columns,) Their places in `whole`."""
+        return np.arange(self.matrix.shape[1]) if self.origin is None else self.origin.columns
+
+    def places(self, sets: list[Ints]) -> list[Ints]:
+        """Those sets of the whole's columns that this part has, by their places here."""
+        return [own for own in map(self._place.take, sets) if (own >= 0).all()]
+
+    @cached_property
+    def _place(self) -> Ints:
+        place = np.full(self.whole.matrix.shape[1], -1)
+        place[self.columns] = np.arange(self.matrix.shape[1])
+        return place
+
+    def take(self, rows: Ints, weights: Floats | None = None) -> Background:
+        """Some of the distinct rows, with their own weights or these shares of `size`."""
+        weights = self.weights[rows] if weights is None else weights
+        share = weights.sum()
         return replace(
             self,
             matrix=np.asfortranarray(self.matrix[rows]),
-            weights=self.weights[rows] / share,
+            weights=weights / share,
             size=self.size * share,
+            subjects=None if self.subjects is None else self.subjects[rows],
+            origin=Origin(self.whole, self.rows[rows], self.columns),
         )
 
+    def reweight(self, weights: Floats) -> Background:
+        """The rows to which `weights`, (distinct rows,), gives a share of `size`."""
+        rows = np.flatnonzero(weights)
+        return self.take(rows, weights[rows])
+
     def select(self, columns: Ints) -> Background:
-        """The same rows in some of the columns, where they may no longer be distinct."""
+        """The same rows in some columns, where they may repeat. One-hot blocks must stay whole."""
         return replace(
             self,
             matrix=np.asfortranarray(self.matrix[:, columns]),
             schema=self.schema.select(columns),
             players=replace(self.players, of_column=self.players.of_column[columns]),
+            origin=Origin(self.whole, self.rows, self.columns[columns]),
         )
 
     def mean(self, values: Floats) -> Floats:
@@ -70,7 +165,7 @@ class Background:
 
     @cached_property
     def constant(self) -> Bools:
-        """(columns,) Whether a column has one value, or nothing but gaps."""
+        """(columns,) Whether a column has one value, or only missing ones."""
         first = self.matrix[0]
         constant = same_values(self.matrix[-1], first)
         constant[constant] = same_values(self.matrix[:, constant], first[constant]).all(axis=0)
@@ -79,6 +174,8 @@ class Background:
     @cached_property
     def one_hot_blocks(self) -> list[Ints]:
         """The columns of each group of zeros and ones that has at most one 1 a row."""
+        if self.origin is not None:
+            return self.places(self.whole.one_hot_blocks)
         blocks = []
         for player in np.flatnonzero(np.bincount(self.players.of_column) > 1):
             columns = self.players.columns(player)
@@ -86,6 +183,88 @@ class Background:
             if ((block == 0) | (block == 1)).all() and (block.sum(axis=1) <= 1).all():
                 blocks.append(columns)
         return blocks
+
+    @cached_property
+    def profile(self) -> list[ColumnProfile]:
+        """The one-hot blocks, and then the other columns that vary."""
+        if self.origin is None:
+            return [describe(column, self) for column in self.cached(count_values)]
+        taken = (
+            column.take(self.rows, self.weights, own)
+            for column in self.whole.profile
+            for own in self.places([column.columns])
+        )
+        return [column for column in taken if len(column.values) > 1]
+
+    @property
+    def repeats_by_chance(self) -> bool:
+        """Whether each copy of a row is an observation, as in a table of a few coarse columns."""
+        return self.subjects is None and self.whole.cached(repeat_by_chance)
+
+    @cached_property
+    def units(self) -> Ints:
+        """(distinct rows,) Each row's subject, given or found, numbered from 0.
+
+        Rows of one unit are not independent, so every split and resample keeps them together. So
+        it does a row's copies, unless `repeats_by_chance`.
+        """
+        subjects = self.subjects
+        if subjects is None and not self.repeats_by_chance:
+            found = self.whole.cached(find_subjects)
+            subjects = None if found is None else found[self.rows]
+        return np.arange(len(self.matrix)) if subjects is None else pd.factorize(subjects)[0]
+
+    @property
+    def n_units(self) -> int:
+        return int(self.units.max()) + 1
+
+    @cached_property
+    def n_observations(self) -> float:
+        """How many independent observations there are."""
+        return self.size if self.repeats_by_chance else min(self.size, self.n_units)
+
+    def copies(self, most: int) -> Ints:
+        """(distinct rows,) How often to list each row, so that a part of the list is a fair sample.
+
+        Rows that repeat by chance are listed again, up to about `most` in all.
+        """
+        if self.n_observations <= len(self.weights):
+            return np.ones(len(self.weights), dtype=int)
+        return np.rint(self.weights * min(most, self.n_observations)).astype(int).clip(1)
+
+    def shuffled(self, copies: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+        """Each row so many times, unit after unit in random order; and the rising unit numbers."""
+        rows = rng.permutation(np.repeat(np.arange(len(copies)), copies))
+        if self.n_units == len(copies):
+            return rows, np.arange(len(rows))
+        units = rng.permutation(self.n_units)[self.units[rows]]
+        order = np.argsort(units, kind="stable")
+        return rows[order], units[order]
+
+    def one_row_a_unit(self, most: int, rng: np.random.Generator) -> Ints:
+        """Up to `most` rows that are independent of each other, for tests of significance."""
+        rows, units = self.shuffled(np.ones(len(self.matrix), dtype=int), rng)
+        return rows[np.diff(units, prepend=-1) > 0][:most]
+
+    def folds(self, n_folds: int, rng: np.random.Generator) -> Floats:
+        """(folds, distinct rows) `weights`, dealt at random into folds of equally many units.
+
+        `reweight(folds[k])` is a fold, and `reweight(np.delete(folds, k, 0).sum(0))` the rest.
+        """
+        if self.n_observations <= len(self.weights):
+            fold = (rng.permutation(self.n_units) % n_folds)[self.units]
+            return (fold == np.arange(n_folds)[:, None]) * self.weights
+        copies = self.copies(_MOST_DEALT)
+        dealt, left = np.empty((n_folds, len(copies))), copies
+        for k in range(n_folds):
+            taken = rng.multivariate_hypergeometric(left, left.sum() // (n_folds - k))
+            dealt[k], left = taken, left - taken
+        return dealt * (self.weights / copies)
+
+    def halves(self, rng: np.random.Generator) -> tuple[Background, Background]:
+        """Two complementary random halves. It takes at least two observations."""
+        first, second = self.folds(2, rng)
+        return self.reweight(first), self.reweight(second)
 
 
 def same_values(left: Floats, right: Floats) -> Bools:
@@ -121,13 +300,7 @@ def _check_weights(weights: Any, table: Table) -> Floats:
             f"weights has shape {counts.shape}, but the background has {len(frame)} rows. "
             "Pass one weight a background row."
         )
-    indexed = isinstance(weights, pd.Series) and isinstance(table.schema.container, PandasFrame)
-    reordered = indexed and not weights.index.equals(frame.index)
-    if reordered and weights.index.isin(frame.index).all() and frame.index.is_unique:
-        raise ValueError(
-            "weights has the background's index in another order. Align it with "
-            "weights.loc[background.index], or pass weights.to_numpy() to match by position."
-        )
+    _check_order(weights, "weights", table)
     if not (valid := np.isfinite(counts) & (counts >= 0)).all():
         row = int(valid.argmin())
         raise ValueError(
@@ -137,3 +310,32 @@ def _check_weights(weights: Any, table: Table) -> Floats:
     if not counts.any():
         raise ValueError("weights are all zero. Give at least one background row a weight.")
     return counts
+
+
+def _check_subjects(subjects: Any, table: Table) -> Ints | None:
+    if subjects is None:
+        return None
+    if np.shape(subjects) != (len(table.matrix),):
+        raise ValueError(
+            f"subjects has shape {np.shape(subjects)}, but the background has "
+            f"{len(table.matrix)} rows. Pass one label a background row."
+        )
+    _check_order(subjects, "subjects", table)
+    labels = pd.factorize(np.asarray(subjects, object if isinstance(subjects, list) else None))[0]
+    if (labels < 0).any():
+        raise ValueError(
+            f"subjects has no label for background row {labels.argmin()}. Give each row its "
+            "subject, or a label of its own if that is unknown."
+        )
+    return labels
+
+
+def _check_order(given: Any, name: str, table: Table) -> None:
+    if not (isinstance(given, pd.Series) and isinstance(table.schema.container, PandasFrame)):
+        return
+    index = table.frame.index
+    if not given.index.equals(index) and given.index.isin(index).all() and index.is_unique:
+        raise ValueError(
+            f"{name} has the background's index in another order. Align it with "
+            f"{name}.loc[background.index], or pass {name}.to_numpy() to match by position."
+        )

@@ -27,7 +27,16 @@ class NotApplicable(ValueError):
 
 
 class Dependence(ABC):
-    """A way to fill in unknown features. It knows the data and not the model."""
+    """A way to fill in unknown features. It knows the data and not the model.
+
+    To add one, subclass this, `Sampler` and `Plan`, as docs/architecture.md shows.
+
+    Examples
+    --------
+    >>> from kinshap.dependence import DEPENDENCES
+    >>> DEPENDENCES["copula"].question
+    'conditional'
+    """
 
     name: ClassVar[str]
     question: ClassVar[str] = "conditional"

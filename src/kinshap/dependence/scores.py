@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Floats, Ints
 
 TABLE_ENTRIES = 4096
 TABLE_REACH = 4.5
@@ -20,18 +20,27 @@ _BEYOND = 4.0
 class NormalScores:
     """Each distinct value owns the slice of a standard normal that its probability covers."""
 
-    def __init__(self, values: Floats, weights: Floats) -> None:
-        """`values` has no gaps."""
-        self.values, self.positions = np.unique(values, return_inverse=True)
-        self.shares = np.bincount(self.positions, weights) / weights.sum()
+    def __init__(self, shares: Floats) -> None:
+        """`shares` are the weights of the distinct values, in their rising order."""
+        self.shares = shares / shares.sum()
         self.cumulative = np.cumsum(self.shares)[:-1]
         middles = np.append(0, self.cumulative) + self.shares / 2
         self.scores = ndtri(middles.clip(1e-12, 1 - 1e-12))
 
-    def quantile_table(self) -> Floats:
-        """The value at the middle of each step of scores, so only values that occur."""
+    def quantile_table(self) -> Ints:
+        """The rank of the value at the middle of each step of scores."""
         steps = (np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES * 2 - 1
-        return self.values[self.cumulative.searchsorted(ndtr(steps * TABLE_REACH))]
+        return self.cumulative.searchsorted(ndtr(steps * TABLE_REACH))
+
+
+def finite_stand_ins(values: Floats) -> Floats:
+    """Rising values, with an infinite one a whole range beyond the finite ones."""
+    if np.isfinite(values[[0, -1]]).all():
+        return values
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite[0]), float(finite[-1])) if len(finite) else (0.0, 0.0)
+    span, largest = (high - low) or abs(high) or 1.0, float(np.finfo(float).max)
+    return values.clip(max(low - span, -largest), min(high + span, largest))
 
 
 def with_tails(values: Floats, scores: Floats) -> tuple[Floats, Floats]:

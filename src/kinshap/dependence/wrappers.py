@@ -36,7 +36,7 @@ class IndependentParts(Sampler):
     def info(self) -> dict[str, Any]:
         names = self.background.schema.names
         apart = [[names[k] for k in columns] for columns, _ in self.parts[:-1]]
-        return self._info | {"modelled_apart": apart}
+        return self._info | {"modelled_apart": apart + self._info.get("modelled_apart", [])}
 
     @property
     def bytes_per_coalition(self) -> int:

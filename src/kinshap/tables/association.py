@@ -1,7 +1,7 @@
 """How strongly columns go together, from 0 to 1, and the hierarchy that follows.
 
 Each column becomes a few numbers a row: its rank, or flags for its commonest labels, and a flag
-for a gap. Association is the largest canonical correlation between two such sets. For two
+for missing. Association is the largest canonical correlation between two such sets. For two
 complete numeric columns that is Spearman's correlation without its sign, and for a number and a
 category it is the correlation ratio of the ranks. A category with too many labels for flags, such
 as a postcode, also counts by how much of another column all its labels explain.
@@ -29,7 +29,7 @@ _MOST_PRODUCTS = 4e10
 _MOST_LABELS = 12
 _RARE = 0.2
 """Directions with less than this share of a column's largest variance count for less, so that
-one shared gap or rare label does not make two columns alike."""
+one shared missing value or rare label does not make two columns alike."""
 _MOST_OPTIMALLY_ORDERED = 300
 _FEWEST_REPEATS = 30
 
@@ -104,16 +104,16 @@ def _sample(weights: Floats, most: int) -> tuple[Ints, Floats]:
 
 def _describe(column: Column, values: Floats, weights: Floats, n_labels: int) -> Floats:
     """(k, rows) numbers that stand for a column."""
-    gaps = np.isnan(values)
+    missing = np.isnan(values)
     distinct, position = np.unique(values, return_inverse=True)
     shares = np.bincount(position, weights)
     if column.labels is not None and not (len(distinct) > n_labels and _is_ordered(column)):
         commonest = np.argsort(-shares.round(12), kind="stable")[:n_labels]
         return (position == commonest[:, None]).astype(float)
-    # Centred mid-ranks, with the variance of a fair coin's flag. Gaps sort last, and get 0.
+    # Centred mid-ranks, with the variance of a fair coin's flag. Missing values get 0.
     known = shares[~np.isnan(distinct)]
     ranks = np.append((np.cumsum(known) - known / 2) / known.sum() - 0.5, 0.0)[position] * 3**0.5
-    return np.stack([ranks, gaps]) if gaps.any() else ranks[None]
+    return np.stack([ranks, missing]) if missing.any() else ranks[None]
 
 
 def _has_more_labels(column: Column, values: Floats, n_labels: int) -> bool:

@@ -1,4 +1,4 @@
-"""A mixture over normal scores, categories and gaps."""
+"""A mixture over normal scores, categories and missing values."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence, NotApplicable, Sampler
+from kinshap.dependence.base import NotApplicable, Sampler
+from kinshap.dependence.layers import LayeredDependence
 from kinshap.dependence.mixture.fitting import Fitting, Sample
 from kinshap.dependence.mixture.unrelated import unrelated_sets
 from kinshap.dependence.mixture.variables import Variables
-from kinshap.dependence.observations import count_observations
 from kinshap.dependence.wrappers import IndependentParts
 
 __all__ = ["Mixture"]
@@ -25,11 +25,25 @@ MAX_COMPONENTS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mixture(Dependence):
-    """A mixture of normal copulas for any mix of numbers, categories and gaps.
+class Mixture(LayeredDependence):
+    """A mixture of normal copulas for any mix of numbers, categories and missing values.
 
-    It draws only values that the background has. By default held-out rows choose the number of
-    components. `n_components` asks for a number instead; a small background may support fewer.
+    It draws only values that the background has.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        From 1 to 256; a small background may support fewer. By default held-out rows choose.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import kinshap
+    >>> from kinshap.dependence import Mixture
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 1000)
+    >>> found = kinshap.explain(lambda X: X[:, 0], np.ones((1, 2)), X, dependence=Mixture())
+    >>> np.allclose(found.values, [0.6, 0.4], atol=0.1)
+    True
     """
 
     n_components: int | None = None
@@ -45,16 +59,17 @@ class Mixture(Dependence):
                 "None to choose it from the data."
             )
 
-    def fit(self, background: Background, seed: int) -> Sampler:
+    def check(self, background: Background) -> None:
         if (n_varying := np.count_nonzero(~background.constant)) > MAX_COLUMNS:
             raise NotApplicable(
                 f'dependence="mixture" takes at most {MAX_COLUMNS:,} columns that vary, and the '
                 f'background has {n_varying:,}. Use dependence="marginal".'
             )
+
+    def fit_plain(self, background: Background, seed: int) -> Sampler:
         rng = np.random.default_rng(seed)
-        n_observations = count_observations(background)
-        variables = Variables(background, n_observations)
-        sample = Sample.of(background, n_observations, len(variables), rng)
+        variables = Variables(background)
+        sample = Sample.of(background, len(variables), rng)
         whole = Fitting(background, variables, sample, rng)
         if not len(variables):
             return whole.finish()
@@ -64,7 +79,7 @@ class Mixture(Dependence):
 
         def grown(columns: Ints) -> _Part:
             own = background.select(columns)
-            fitting = Fitting(own, Variables(own, n_observations), sample, rng)
+            fitting = Fitting(own, Variables(own), sample, rng)
             return _Part(columns, fitting, fitting.grow_while_better())
 
         scores, parts = whole.grow_while_better(), _parts(whole, grown)

@@ -1,6 +1,8 @@
 """Normal densities for a group of components at once.
 
-A symmetric matrix is its lower triangle, row by row, with one vector of lanes an entry.
+A symmetric matrix is its lower triangle, row by row, with one vector of lanes an entry. A
+mixture's matrices are too small for Numba to vectorise loops over them, but all components do the
+same arithmetic, in float32. Lanes never mix, so their rounding depends on nothing beside them.
 """
 
 from __future__ import annotations
@@ -33,22 +35,36 @@ class Workspace(NamedTuple):
 
     scores: Floats
     slots: Ints
-    gaps: Ints
-    """The places in `slots` that are gaps."""
+    missing: Ints
+    """The places in `slots` that are missing."""
     standard: Floats
-    """The scores in the units of a group's components; 0 at a gap."""
-    gap_factor: Floats
-    """The Cholesky factor of the gaps' block of the precision, with its diagonal inverted."""
-    gap_pull: Floats
-    """What the other scores say of the gaps, whitened by that factor."""
+    """The scores in the units of a group's components; 0 where missing."""
+    missing_factor: Floats
+    """The Cholesky factor of the precision's missing block, with its diagonal inverted."""
+    missing_pull: Floats
+    """What the other scores say of the missing ones, whitened by that factor."""
     spare: Floats
 
     @classmethod
     def of(cls, n: int) -> Workspace:
-        slots, gaps = np.empty((2, n), dtype=np.int32)
+        slots, missing = np.empty((2, n), dtype=np.int32)
         standard, pull, spare = aligned((3, n + 1, LANES), np.float32)
         factor = np.empty((n * (n + 1) // 2, LANES), dtype=np.float32)
-        return cls(np.empty(n, dtype=np.float32), slots, gaps, standard, factor, pull, spare)
+        return cls(np.empty(n, dtype=np.float32), slots, missing, standard, factor, pull, spare)
+
+
+def to_lanes(array: Floats, filler: float | None = None) -> Floats:
+    """(components, ...) as (groups, ..., lanes). Spare lanes hold `filler` or the last one."""
+    spare = np.repeat(array[-1:], -len(array) % LANES, axis=0)
+    padded = np.concatenate([array, spare if filler is None else np.full_like(spare, filler)])
+    grouped = padded.reshape(len(padded) // LANES, LANES, *array.shape[1:])
+    lanes = aligned((len(grouped), *array.shape[1:], LANES), np.float32)
+    lanes[:] = np.moveaxis(grouped, 1, -1)
+    return lanes
+
+
+def from_lanes(array: Floats, n_components: int) -> Floats:
+    return np.concatenate(np.moveaxis(array, -1, 1))[:n_components]
 
 
 def packed(matrices: Floats) -> Floats:
@@ -67,12 +83,12 @@ def at(i: int, j: int) -> int:
 
 
 @part_of_kernel
-def find_gaps(work: Workspace, n: int) -> int:
-    n_gaps = 0
+def find_missing(work: Workspace, n: int) -> int:
+    n_missing = 0
     for i in range(n):
-        work.gaps[n_gaps] = i
-        n_gaps += work.slots[i] == 0
-    return n_gaps
+        work.missing[n_missing] = i
+        n_missing += work.slots[i] == 0
+    return n_missing
 
 
 @part_of_kernel
@@ -112,17 +128,17 @@ def log_density(precision: Floats, n: int, standard: Floats) -> Any:
 
 
 @routine
-def factor_gaps(precision: Floats, n: int, n_gaps: int, work: Workspace) -> None:
-    """Fill `gap_factor` and `gap_pull`: the distribution of the scores behind the gaps."""
-    factor, pulls = work.gap_factor, work.gap_pull
-    for a in range(n_gaps):
-        gap, row = work.gaps[a], at(a, 0)
+def factor_missing(precision: Floats, n: int, n_missing: int, work: Workspace) -> None:
+    """Fill `missing_factor` and `missing_pull`: the distribution of the missing scores."""
+    factor, pulls = work.missing_factor, work.missing_pull
+    for a in range(n_missing):
+        own, row = work.missing[a], at(a, 0)
         pull = splat32(0.0)
         for j in range(n):
-            pull = pull - load(precision, at(gap, j)) * load(work.standard, j)
-        diagonal = load(precision, at(gap, gap))
+            pull = pull - load(precision, at(own, j)) * load(work.standard, j)
+        diagonal = load(precision, at(own, own))
         for b in range(a):
-            entry, other = load(precision, at(gap, work.gaps[b])), at(b, 0)
+            entry, other = load(precision, at(own, work.missing[b])), at(b, 0)
             for c in range(b):
                 entry = entry - load(factor, row + c) * load(factor, other + c)
             entry = entry * load(factor, other + b)
@@ -136,21 +152,21 @@ def factor_gaps(precision: Floats, n: int, n_gaps: int, work: Workspace) -> None
 
 
 @part_of_kernel
-def gap_evidence(n_gaps: int, work: Workspace) -> Any:
-    """What integrating the gaps out adds to the log density that had zeros in their place."""
+def missing_evidence(n_missing: int, work: Workspace) -> Any:
+    """What integrating out the missing scores adds to the log density with zeros for them."""
     total, product = splat32(0.0), splat32(1.0)
-    for a in range(n_gaps):
-        total = total + splat32(0.5) * load(work.gap_pull, a) * load(work.gap_pull, a)
-        product = product * load(work.gap_factor, at(a, a))
-        if (n_gaps - a) % FACTORS_PER_LOG == 1:
+    for a in range(n_missing):
+        total = total + splat32(0.5) * load(work.missing_pull, a) * load(work.missing_pull, a)
+        product = product * load(work.missing_factor, at(a, a))
+        if (n_missing - a) % FACTORS_PER_LOG == 1:
             total, product = total + log(product), splat32(1.0)
     return total
 
 
 @part_of_kernel
-def unwhiten(factor: Floats, n_gaps: int, vector: Floats) -> None:
-    """Turn `gap_pull` into the gaps' means, or independent noise into theirs, in place."""
-    for a in range(n_gaps - 1, -1, -1):
+def unwhiten(factor: Floats, n_missing: int, vector: Floats) -> None:
+    """Turn `missing_pull` into the missing scores' means, or white noise into theirs, in place."""
+    for a in range(n_missing - 1, -1, -1):
         row = at(a, 0)
         value = load(vector, a) * load(factor, row + a)
         store(vector, a, value)
@@ -183,14 +199,14 @@ def weigh(
 
     The first `n_linked` known variables are jointly normal, and the others independent.
     """
-    n_gaps, n_groups = find_gaps(work, n_linked), len(tables)
+    n_missing, n_groups = find_missing(work, n_linked), len(tables)
     best = splat32(-np.inf)
     for group in range(n_groups):
         value = load(priors, group) + standardise(tables[group], n_known, work)
         value = value + log_density(precisions[group], n_linked, work.standard)
-        if n_gaps:
-            factor_gaps(precisions[group], n_linked, n_gaps, work)
-            value = value + gap_evidence(n_gaps, work)
+        if n_missing:
+            factor_missing(precisions[group], n_linked, n_missing, work)
+            value = value + missing_evidence(n_missing, work)
         store(weights, group, value)
         best = larger(best, value)
     store(work.spare, 0, best)

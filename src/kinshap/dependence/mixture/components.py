@@ -10,10 +10,9 @@ import numpy as np
 from kinshap._numba import LANES, aligned
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import slices
-from kinshap.dependence.mixture.algebra import Workspace, packed, unpacked
-from kinshap.dependence.mixture.layout import from_lanes, to_lanes
+from kinshap.dependence.mixture.algebra import Workspace, from_lanes, packed, to_lanes, unpacked
 from kinshap.dependence.mixture.moments import Rows, add_products, assign, count_slots
-from kinshap.dependence.mixture.solving import invert
+from kinshap.dependence.mixture.planning import invert
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import slice_moments
 

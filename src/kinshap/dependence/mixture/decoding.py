@@ -10,9 +10,10 @@ from scipy.special import ndtri
 from kinshap._numba import routine
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
+from kinshap.dependence.columns import LEAST_MASS
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.moments import Rows
-from kinshap.dependence.mixture.variables import LEAST_MASS, Variables
+from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import ENTRIES_PER_UNIT, TABLE_ENTRIES, TABLE_REACH
 
 _NORMAL = ndtri((np.arange(128) + 0.5) / 128)
@@ -41,8 +42,8 @@ class Decoder(NamedTuple):
     first_slot: Ints
     variable: Ints
     """(columns,) -1 for a constant, as in the next."""
-    gap_variable: Ints
-    gap_level: Ints
+    missing_variable: Ints
+    missing_level: Ints
     first_value: Ints
     values: Floats
     copy_of: Ints
@@ -58,23 +59,23 @@ def make_decoder(
     rows: Rows,
 ) -> Decoder:
     n_columns = background.matrix.shape[1]
-    variable, gap_variable, gap_level = np.full((3, n_columns), -1)
+    variable, missing_variable, missing_level = np.full((3, n_columns), -1)
     values = [background.matrix[0, [column]] for column in range(n_columns)]
     n_readings = np.bincount([reading.variable for reading in variables.readings])
-    for reading in variables.readings:
-        columns, own = reading.columns, reading.variable
-        if reading.kind == "spike":
+    for profile, own, level_of_code in variables.readings:
+        columns = profile.columns
+        if profile.kind == "is spike":
             continue
-        if reading.kind == "gap":
-            gap_variable[columns], gap_level[columns] = own, reading.levels[1]
+        if profile.kind == "is missing":
+            missing_variable[columns], missing_level[columns] = own, level_of_code[1]
             continue
         variable[columns] = own
-        table = reading.values[np.argsort(reading.levels)]
-        if reading.kind == "scores":
-            quantiles = table[variables.margins[own].quantile_table().astype(int)]
+        table = profile.values[np.argsort(level_of_code)]
+        if not profile.discrete:
+            quantiles = table[variables.margins[own].quantile_table()]
             table = np.append(quantiles, table) if n_readings[own] > 1 else quantiles
         for k, column in enumerate(columns):
-            values[column] = 1.0 * (table == k + 1) if reading.kind == "pattern" else table
+            values[column] = 1.0 * (table == k + 1) if profile.kind == "one-hot" else table
     cuts = np.zeros(found.probabilities.shape, dtype=np.float32)
     levels = np.zeros(len(estimator.shares), dtype=np.int32)
     for slots in estimator.level_slots():
@@ -94,7 +95,7 @@ def make_decoder(
     return Decoder(
         np.ascontiguousarray(lines, dtype=np.float32), *_point_masses(variables, counts, rows),
         cuts, levels, variables.first_slot,
-        variable, gap_variable, gap_level, np.cumsum([0, *map(len, values)]),
+        variable, missing_variable, missing_level, np.cumsum([0, *map(len, values)]),
         np.concatenate(values), np.array(copy_of), variables.column_of_reading,
     )  # fmt: skip
 
@@ -108,7 +109,7 @@ def _limits(variables: Variables, lines: Floats, counts: Floats, rows: Rows) -> 
     limits = np.zeros(lines.shape)
     limits[..., 1] = TABLE_ENTRIES - 1
     for k, margin in enumerate(variables.margins if len(counts) > 1 else []):
-        numbers = variables.leaders[k].numbers
+        numbers = variables.leaders[k].column.numbers
         numbers = numbers / np.abs(numbers).max()
         ranks = margin.scores.astype(np.float32).searchsorted(rows.scores[:, k])
         own, present = numbers.take(ranks, mode="clip"), rows.slots[:, k] > 0
@@ -117,7 +118,7 @@ def _limits(variables: Variables, lines: Floats, counts: Floats, rows: Rows) -> 
         size, *sums = np.einsum("kr,tr->tk", counts, terms)
         at_mass, mean, square = sums / (size + 1e-12)
         entries = (lines[k, :, :1] + lines[k, :, 1:] * _NORMAL).clip(0, TABLE_ENTRIES - 1)
-        drawn = numbers[margin.quantile_table()[entries.astype(int)].astype(int)] - own[0]
+        drawn = numbers[margin.quantile_table()[entries.astype(int)]] - own[0]
         excess = drawn.mean(axis=1) - mean
         astray = np.square(excess) > _MOST_ASTRAY**2 * (square - mean**2) + 1e-24
         for c in np.flatnonzero(astray & (size >= 1) & (at_mass < LEAST_MASS)):
@@ -220,9 +221,9 @@ def decode(
             index = indices[variable]
             for row in range(n_rows):
                 samples[row] = values[np.uintp(index[row])]
-        flag, gap = decoder.gap_variable[column], decoder.gap_level[column]
+        flag, missing = decoder.missing_variable[column], decoder.missing_level[column]
         if flag >= 0:
             source = sources[flag]
             for row in range(n_rows):
                 level = row_levels[row, source] if source >= 0 else indices[flag, row]
-                samples[row] = np.nan if level == gap else samples[row]
+                samples[row] = np.nan if level == missing else samples[row]

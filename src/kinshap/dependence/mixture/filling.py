@@ -10,8 +10,8 @@ from kinshap._numba import LANES, kernel, load, part_of_kernel, routine, splat32
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.mixture.algebra import (
     Workspace,
-    factor_gaps,
-    find_gaps,
+    factor_missing,
+    find_missing,
     standardise,
     unwhiten,
     weigh,
@@ -27,7 +27,7 @@ class Prepared(NamedTuple):
     """(rows, readings), as are the next two."""
     slots: Ints
     levels: Ints
-    has_gaps: Bools
+    has_missing: Bools
 
 
 class Draws(NamedTuple):
@@ -143,16 +143,16 @@ def _draw_pair(
         if scratch.noise_pair[component] != pair:
             scratch.noise_pair[component] = pair
             _noise(factors[component, 0], normals, slopes, order, known, scratch.vectors, noise)
-        has_gaps = False
-        if rows.has_gaps[row]:
+        has_missing = False
+        if rows.has_missing[row]:
             for k in range(known):
-                has_gaps |= rows.slots[row, sources[order[k]]] == 0
-        n_gaps = 0
-        if has_gaps or component != scratch.chosen[row]:
+                has_missing |= rows.slots[row, sources[order[k]]] == 0
+        n_missing = 0
+        if has_missing or component != scratch.chosen[row]:
             _read(rows, row, sources, order, known, work)
             standardise(tables[group], known, work)
-            if has_gaps:
-                n_gaps = _draw_gaps(
+            if has_missing:
+                n_missing = _draw_missing(
                     found.precisions[own, group], known, normals[len(order) :], work
                 )
             for k in range(known):
@@ -161,12 +161,12 @@ def _draw_pair(
         scratch.chosen[row], scratch.passed[row] = component, passed
         scales, stride = found.scales[own, component], found.scales.shape[3] // LANES
         for v in range(n_vectors):
-            through_gaps = splat32(0.0)
-            for a in range(n_gaps):
-                slope = load(slopes, work.gaps[a] * n_vectors + v)
-                through_gaps = through_gaps + splat32(work.spare[a, lane]) * slope
+            through_missing = splat32(0.0)
+            for a in range(n_missing):
+                slope = load(slopes, work.missing[a] * n_vectors + v)
+                through_missing = through_missing + splat32(work.spare[a, lane]) * slope
             centre = load(scales, v) * load(mean, v)
-            away = load(scales, v) * through_gaps + load(scales, stride + v) * load(noise, v)
+            away = load(scales, v) * through_missing + load(scales, stride + v) * load(noise, v)
             store(scratch.latent[0, row], v, centre + away)
             store(scratch.latent[1, row], v, centre - away)
 
@@ -181,16 +181,16 @@ def _read(
 
 
 @part_of_kernel
-def _draw_gaps(precision: Floats, known: int, normals: Floats, work: Workspace) -> int:
-    """Put the means of the scores behind gaps in `work.standard`, and noise in `work.spare`."""
-    n_gaps = find_gaps(work, known)
-    factor_gaps(precision, known, n_gaps, work)
-    unwhiten(work.gap_factor, n_gaps, work.gap_pull)
-    for a in range(n_gaps):
-        store(work.standard, work.gaps[a], load(work.gap_pull, a))
+def _draw_missing(precision: Floats, known: int, normals: Floats, work: Workspace) -> int:
+    """Put the means of the missing scores in `work.standard`, and noise in `work.spare`."""
+    n_missing = find_missing(work, known)
+    factor_missing(precision, known, n_missing, work)
+    unwhiten(work.missing_factor, n_missing, work.missing_pull)
+    for a in range(n_missing):
+        store(work.standard, work.missing[a], load(work.missing_pull, a))
         store(work.spare, a, splat32(normals[a]))
-    unwhiten(work.gap_factor, n_gaps, work.spare)
-    return n_gaps
+    unwhiten(work.missing_factor, n_missing, work.spare)
+    return n_missing
 
 
 @routine

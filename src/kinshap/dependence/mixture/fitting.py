@@ -10,12 +10,12 @@ import numpy as np
 from kinshap._numba import LANES
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
+from kinshap.dependence.columns import standing_apart
+from kinshap.dependence.mixture.algebra import to_lanes
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.moments import Rows
-from kinshap.dependence.mixture.outlying import add_outlying
 from kinshap.dependence.mixture.sampler import MixtureSampler
 from kinshap.dependence.mixture.variables import Variables
-from kinshap.dependence.observations import count_copies
 
 _MOST_COMPONENTS = 64
 _MATRIX_CELLS = 80_000
@@ -27,27 +27,31 @@ _LEAST_TO_SPLIT = 16
 _LEAST_TO_KEEP = 2
 _STEPS = 12
 _SETTLED = 2e-3
+_RARE = 0.02
+_MOST_RARE = 4 * LANES
+"""So many rare levels get a component even where the mixture has no room left."""
 
 
 class Sample(NamedTuple):
-    """The background rows that a mixture is fitted to, in random order."""
+    """The background rows that a mixture is fitted to, unit after unit in random order."""
 
     rows: Ints
     counts: Floats
+    """They add up to the independent observations."""
+    units: Ints
 
     @classmethod
-    def of(
-        cls, background: Background, n_observations: float, width: int, rng: np.random.Generator
-    ) -> Sample:
+    def of(cls, background: Background, width: int, rng: np.random.Generator) -> Sample:
         """All rows, or a sample in proportion to their weights."""
         most = min(_FIT_ROWS, _FIT_CELLS // max(1, width))
-        copies = count_copies(background, n_observations, most)
-        chosen = rng.permutation(np.repeat(np.arange(len(copies)), copies))
+        copies = background.copies(most)
+        chosen, units = background.shuffled(copies, rng)
         weights = (background.weights / copies)[chosen]
         if len(chosen) > most:
             hits = np.diff(np.floor(np.cumsum(weights) * most + rng.random()), prepend=0)
-            chosen, weights = chosen[hits > 0], hits[hits > 0] / hits.sum()
-        return cls(chosen, weights * min(n_observations, len(chosen)))
+            chosen, units, weights = chosen[hits > 0], units[hits > 0], hits[hits > 0] / hits.sum()
+        units = np.unique(units, return_inverse=True)[1]
+        return cls(chosen, weights * min(background.n_observations, units[-1] + 1), units)
 
 
 class Fitting:
@@ -59,18 +63,20 @@ class Fitting:
         self.background, self.variables, self._rng = background, variables, rng
         scores, slots, _ = variables.read(background.matrix[sample.rows], variables.leaders)
         self.rows, self.estimator = Rows(scores, slots, sample.counts), Estimator(variables)
+        self.units = sample.units
         _order_labels(self.estimator, variables, self.rows, rng)
         self.found = self.estimator.start()
 
     def grow_while_better(self) -> Floats:
         """Returns the held-out rows' log densities."""
-        estimator, n_held = self.estimator, len(self.rows.counts) // _HELD_OUT
+        estimator, held_units = self.estimator, (self.units[-1] + 1) // _HELD_OUT
+        n_held = self.units.searchsorted(held_units)
         held, kept = self.rows.take(slice(n_held)), self.rows.take(slice(n_held, None))
         most = _most_components(self.rows)
         self.found = latest = _settle(estimator, self.found, kept)
         best_scores, failures = latest.assign(held)[1], 0
         for _ in range(most.bit_length() + 1):
-            if n_held < 4 or failures == 2 or len(latest) > 0.9 * most:
+            if held_units < 4 or failures == 2 or len(latest) > 0.9 * most:
                 break
             latest = _settle(estimator, _split(estimator, latest, kept, most, self._rng), kept)
             scores = latest.assign(held)[1]
@@ -78,14 +84,15 @@ class Fitting:
                 self.found, best_scores, failures = latest, scores, 0
             else:
                 failures += 1
-        self.found = add_outlying(estimator, self.found, self.rows, most)
+        self.found = _add_outlying(estimator, self.found, self.rows, self.units, most)
         return best_scores
 
     def is_gain(self, gains: Floats, errors: float = 1.0) -> bool:
         """Whether the held-out rows' mean gain is above so many standard errors."""
         shares = self.rows.counts[: len(gains)] / self.rows.counts[: len(gains)].sum()
         gain = np.sum(shares * gains)
-        return bool(gain > errors * np.sqrt(np.sum(np.square(shares * (gains - gain)))))
+        by_unit = np.bincount(self.units[: len(gains)], shares * (gains - gain))
+        return bool(gain > errors * np.sqrt(np.sum(np.square(by_unit))))
 
     def grow_to(self, n_components: int) -> None:
         """That many components, or as many as the rows support."""
@@ -171,7 +178,7 @@ def _order_labels(
     c = variables.n_continuous
     standard = estimator.standard_scores(rows)
     for k, slots in enumerate(estimator.level_slots()):
-        if variables.leaders[c + k].ordered or len(slots) < 3:
+        if variables.leaders[c + k].column.ordered or len(slots) < 3:
             continue
         levels = rows.slots[:, c + k] - slots[0]
         standard[:, c + k] = 0.0
@@ -183,3 +190,42 @@ def _order_labels(
         estimator.orders[k] = order = np.argsort(places, kind="stable")
         places[order] = estimator.slices(estimator.shares[None])[0][0, slots[order]]
         standard[:, c + k] = places[levels]
+
+
+def _add_outlying(
+    estimator: Estimator, found: Components, rows: Rows, units: Ints, most: int
+) -> Components:
+    """Start a component from each level that stands apart, which splitting doesn't find."""
+    memberships = found.memberships(rows)
+    levels = _outlying_levels(found, rows, units, memberships)
+    rare = estimator.shares[levels] < _RARE
+    levels = np.append(
+        levels[rare][:_MOST_RARE], levels[~rare][: np.clip(most - len(found), 0, LANES)]
+    )
+    # On the widest tables a second vector of components would double the cost of every draw. So
+    # fewer levels get one, and the smallest components give way to them.
+    is_widest = most == LANES
+    if is_widest:
+        levels = levels[: LANES - min(2, len(found))]
+    parents, owners = list(range(len(found))), np.full(len(rows.counts), -1)
+    for level in levels:
+        members = (rows.slots == level).any(axis=1) & (owners < 0)
+        if members.sum() > 1:
+            owners[members] = len(parents)
+            parents.append(int(memberships[:, members].sum(axis=1).argmax()))
+    if len(parents) == len(found):
+        return found
+    own = owners == np.arange(len(found), len(parents))[:, None]
+    shared_out = np.moveaxis(to_lanes(np.vstack([memberships * (owners < 0), own]), 0.0), 1, 0)
+    joined = estimator.update(found.take(np.array(parents)), rows, shared_out.copy(), linked=False)
+    smallest = np.argsort(found.weights, kind="stable")[: is_widest * max(0, len(joined) - most)]
+    return joined.take(np.delete(np.arange(len(joined)), smallest))
+
+
+def _outlying_levels(found: Components, rows: Rows, units: Ints, memberships: Floats) -> Ints:
+    """The slots of the levels whose rows the mixture misplaces, the clearest first."""
+    c, own = found.means.shape[1], memberships.argmax(axis=0)
+    residuals = (rows.scores[:, :c] - found.means[own]) / found.spreads[own]
+    residuals *= rows.slots[:, :c] > 0
+    evidence = standing_apart(rows.by_level(c, found.probabilities.shape[1]), residuals, units)
+    return np.argsort(-evidence, kind="stable")[: np.count_nonzero(evidence)]

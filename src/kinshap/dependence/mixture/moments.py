@@ -12,8 +12,8 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import (
     Workspace,
     at,
-    factor_gaps,
-    find_gaps,
+    factor_missing,
+    find_missing,
     standardise,
     unwhiten,
     weigh,
@@ -81,7 +81,7 @@ def add_products(
 ) -> None:
     """Add up a group's products of the first `n` standard scores and of 1, which comes last.
 
-    Scores behind gaps enter by their expected products.
+    Missing scores enter by their expected products.
     """
     standard, hidden = work.standard, work.spare
     for row in range(len(rows.counts)):
@@ -93,17 +93,17 @@ def add_products(
         weight = load(memberships[row], group) * splat32(rows.counts[row])
         _read(rows, row, work)
         standardise(table, n, work)
-        n_gaps = find_gaps(work, n_continuous)
-        factor_gaps(precision, n_continuous, n_gaps, work)
-        unwhiten(work.gap_factor, n_gaps, work.gap_pull)
-        for a in range(n_gaps):
-            store(standard, work.gaps[a], load(work.gap_pull, a))
+        n_missing = find_missing(work, n_continuous)
+        factor_missing(precision, n_continuous, n_missing, work)
+        unwhiten(work.missing_factor, n_missing, work.missing_pull)
+        for a in range(n_missing):
+            store(standard, work.missing[a], load(work.missing_pull, a))
             for b in range(a + 1):
                 store(hidden, b, splat32(a == b))
-            unwhiten(work.gap_factor, a + 1, hidden)
+            unwhiten(work.missing_factor, a + 1, hidden)
             for b in range(a + 1):
                 for c in range(b + 1):
-                    entry = at(work.gaps[b], work.gaps[c])
+                    entry = at(work.missing[b], work.missing[c])
                     product = weight * load(hidden, b) * load(hidden, c)
                     store(sums, entry, load(sums, entry) + product)
         store(standard, n, splat32(1.0))

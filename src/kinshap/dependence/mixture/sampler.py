@@ -15,14 +15,18 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import sobol_uniforms
-from kinshap.dependence.mixture.algebra import Workspace, packed
+from kinshap.dependence.mixture.algebra import Workspace, packed, to_lanes
 from kinshap.dependence.mixture.components import Components, Estimator
 from kinshap.dependence.mixture.decoding import make_decoder
 from kinshap.dependence.mixture.filling import Draws, Prepared, Scratch, fill
-from kinshap.dependence.mixture.layout import to_lanes
 from kinshap.dependence.mixture.moments import Rows
-from kinshap.dependence.mixture.planning import Conditionals, Joint, condition, whole_vectors
-from kinshap.dependence.mixture.solving import invert
+from kinshap.dependence.mixture.planning import (
+    Conditionals,
+    Joint,
+    condition,
+    invert,
+    whole_vectors,
+)
 from kinshap.dependence.mixture.variables import Variables
 
 
@@ -44,14 +48,14 @@ class MixtureSampler(Sampler):
         gains = to_lanes(np.hstack([np.ones_like(components.means), gains]))
         self.joint = Joint(correlations, precisions, components.priors, log_roots, gains)
         self.tables = components.tables(linked=True)
-        self._correlations, self._order = components.correlations, np.arange(n)
+        self._correlations = components.correlations
         self.decoder = make_decoder(background, variables, estimator, components, rows)
-        self._n_normals = n + int(np.count_nonzero(self.decoder.gap_variable >= 0))
+        self._n_normals = n + int(np.count_nonzero(self.decoder.missing_variable >= 0))
         # Weighing the components costs as much as many draws; 8 gave the least variance × time.
         self.usual_draws = (8 if len(components) > 1 else 4) * 2 ** int(np.log2(max(1, n / 64)))
         weighing = 0.24 * len(correlations) * n**2 * (1 + n / 400) / self.usual_draws
-        n_gaps = np.average((rows.slots == 0).sum(axis=1), weights=rows.counts)
-        self.seconds_per_draw = 1e-9 * float(weighing + n * (4 + 3 * n_gaps))
+        n_missing = np.average((rows.slots == 0).sum(axis=1), weights=rows.counts)
+        self.seconds_per_draw = 1e-9 * float(weighing + n * (4 + 3 * n_missing))
 
     @property
     def info(self) -> dict[str, Any]:
@@ -63,14 +67,14 @@ class MixtureSampler(Sampler):
 
     @cached_property
     def factors(self) -> Floats:
-        return _factors(self._correlations, self._order)
+        return _factors(self._correlations, np.arange(len(self.variables)))
 
     def with_hints(self, hints: SamplingHints) -> Sampler:
         if hints.priority is None:
             return self
         sampler = copy(self)
-        sampler._order = self.variables.by_priority(hints.priority)
-        sampler.factors = _factors(self._correlations, sampler._order)
+        order = self.variables.by_priority(hints.priority)
+        sampler.factors = _factors(self._correlations, order)
         return sampler
 
     def unreadable(self, rows: Floats) -> Bools:

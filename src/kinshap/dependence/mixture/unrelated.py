@@ -1,4 +1,4 @@
-"""Small sets of columns that go with each other and with no other, such as a table's IDs."""
+"""Small sets of columns that go with each other and with no other, such as two coordinates."""
 
 from __future__ import annotations
 
@@ -18,27 +18,24 @@ _LEVEL = 0.005
 """How often chance links a variable to some other."""
 
 
-def unrelated_sets(fitting: Fitting, around: Ints | None = None) -> list[Ints]:
-    """The columns of each set of several variables, or of any set with a column of `around`."""
+def unrelated_sets(fitting: Fitting) -> list[Ints]:
+    """The columns of each set of several variables."""
     from scipy.sparse.csgraph import connected_components
 
     variables, rows = fitting.variables, fitting.rows
-    linked = _linked(variables, rows, fitting.estimator.standard_scores(rows))
+    linked = _linked(variables, rows, fitting.estimator.standard_scores(rows), fitting.units)
     shown_by: dict[int, int] = {}
     for reading in variables.readings:
-        for column in reading.columns.tolist():
+        for column in reading.column.columns.tolist():
             linked[shown_by.setdefault(column, reading.variable), reading.variable] = True
     n_sets, set_of_variable = connected_components(csr_array(linked), directed=False)
     sizes = np.bincount(set_of_variable)
     columns, set_of_column = np.array(list(shown_by)), set_of_variable[list(shown_by.values())]
-    wanted = sizes > 1
-    if around is not None:
-        wanted = np.isin(np.arange(n_sets), set_of_column[np.isin(columns, around)])
-    small = np.flatnonzero(wanted & (sizes <= _MOST_VARIABLES) & (n_sets > 1))
+    small = np.flatnonzero((sizes > 1) & (sizes <= _MOST_VARIABLES) & (n_sets > 1))
     return [np.sort(columns[set_of_column == k]) for k in small[:_MOST_SETS]]
 
 
-def _linked(variables: Variables, rows: Rows, standard: Floats) -> Bools:
+def _linked(variables: Variables, rows: Rows, standard: Floats, units: Ints) -> Bools:
     """Whether a score, a wave in its ranks or a level is correlated with another's, past chance."""
     n, c = len(variables), variables.n_continuous
     angles = np.pi * ndtr(standard)
@@ -56,4 +53,6 @@ def _linked(variables: Variables, rows: Rows, standard: Floats) -> Bools:
         strongest = np.maximum.reduceat(sums / errors, variables.first_slot[c:-1])
         evidence[c:] = np.maximum(evidence[c:], strongest)
         n_tests += _WAVES * (len(sums) - c)
+    # At worst a unit's rows are copies of each other.
+    evidence *= np.sqrt((units[-1] + 1) / len(units))
     return evidence > -ndtri(_LEVEL / 2 / n_tests)

@@ -13,10 +13,10 @@ import numpy as np
 from kinshap._numba import LANES, aligned
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence
+from kinshap.dependence.layers import LayeredDependence
 from kinshap.dependence.neighbours.growing import Forest, Room, draw_from_leaves
 from kinshap.dependence.neighbours.sampler import DonorSampler, Finder, Runs, deal
-from kinshap.dependence.neighbours.variables import N_BINS
+from kinshap.dependence.neighbours.variables import N_BINS, check_width
 
 _PART_ROWS = 1024
 _FEWEST_TO_HALVE = 64
@@ -24,11 +24,25 @@ _N_TREES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
-class CTree(Dependence):
+class CTree(LayeredDependence):
     """Unknown features come from the row's leaf in a tree of them on the known features.
 
-    A node is split while a test finds dependence at the level `alpha`, and a leaf keeps at least
-    `min_leaf_size` observations.
+    Parameters
+    ----------
+    alpha : float, default 0.5
+        A node is split while a test finds dependence at this level.
+    min_leaf_size : float, default 7
+        The fewest observations in a leaf.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import kinshap
+    >>> from kinshap.dependence import CTree
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 1000)
+    >>> found = kinshap.explain(lambda X: X[:, 0], np.ones((1, 2)), X, dependence=CTree())
+    >>> np.allclose(found.values, [0.6, 0.4], atol=0.1)
+    True
     """
 
     alpha: float = 0.5
@@ -43,7 +57,10 @@ class CTree(Dependence):
         if not (isinstance(self.min_leaf_size, number) and self.min_leaf_size >= 1):
             raise ValueError(f"min_leaf_size is {self.min_leaf_size!r}. Pass 1 or more.")
 
-    def fit(self, background: Background, seed: int) -> CTreeSampler:
+    def check(self, background: Background) -> None:
+        check_width(background, self.name)
+
+    def fit_plain(self, background: Background, seed: int) -> CTreeSampler:
         return CTreeSampler(background, self, np.random.default_rng(seed))
 
 
@@ -52,7 +69,7 @@ class CTreeSampler(DonorSampler):
     most_known = 12
 
     def __init__(self, background: Background, options: CTree, rng: np.random.Generator) -> None:
-        super().__init__(background, options.name, rng)
+        super().__init__(background, rng)
         coding, matrix = self.coding, background.matrix
         n_parts = -(-len(matrix) // _PART_ROWS)
         if _FEWEST_TO_HALVE <= coding.n_observations <= len(matrix):

@@ -12,12 +12,11 @@ import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence, Sampler
-from kinshap.dependence.identifiers import identifier_sets
+from kinshap.dependence.base import Sampler
+from kinshap.dependence.layers import LayeredDependence
 from kinshap.dependence.neighbours.sampler import DonorSampler, Finder, Runs, deal
 from kinshap.dependence.neighbours.search import WHOLE, Room, find_neighbours
-from kinshap.dependence.neighbours.variables import FAR
-from kinshap.dependence.wrappers import IndependentParts
+from kinshap.dependence.neighbours.variables import FAR, check_width
 
 _PART_ROWS = 2048
 _FEWEST_NEIGHBOURS = 20
@@ -25,11 +24,24 @@ _GROUP_ROWS_A_PART = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Empirical(Dependence):
+class Empirical(LayeredDependence):
     """Unknown features come from the background rows that are nearest in the known ones.
 
-    The nearest `n_neighbours` / 2, `n_neighbours` and 2 × `n_neighbours` observations each get a
-    third of the weight. By default the number grows as the root of the background's size.
+    Parameters
+    ----------
+    n_neighbours : float, optional
+        The nearest half, once and twice as many observations each get a third of the weight. By
+        default the number grows as the root of the background's size.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import kinshap
+    >>> from kinshap.dependence import Empirical
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 1000)
+    >>> found = kinshap.explain(lambda X: X[:, 0], np.ones((1, 2)), X, dependence=Empirical())
+    >>> np.allclose(found.values, [0.6, 0.4], atol=0.1)
+    True
     """
 
     n_neighbours: float | None = None
@@ -42,13 +54,11 @@ class Empirical(Dependence):
         if given is not None and not (isinstance(given, int | float | np.number) and given >= 1):
             raise ValueError(f"n_neighbours is {given!r}. Pass a number of at least 1, or None.")
 
-    def fit(self, background: Background, seed: int) -> Sampler:
-        rng = np.random.default_rng(seed)
-        if not (apart := identifier_sets(background, seed)):
-            return EmpiricalSampler(background, self.n_neighbours, rng)
-        parts = [*apart, np.delete(np.arange(background.matrix.shape[1]), np.concatenate(apart))]
-        samplers = [EmpiricalSampler(background.select(p), self.n_neighbours, rng) for p in parts]
-        return IndependentParts(background, parts, samplers, samplers[-1].info)
+    def check(self, background: Background) -> None:
+        check_width(background, self.name)
+
+    def fit_plain(self, background: Background, seed: int) -> Sampler:
+        return EmpiricalSampler(background, self.n_neighbours, np.random.default_rng(seed))
 
 
 class EmpiricalSampler(DonorSampler):
@@ -58,7 +68,7 @@ class EmpiricalSampler(DonorSampler):
     def __init__(
         self, background: Background, n_neighbours: float | None, rng: np.random.Generator
     ) -> None:
-        super().__init__(background, Empirical.name, rng)
+        super().__init__(background, rng)
         matrix, size = background.matrix, self.coding.n_observations
         # An explained row may be in the background, and has to stay a small part of its neighbours.
         usual = max(size**0.5 / 2, min(_FEWEST_NEIGHBOURS, size / 4), 4)

@@ -18,9 +18,9 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler
+from kinshap.dependence.columns import ColumnProfile
 from kinshap.dependence.draws import sobol_uniforms
-from kinshap.dependence.neighbours.codes import Coding
-from kinshap.dependence.neighbours.twins import find_twins
+from kinshap.dependence.neighbours.variables import Coding
 
 _PADDING = 64
 _IDLE_WEIGHT = 1e-3
@@ -86,16 +86,46 @@ class Finder(NamedTuple):
     weights: Floats
 
 
+class Twins:
+    """Columns that say the same thing, such as a duplicate or one quantity in two units.
+
+    A donor matches a known column only roughly, so that column's twins are set from it.
+    """
+
+    def __init__(self, family: list[ColumnProfile]) -> None:
+        self.columns = np.array([column.columns[0] for column in family])
+        self._lookups = [
+            (column.without_rows(), np.unique(column.codes, return_index=True)[1])
+            for column in family
+        ]
+
+    def match(self, rows: Floats) -> Ints:
+        """(columns, rows) A background row with the nearest value in each of the columns."""
+        return np.array([holders[column.nearest(rows)] for column, holders in self._lookups])
+
+    def complete(self, matrix: Floats, matches: Ints, known: Bools, out: Floats) -> None:
+        """`known` is (draws, all columns), and `out` is (all columns, draws, rows)."""
+        known = known[:, self.columns]
+        source, any_known = known.argmax(axis=1), known.any(axis=1)
+        for k, column in enumerate(self.columns):
+            draws = np.flatnonzero(any_known & ~known[:, k])
+            out[column, draws] = matrix[matches, column][source[draws]]
+
+
 class DonorSampler(Sampler):
     coding: Coding
     parts: Parts
     most_known: int
     """A coalition is conditioned on at most this many of its variables, the most predictive."""
 
-    def __init__(self, background: Background, name: str, rng: np.random.Generator) -> None:
+    def __init__(self, background: Background, rng: np.random.Generator) -> None:
         self.background = background
-        self.coding = Coding(background, name, rng)
-        self.twins = find_twins(background.matrix, self.coding)
+        self.coding = Coding(background, rng)
+        families: dict[tuple[bool, bytes], list[ColumnProfile]] = {}
+        for column, variable in zip(background.profile, self.coding.variables, strict=True):
+            if variable.fingerprint is not None:
+                families.setdefault((column.ordered, variable.fingerprint), []).append(column)
+        self.twins = [Twins(family) for family in families.values() if len(family) > 1]
 
     @property
     def info(self) -> dict[str, Any]:

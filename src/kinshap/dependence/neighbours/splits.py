@@ -22,7 +22,7 @@ from kinshap._numba import (
     store,
 )
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap.dependence.neighbours.variables import GAP_BIN, N_BINS
+from kinshap.dependence.neighbours.variables import MISSING_BIN, N_BINS
 
 NO_SPLIT = -1
 # The scratch matrix has a row for each bin, which is zero between uses, and then these.
@@ -138,14 +138,14 @@ def _best_cut(
         n_taken, rest = n_taken + 1, rest & (rest - 1)
     if is_category and n_taken > 2:
         _order_levels(scratch, sequence, n_taken, keys)
-    has_gap = not is_category and taken >> GAP_BIN != 0
+    has_missing = not is_category and taken >> MISSING_BIN != 0
     mean = load(scratch, (_MEAN, 0))
     best, best_bins, best_count, n_cuts = 0.0, 0, 0.0, 0
-    # The gap comes last in the sequence, so starting one before the first puts it on the left.
-    for first in range(-1 if has_gap and n_taken > 2 else 0, 1):
+    # The missing bin comes last, so starting one before the first puts it on the left.
+    for first in range(-1 if has_missing and n_taken > 2 else 0, 1):
         total, left, left_count = splat(0.0), 0, 0.0
         for k in range(first, first + n_taken - 1):
-            last = sequence[k] if k >= 0 else GAP_BIN
+            last = sequence[k] if k >= 0 else MISSING_BIN
             total = total + load(scratch, (last, 0))
             left, left_count = left | 1 << last, left_count + scratch[last, 0]
             if left_count >= least and count - left_count >= least:
@@ -187,20 +187,20 @@ def _order_levels(scratch: Floats, sequence: Ints, n_taken: int, keys: Floats) -
 
 @part_of_kernel
 def _place_empty_bins(left: int, taken: int, is_category: bool, left_is_larger: bool) -> int:
-    """Numbers that the node lacks go to the nearer side, categories and gaps to the larger."""
+    """Numbers that the node lacks go to the nearer side, and other bins to the larger."""
     if is_category:
         return left | ~taken if left_is_larger else left
-    gap = 1 << GAP_BIN
-    gap_side = left & gap if taken & gap else gap * left_is_larger
-    numbers, others = left & ~gap, taken & ~left & ~gap
+    missing = 1 << MISSING_BIN
+    missing_side = left & missing if taken & missing else missing * left_is_larger
+    numbers, others = left & ~missing, taken & ~left & ~missing
     if not others:
-        return gap_side | (gap - 1)
+        return missing_side | (missing - 1)
     if not numbers:
-        return gap_side
+        return missing_side
     above = below = lowest_bit(others)
     while not numbers >> below & 1:
         below -= 1
-    return gap_side | ((2 << (above + below) // 2) - 1)
+    return missing_side | ((2 << (above + below) // 2) - 1)
 
 
 @part_of_kernel

@@ -25,6 +25,16 @@ class ClusterGaussian(Dependence):
     The clusters in which nothing is known come together from one background row. Under
     `Divisive` the clusters are that method's leaves. Under other methods they are the leaves of
     `Divisive()`: average link, and at most √n of the n features, or 10, in each.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import kinshap
+    >>> from kinshap.dependence import ClusterGaussian
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 1000)
+    >>> found = kinshap.explain(lambda X: X[:, 0], np.ones((1, 2)), X, dependence=ClusterGaussian())
+    >>> np.allclose(found.values, [1, 0], atol=0.1)
+    True
     """
 
     name = "cluster_gaussian"

@@ -8,26 +8,42 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
-from kinshap.dependence.base import Dependence
+from kinshap.dependence.base import Dependence, NotApplicable
 from kinshap.dependence.normal.conditioning import Normal
-from kinshap.dependence.normal.correlation import (
+from kinshap.dependence.normal.latent import (
     NEAR_SINGULAR,
+    Decoder,
+    LatentSampler,
     moments,
+    numeric_columns,
     regularise,
     split_covariance,
 )
-from kinshap.dependence.normal.latent import Decoder, LatentSampler, numeric_columns
-from kinshap.tables.schema import find_columns
+from kinshap.tables.schema import find_columns, listed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Gaussian(Dependence):
     """A multivariate normal, by default with the background's mean and sample covariance.
 
-    `mean` is (columns,) and `covariance` is (columns, columns), in the background's order; a
-    pandas Series or DataFrame is matched by name.
+    Parameters
+    ----------
+    mean : array of shape (columns,), optional
+        In the background's order. A pandas Series is matched by name.
+    covariance : array of shape (columns, columns), optional
+        In the background's order. A DataFrame is matched by name.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import kinshap
+    >>> from kinshap.dependence import Gaussian
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 1000)
+    >>> found = kinshap.explain(lambda X: X[:, 0], np.ones((1, 2)), X, dependence=Gaussian())
+    >>> np.allclose(found.values, [0.6, 0.4], atol=0.1)
+    True
     """
 
     mean: Any = None
@@ -40,7 +56,13 @@ class Gaussian(Dependence):
         mean = background.matrix[0].copy()
         # Squares of very large or small numbers would leave the floats' range.
         values = background.matrix[:, columns]
-        units = 2.0 ** np.frexp(np.abs(values).max(axis=0))[1] / 2
+        largest = np.abs(values).max(axis=0)
+        if infinite := [background.schema.names[k] for k in columns[np.isinf(largest)]]:
+            raise NotApplicable(
+                f"A Gaussian needs finite numbers, but the background has infinite ones in "
+                f'{listed(infinite)}. Use dependence="auto" or "copula", which go by ranks.'
+            )
+        units = 2.0 ** np.frexp(largest)[1] / 2
         centre, covariance = moments(values / units, background.weights, background.size)
         mean[columns] = centre * units
         n_rows: float = len(background.matrix)
@@ -59,8 +81,17 @@ class Gaussian(Dependence):
 
 
 class GaussianSampler(LatentSampler):
-    def scores(self, values: Floats) -> Floats:
-        return (values - self.decoder.shift) / self.decoder.stretch
+    def unreadable(self, rows: Floats) -> Bools:
+        infinite = np.isinf(rows[:, self.columns]).any(axis=0)
+        if names := [self.background.schema.names[k] for k in self.columns[infinite]]:
+            raise ValueError(
+                f"A Gaussian can't condition on the infinite values in {listed(names)}. Use "
+                'dependence="copula" or "mixture", which go by ranks.'
+            )
+        return super().unreadable(rows)
+
+    def scores(self, rows: Floats) -> Floats:
+        return (rows[:, self.columns] - self.decoder.shift) / self.decoder.stretch
 
     @property
     def is_unclipped(self) -> bool:
@@ -96,7 +127,7 @@ def _check_covariance(covariance: Floats, mean: Floats, background: Background) 
     if labelled or np.isnan(mean).any():
         raise ValueError(
             "A Gaussian with a given covariance needs numbers in every column of the background. "
-            "Drop the columns of categories or gaps, or leave the covariance out."
+            "Drop those with categories or missing values, or leave the covariance out."
         )
     if (np.diag(covariance) > 0).all():
         correlation = split_covariance(covariance)[1]

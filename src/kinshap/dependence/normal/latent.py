@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from kinshap._numba import kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import slices
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, NotApplicable, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import sobol_uniforms
@@ -19,6 +20,8 @@ from kinshap.dependence.normal.conditioning import Normal, Regressions
 from kinshap.tables.schema import listed
 
 MAX_DIMENSIONS = 2000
+NEAR_SINGULAR = 1e-7
+"""A correlation matrix with a smaller eigenvalue than this is regularised."""
 
 
 class Decoder(NamedTuple):
@@ -58,8 +61,8 @@ class LatentSampler(Sampler):
         self.usual_draws = 2 * 2 ** int(np.log2(max(1, len(columns) / 32)))
 
     @abstractmethod
-    def scores(self, values: Floats) -> Floats:
-        """(rows, dimensions) values as scores of the normal."""
+    def scores(self, rows: Floats) -> Floats:
+        """(rows, columns) as (rows, dimensions) scores of the normal."""
 
     @property
     def constant(self) -> Bools:
@@ -84,14 +87,14 @@ class LatentSampler(Sampler):
         sampler, normal = copy(self), self.normal
         sampler.columns = self.columns[order]
         sampler.normal = Normal(normal.correlation[np.ix_(order, order)], normal.blur[order])
-        sampler.decoder = Decoder(*(part[order] for part in self.decoder))
+        sampler.decoder = Decoder._make(part[order] for part in self.decoder)
         return sampler
 
     def unreadable(self, rows: Floats) -> Bools:
         return np.isnan(rows) & ~self.constant
 
     def prepare(self, rows: Floats) -> tuple[Floats, Floats]:
-        scores = self.scores(rows[:, self.columns])
+        scores = self.scores(rows)
         return super().prepare(rows), np.ascontiguousarray(scores.T)
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
@@ -138,7 +141,7 @@ def numeric_columns(background: Background, name: str) -> Ints:
     one_hot = {int(k) for block in background.one_hot_blocks for k in block}
     problems = {
         "categories in": [k for k in varying if columns[k].kind == "category"],
-        "gaps in": [k for k in varying if np.isnan(background.matrix[:, k]).any()],
+        "missing values in": [k for k in varying if np.isnan(background.matrix[:, k]).any()],
         "a one-hot block in": [k for k in varying if k in one_hot],
     }
     for problem, found in problems.items():
@@ -154,6 +157,40 @@ def numeric_columns(background: Background, name: str) -> Ints:
             f'background has {len(varying):,}. Use dependence="marginal".'
         )
     return varying
+
+
+def moments(matrix: Floats, weights: Floats, size: float) -> tuple[Floats, Floats]:
+    """The mean and the sample covariance of `size` observations with these probabilities."""
+    mean = np.einsum("r,rc->c", weights, matrix)
+    covariance = np.zeros((len(mean), len(mean)))
+    for part in slices(len(matrix), 2**16):
+        centred = (matrix[part] - mean) * np.sqrt(weights[part, None])
+        covariance += centred.T @ centred
+    return mean, covariance * (1 + 1 / (size - 1) if size > 1 else 1.0)
+
+
+def split_covariance(covariance: Floats) -> tuple[Floats, Floats]:
+    """Standard deviations and correlations, on which no result depends on a column's units."""
+    spreads = np.sqrt(np.diag(covariance))
+    return spreads, covariance / spreads / spreads[:, None]
+
+
+def regularise(correlation: Floats, n_distinct_rows: float) -> tuple[Floats, dict[str, Any]]:
+    """The matrix itself, or shrunk towards the identity if it is near singular; and which it is.
+
+    With more rows than columns, singularity is a true identity among the columns, and the least
+    shrinkage keeps it. With fewer, it comes from the sample, and the shrinkage is the oracle
+    approximation of Chen, Wiesel, Eldar and Hero (2010).
+    """
+    n = len(correlation)
+    if n == 0 or np.linalg.eigvalsh(correlation)[0] >= NEAR_SINGULAR:
+        return correlation, {"regularised": False}
+    shrinkage = 10 * NEAR_SINGULAR
+    if n_distinct_rows <= n:
+        squares = np.square(correlation).sum()
+        shrinkage = min(1.0, (squares + n**2) / ((n_distinct_rows + 1) * (squares - n)))
+    shrunk = (1 - shrinkage) * correlation + shrinkage * np.eye(n)
+    return shrunk, {"regularised": True, "shrinkage": float(shrinkage)}
 
 
 @kernel(cache=True)

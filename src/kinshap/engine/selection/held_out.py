@@ -8,7 +8,6 @@ import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence import Background
-from kinshap.dependence.observations import count_copies, count_observations
 
 LEAST_ROWS = 10
 """With fewer observations, scores say nothing."""
@@ -79,7 +78,7 @@ class HeldOut:
         """The background without a fold's rows."""
         kept = np.delete(self._order, self._folds[fold])[:most_rows]
         weights = np.bincount(self._rows[kept], self.weights[kept], len(self.background.weights))
-        return replace(self.background, weights=weights.astype(float)).take(np.flatnonzero(weights))
+        return self.background.reweight(weights.astype(float))
 
     def scored(self) -> Background:
         """The rows of every block, in order."""
@@ -97,7 +96,7 @@ def count_to_hold_out(background: Background) -> int:
 
 
 def _copies(background: Background) -> Ints:
-    return count_copies(background, count_observations(background), _MOST_COPIES)
+    return background.copies(_MOST_COPIES)
 
 
 def check_enough(background: Background) -> None:

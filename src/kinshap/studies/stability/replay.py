@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -36,17 +36,6 @@ class Runs(NamedTuple):
         middle = np.mean(centre.values, axis=0)
         values = [middle + share * (run - middle) for run in self.values]
         return Runs(values, centre.base + share * (self.base - centre.base))
-
-
-@dataclass(frozen=True, eq=False)
-class _Resample(Background):
-    """A few rows can look one-hot by chance, so the blocks stay those of the whole."""
-
-    blocks: list[Ints] = field(default_factory=list)
-
-    @cached_property
-    def one_hot_blocks(self) -> list[Ints]:
-        return self.blocks
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -142,8 +131,8 @@ class Replay:
         whole, drawn = self.background, np.flatnonzero(counts)
         size, copies = float(counts.sum()), self._copies(counts)
         drawn = drawn.repeat(copies[drawn])
-        taken = replace(whole.take(drawn), weights=counts[drawn] / copies[drawn] / size, size=size)
-        background = _Resample(**vars(taken), blocks=whole.one_hot_blocks)
+        weights = counts[drawn] / copies[drawn] / size
+        background = replace(whole.take(drawn), weights=weights, size=size)
         setting = self._run(background, self.outputs[drawn])
         route = self._replan(setting, self._setting.hints.take(drawn), seed)
         return self._solve(route, setting, seed, tolerance)
