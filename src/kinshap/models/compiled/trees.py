@@ -229,7 +229,7 @@ def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:
 
 
 def _refuse_stored_zeros(loaded: Loaded, rows: Floats) -> None:
-    if loaded.absent_is_gap and np.signbit(rows[rows == 0]).any():
+    if loaded.absent_is_missing and np.signbit(rows[rows == 0]).any():
         raise Unrepresentable("The sparse table stores zeros, which this model tells from gaps.")
 
 

@@ -26,7 +26,7 @@ class Loaded:
     link: Link
     precision: float = DOUBLE
     """The relative rounding error of the library's own arithmetic."""
-    absent_is_gap: bool = False
+    absent_is_missing: bool = False
     """The library tells a sparse table's absent entries from its stored zeros."""
 
 

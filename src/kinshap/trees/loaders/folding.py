@@ -37,24 +37,24 @@ class Routes(NamedTuple):
         left = flipped ^ self.starts_left[:, None]
         return np.where(np.isnan(values), self.gap_left[:, None], left)
 
-    def through_steps(self, edges: Floats, numbers: Floats, gap: float = np.nan) -> Routes:
-        """For y = numbers[the count of edges below x], and y = gap where x is NaN."""
-        left = self.goes_left(np.append(numbers, gap))
+    def through_steps(self, edges: Floats, numbers: Floats, missing: float = np.nan) -> Routes:
+        """For y = numbers[the count of edges below x], and y = missing where x is NaN."""
+        left = self.goes_left(np.append(numbers, missing))
         return Routes.from_table(self.nodes, edges, left[:, :-1], left[:, -1])
 
-    def through_labels(self, numbers: Floats, gap: float = np.nan) -> Routes:
+    def through_labels(self, numbers: Floats, missing: float = np.nan) -> Routes:
         """For y = numbers[x]."""
-        numbers = numbers if len(numbers) else np.array([gap])
-        return self.through_steps(label_edges(len(numbers)), numbers, gap)
+        numbers = numbers if len(numbers) else np.array([missing])
+        return self.through_steps(label_edges(len(numbers)), numbers, missing)
 
     def through_points(
-        self, points: Floats, numbers: Floats, other: float = np.nan, gap: float = np.nan
+        self, points: Floats, numbers: Floats, other: float = np.nan, missing: float = np.nan
     ) -> Routes:
         """For y = numbers[k] where x is the k-th of the sorted points, and y = other elsewhere."""
         edges = np.column_stack([below(points), points]).ravel()
         steps = np.full(len(edges) + 1, other)
         steps[1::2] = numbers
-        return self.through_steps(edges, steps, gap)
+        return self.through_steps(edges, steps, missing)
 
     @staticmethod
     def from_table(nodes: Ints, edges: Floats, left: Bools, gap_left: Bools) -> Routes:
@@ -142,7 +142,7 @@ def through_cast(ensemble: Ensemble, dtype: Any) -> Ensemble:
     return through_rising(ensemble, lambda edges: _highest_before_cast(edges, np.dtype(dtype)))
 
 
-def through_gaps(ensemble: Ensemble, splits: Bools, low: float, high: float) -> Ensemble:
+def through_missing_range(ensemble: Ensemble, splits: Bools, low: float, high: float) -> Ensemble:
     """For y = NaN where low < x <= high, at the marked nodes."""
     nodes, starts_left, gap_left, owner, edges = routes_of(ensemble, np.flatnonzero(splits))
     outside = (edges < low) | (edges > high)

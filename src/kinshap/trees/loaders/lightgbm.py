@@ -34,8 +34,8 @@ _LINKS = {
     "tweedie": "exp",
 }
 _ZERO = float(np.float32(1e-35))
-"""LightGBM reads magnitudes up to this as 0: in dense tables, and where zeros are gaps."""
-_NO_GAPS, _ZERO_IS_GAP = 0, 1
+"""LightGBM reads magnitudes up to this as 0: in dense tables, and where zeros are missing."""
+_NONE_MISSING, _ZERO_IS_MISSING = 0, 1
 
 
 def load(model: Any, schema: Schema, raw: bool) -> Loaded:
@@ -47,9 +47,11 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
         raise Unrepresentable("The LightGBM model has linear models in its leaves.")
     averaged = "\naverage_output\n" in header
     outputs = booster.num_model_per_iteration()
-    ensemble, zero_is_gap = _read_trees(trees, len(schema.columns), outputs, averaged)
-    if zero_is_gap.any():
-        ensemble = folding.through_gaps(ensemble, zero_is_gap, float(folding.below(-_ZERO)), _ZERO)
+    ensemble, zero_is_missing = _read_trees(trees, len(schema.columns), outputs, averaged)
+    if zero_is_missing.any():
+        ensemble = folding.through_missing_range(
+            ensemble, zero_is_missing, float(folding.below(-_ZERO)), _ZERO
+        )
     if isinstance(schema.container, NumpyArray | PandasFrame):
         ensemble = folding.through_rising(ensemble, _highest_before_zeroing)
     if _is_cast(schema, wrapped=booster is not model):
@@ -80,7 +82,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
 
     decision = by_node(numbers("decision_type"), 0)
     threshold = by_node(numbers("threshold", float), 0)
-    categorical, gaps = decision & 1 == 1, decision >> 2
+    categorical, missing_type = decision & 1 == 1, decision >> 2
     leaf_counts = " ".join(line or "1" for line in lines("leaf_count"))
     ensemble = assemble(
         n_features,
@@ -89,7 +91,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
         right=children("right_child"),
         feature=by_node(numbers("split_feature"), 0),
         threshold=threshold,
-        gap_left=np.where(gaps == _NO_GAPS, threshold >= 0, decision & 2 == 2),
+        gap_left=np.where(missing_type == _NONE_MISSING, threshold >= 0, decision & 2 == 2),
         values=by_node(0, numbers("leaf_value", float)) / (len(sizes) / outputs if averaged else 1),
         cover=by_node(numbers("internal_count"), np.fromstring(leaf_counts, np.int64, sep=" ")),
         first_output=np.arange(len(sizes)) % outputs,
@@ -103,7 +105,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
         gap_left = np.zeros(len(nodes), dtype=bool)
         sets = folding.code_sets(nodes, *members, gap_left, members_left=True, floor=-1)
         ensemble = folding.reroute(ensemble, [sets])
-    return ensemble, (gaps == _ZERO_IS_GAP) & ~categorical
+    return ensemble, (missing_type == _ZERO_IS_MISSING) & ~categorical
 
 
 def _highest_before_zeroing(edges: Floats) -> Floats:

@@ -88,9 +88,9 @@ def load_histogram(model: Any, schema: Schema, raw: bool) -> Loaded:
         changes = []
         for k, routes in folding.routes_by_feature(ensemble, known).items():
             if (labels := schema.columns[k].labels) is not None:
-                # The encoder takes None, which polars gives it, for a label and not for a gap.
-                *codes, gap = positions_of([*labels, None], known[k])
-                changes.append(routes.through_labels(np.array(codes), gap))
+                # The encoder takes None, which polars gives it, for a label and not as missing.
+                *codes, missing = positions_of([*labels, None], known[k])
+                changes.append(routes.through_labels(np.array(codes), missing))
                 recoded[k] = np.arange(len(labels), dtype=float)
             else:
                 points = known[k][~pd.isna(known[k])].astype(float)

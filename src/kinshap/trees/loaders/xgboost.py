@@ -58,11 +58,13 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
     splits = ensemble.left >= 0
     if wrapped and model.missing is not None and not np.isnan(model.missing):
         sentinel = float(np.float32(model.missing))
-        ensemble = folding.through_gaps(ensemble, splits, float(folding.below(sentinel)), sentinel)
+        ensemble = folding.through_missing_range(
+            ensemble, splits, float(folding.below(sentinel)), sentinel
+        )
     ensemble = folding.through_cast(ensemble, np.float32)
     ensemble = folding.through_decoding(ensemble, schema, _recode(forest, schema))
     if schema.is_sparse:
-        ensemble = folding.through_gaps(ensemble, splits, _BELOW_ZERO, 0.0)
+        ensemble = folding.through_missing_range(ensemble, splits, _BELOW_ZERO, 0.0)
     return Loaded(ensemble, IDENTITY if raw else Link(link), SINGLE, schema.is_sparse)
 
 
