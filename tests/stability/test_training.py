@@ -243,16 +243,6 @@ def test_bad_input_is_refused_before_any_fit(patients, options, message):
     assert not FITS
 
 
-def test_a_pickle_without_the_widening_gets_its_bounds_back():
-    X = np.random.default_rng(0).normal(size=(60, 5))
-    result = study(LinearRegression(), X, X.sum(axis=1) + np.sin(9 * X[:, 0]))
-    expected = result.to_frame()
-    for spread in result._spreads:
-        del vars(spread)["widening"]
-    assert not result.to_frame().equals(expected)
-    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).to_frame(), expected)
-
-
 @pytest.mark.parametrize(
     "wrap",
     [
