@@ -12,16 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from kinshap.engine.fit import compile_setting
+from kinshap.engine.shortcuts import Setting
 from xgboost import XGBClassifier, XGBRegressor
 
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, NotApplicable
-from kinshap.engine.fit import compile_setting
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.selection import choose_dependence
 from kinshap.engine.selection.held_out import HeldOut
 from kinshap.engine.selection.scoring import Candidate, Scorer
-from kinshap.engine.shortcuts import Setting
 from kinshap.methods import Stopping
 
 TABLES = [

@@ -36,7 +36,7 @@ from measuring import print_header, print_row, relative_error, timed, warm_timed
 from surface_cells import AXES, SCALED, Job
 from surface_peers import JUDGED_ROWS, run_peers
 
-from kinshap.engine.shortcuts.trees import ExactTreeRoute
+from kinshap.engine.routes import ExactTreeRoute
 from kinshap.models import Model
 from kinshap.models.compiled.additive import AdditiveEvaluator
 from kinshap.models.compiled.layers import TermSum

@@ -66,8 +66,8 @@ def explain_both_ways(model, rows, background, dependence, atol=1e-9):
 
 
 def evaluator_of(model, background):
-    fitted = kinshap.Explainer(model, background, dependence="marginal").fitted
-    return fitted.compilation.compiled, fitted.setting
+    problem = kinshap.Explainer(model, background, dependence="marginal").problem
+    return problem.compilation.compiled, problem
 
 
 @pytest.mark.parametrize("dependence", ["marginal", "gaussian", "mixture"])

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
@@ -109,7 +110,7 @@ def test_the_same_release_fits_nothing_and_keeps_local_code(monkeypatch):
             copies += [pickle.loads(cloudpickle.dumps(explainer)), copy.deepcopy(explainer)]
         for again in copies:
             assert (again(X[:2]), again.note) == (explainer(X[:2]), "kept")
-        assert copy.copy(explainer).fitted is explainer.fitted
+        assert copy.copy(explainer).problem is explainer.problem
 
 
 @pytest.mark.parametrize("dump", [pickle.dump, joblib.dump])
@@ -152,7 +153,7 @@ def test_auto_chooses_again_only_where_its_choice_no_longer_applies(monkeypatch)
 
     explainer = kinshap.Explainer(interact, X, dependence="gaussian")
     asked = from_another_release(explainer)
-    explainer.fitted.filling.info["selection"] = {"choice": "gaussian"}
+    explainer.planner.problem = replace(explainer.problem, selection={"choice": "gaussian"})
     chosen = from_another_release(explainer)
     assert "'gaussian'" in repr(opened(pickle.loads, chosen))
     monkeypatch.setattr(Gaussian, "fit", refuse)

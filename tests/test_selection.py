@@ -191,11 +191,26 @@ def test_a_model_that_fails_on_every_candidate_gives_its_own_reason():
     X = np.exp(normal(100, 3))
 
     def model(rows):
-        if len(rows) != len(X):
+        if not (rows[:, None] == X).all(axis=2).any(axis=1).all():
             raise RuntimeError("only the background")
         return total(rows)
 
     with pytest.raises(ValueError, match=r"(?s)no conditional model.*only the background"):
+        kinshap.Explainer(model, X)
+
+
+@pytest.mark.parametrize("error", [ConnectionError, RuntimeError, ValueError])
+@pytest.mark.parametrize("failing", [{2}, {4}, {7}, {3, 4}, range(5, 10**6)])
+def test_an_error_that_is_no_repeatable_refusal_reaches_the_user(error, failing):
+    X, calls = np.exp(normal(200, 3)), []
+
+    def model(rows):
+        calls.append(len(rows))
+        if len(calls) in failing:
+            raise error("the service is down")
+        return total(rows)
+
+    with pytest.raises(error, match=r"^the service is down"):
         kinshap.Explainer(model, X)
 
 

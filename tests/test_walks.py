@@ -8,9 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kinshap
-from kinshap._runtime.workers import Workers
 from kinshap.game import Game, Walks
-from kinshap.games.marginal import MarginalGame
 
 
 def tangled(table):
@@ -29,17 +27,15 @@ def test_steps_are_those_of_the_coalitions(seed, container, batch_rows, watched)
     rng = np.random.default_rng(seed)
     table = rng.choice([0.0, 0.0, 1.0, -2.0, np.nan], (6, 6))
     options = {"dependence": "marginal", "groups": {"pair": [1, 4]}}
-    fitted = kinshap.Explainer(tangled, container(table), **options).fitted
-    setting, ranks = fitted.setting, rng.permuted(np.tile(np.arange(5), (9, 1)), axis=1)
-    ends = {"empty": setting.base, "full": tangled(table), "scale": setting.scale}
-    parts = setting.model, fitted.filling.sampler, setting.players, table
-    game, rows = MarginalGame(*parts, **ends, workers=Workers()), np.array([4, 0, 2])
+    problem = kinshap.Explainer(tangled, container(table), **options).problem
+    ranks = rng.permuted(np.tile(np.arange(5), (9, 1)), axis=1)
+    game, rows = problem.game(table, tangled(table)), np.array([4, 0, 2])
     streams = rng.random(9)
     expected = Game.steps(game, Walks(ranks, 1, streams), rows)
     if watched is not None:
         rest = np.delete(expected, watched, axis=0).sum(axis=0, keepdims=True)
         expected = np.concatenate([expected[watched], rest])
-    setting.model.batch_rows = batch_rows
+    problem.model.batch_rows = batch_rows
     steps = game.steps(Walks(ranks, 1, streams, watched), rows)
     np.testing.assert_allclose(steps, expected, atol=1e-12)
 
@@ -78,7 +74,7 @@ def test_settled_players_are_left_out_and_intervals_still_cover(wide, monkeypatc
     assert all(run.converged.all() for run in runs)
     assert sum(asked) <= sum(run.n_evaluations.sum() + 520 for run in runs)
     np.testing.assert_allclose(explain(rows=X[[2]]).values, runs[0].values[[2]], atol=1e-12)
-    monkeypatch.setattr(MarginalGame, "skips_steps", False)
+    monkeypatch.setattr("kinshap.methods.permutation._WIDE", 1000)
     assert runs[0].n_evaluations.sum() < explain().n_evaluations.sum() / 1.5
 
 

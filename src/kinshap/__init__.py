@@ -43,7 +43,7 @@ __all__ = [
 # Names load on first use, so that the command starts at once.
 _SUBPACKAGES = ("batch", "dependence", "methods")
 _MODULE_OF = {
-    "ConvergenceWarning": "reporting",
+    "ConvergenceWarning": "engine.reporting",
     "Explainer": "explainer",
     "Explanation": "explanation",
     "explain": "explainer",

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from kinshap._runtime.options import resolve
-from kinshap._runtime.workers import SHARE, Workers, count_threads, slices
-from kinshap.dependence import DEPENDENCES, Dependence
+from kinshap._runtime.workers import SHARE, Workers, count_threads
+from kinshap.dependence import Dependence
 from kinshap.engine import pickling
-from kinshap.engine.fit import PART_CELLS, Fit, fit_inputs
 from kinshap.engine.inputs import read_inputs
-from kinshap.engine.reporting import absorb_rounding, build_explanation
+from kinshap.engine.planner import Planner
+from kinshap.engine.problem import Problem
+from kinshap.engine.reporting import build_explanation
+from kinshap.engine.selection import fit_dependence, read_dependence
 from kinshap.explanation import Explanation
-from kinshap.methods import METHODS, Estimate, Method, Stopping
+from kinshap.methods import METHODS, Method, Stopping
 from kinshap.methods.base import DEFAULT_TOLERANCE
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
@@ -78,45 +82,49 @@ class Explainer:
     ) -> None:
         stopping = Stopping(tolerance=tolerance, max_evaluations=max_evaluations, seed=seed)
         method = resolve("method", method, Method, METHODS)  # type: ignore[type-abstract]
-        special = ("auto", "tree_path")
-        if dependence not in special:
-            dependence = resolve("dependence", dependence, Dependence, DEPENDENCES, *special)  # type: ignore[type-abstract]
-        if dependence == "tree_path" and weights is not None:
-            raise ValueError(
-                'dependence="tree_path" weighs branches by the training data, and can\'t use '
-                'weights. Leave them out, or use dependence="marginal".'
-            )
+        asked = read_dependence(dependence)
         self._n_jobs, self._progress = n_jobs, progress
-        inputs = read_inputs(
-            model,
-            background,
-            output=output,
-            groups=groups,
-            extra_features=extra_features,
-            weights=weights,
-        )
-        self.fitted = fit_inputs(inputs, dependence, method, stopping, n_jobs)
+        with Workers(count_threads(n_jobs)):
+            inputs = read_inputs(
+                model,
+                background,
+                output=output,
+                groups=groups,
+                extra_features=extra_features,
+                weights=weights,
+            )
+            problem = replace(Problem.of(*inputs), method=method, stopping=stopping)
+            self.planner = Planner(fit_dependence(problem, asked))
 
     @cached_property
-    def fitted(self) -> Fit:
-        """What kinshap's studies build on. It is no part of the public interface.
-
-        It is set from the start, unless the explainer came from a pickle too early to fit.
-        """
+    def planner(self) -> Planner:
+        """It is set from the start, unless the explainer came from a pickle too early to fit."""
         return pickling.refit(self._ingredients, self._n_jobs)
 
+    @property
+    def problem(self) -> Problem:
+        """What kinshap's studies build on. Like `planner`, it is not for users."""
+        return self.planner.problem
+
+    def _with_problem(self, problem: Problem) -> Self:
+        """The same explainer for a copy of its problem."""
+        other = copy(self)
+        other.planner = Planner(problem)
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {**vars(self), "fitted": pickling.pack(self.fitted)}
+        state = {**vars(self), "fitted": pickling.pack(self.planner)}
         state.pop("_ingredients", None)
+        state.pop("planner", None)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         packed = vars(self).pop("fitted")
         if pickling.is_of_this_release(packed):
-            self.fitted = pickling.unpack(packed)
-        elif isinstance(migrated := pickling.migrate(packed, self._n_jobs), Fit):
-            self.fitted = migrated
+            self.planner = pickling.unpack(packed)
+        elif isinstance(migrated := pickling.migrate(packed, self._n_jobs), Planner):
+            self.planner = migrated
         else:
             self._ingredients: pickling.Ingredients = migrated
 
@@ -130,33 +138,32 @@ class Explainer:
         """Explain the rows of a table that has the background's columns."""
         if type(X).__module__.startswith("dask.dataframe"):
             raise TypeError("X is a Dask frame. Use kinshap.batch.explain_dask(explainer, X).")
-        fitted, setting = self.fitted, self.fitted.setting
-        table = setting.background.schema.encode(X, "X")
-        shape = (len(table.matrix), len(setting.players), setting.outputs.shape[1])
+        problem = self.problem
+        table = problem.schema.encode(X, "X")
+        shape = (len(table.matrix), len(problem.players), problem.outputs.shape[1])
         if np.prod(shape, dtype=float) > MAX_CELLS:
             raise ValueError(
                 "{:,} rows × {:,} features × {:,} outputs".format(*shape)
                 + f" is above the limit of {MAX_CELLS:,} values a call. Explain fewer rows at once."
             )
-        n_threads = count_threads(self._n_jobs)
-        with Workers(n_threads, rows=shape[0], progress=self._progress) as workers:
-            predictions, route, evaluation = fitted.route_for(table, workers)
-            estimate = Estimate.exact(np.zeros(shape))
-            for part in slices(shape[0], max(256, PART_CELLS // (shape[1] * shape[2]))):
-                solved = route.solve(table.matrix[part], predictions[part], workers)
-                if fitted.method.adds_up:
-                    absorb_rounding(solved, predictions[part] - route.base)
-                estimate.place(np.arange(part.start, part.stop), np.arange(shape[1]), solved)
+        with Workers(count_threads(self._n_jobs), rows=shape[0], progress=self._progress):
+            rows = self.planner.prepare(table)
+            estimate = rows.solve()
         if (share := SHARE.get()) is not None:
             share.hit_cap, estimate.hit_cap = estimate.hit_cap, False
-        method = estimate.method or fitted.method.name
-        info = {**fitted.info, **evaluation, "method": "exact" if method == "auto" else method}
+        method = estimate.method or problem.method.name
+        info = {**rows.info, "method": "exact" if method == "auto" else method}
         return build_explanation(
-            estimate, route.base, predictions, setting.stopping, info, **self._labels(table)
+            estimate,
+            rows.route.base,
+            rows.predictions,
+            problem.stopping,
+            info,
+            **self._labels(table),
         )
 
     def _labels(self, table: Table) -> dict[str, Any]:
-        players, names = self.fitted.setting.players, table.schema.names
+        players, names = self.problem.players, table.schema.names
         members: dict[str, list[str]] = {player: [] for player in players.names}
         for name, player in zip(names, players.of_column.tolist(), strict=True):
             members[players.names[player]].append(name)
@@ -165,15 +172,15 @@ class Explainer:
             data = data.set_axis(names, axis=1)
         return {
             "feature_names": players.names,
-            "output_names": self.fitted.setting.model.output_names,
+            "output_names": self.problem.model.output_names,
             "data": data,
             "feature_columns": {name: own for name, own in members.items() if own != [name]},
         }
 
     def __repr__(self) -> str:
-        info = self.fitted.info
+        info = self.problem.info
         return (
-            f"Explainer({info['model']}, {len(self.fitted.setting.players)} features, "
+            f"Explainer({info['model']}, {len(self.problem.players)} features, "
             f"{info['background_size']:,} background rows, dependence={info['dependence']!r})"
         )
 
@@ -184,8 +191,8 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     `background` defaults to `X`. The options are those of `Explainer`.
     """
     explainer = Explainer(model, X if background is None else background, **options)
-    if background is None and options.get("dependence") != "tree_path":
-        _check_own_background(explainer.fitted.info["background_size"])
+    if background is None and explainer.problem.sampler is not None:
+        _check_own_background(explainer.problem.info["background_size"])
     return explainer(X)
 
 

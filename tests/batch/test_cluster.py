@@ -146,7 +146,7 @@ def test_a_booster_is_told_to_use_one_thread_in_the_workers_copy(book, model):
     explainer = kinshap.Explainer(model, book.background, dependence="marginal")
     payload = WorkerPayload.of(explainer)
     assert payload.explain(Part(0, 0, book.rows))[0] == explainer(book.rows)
-    theirs = payload._opened[0].fitted.setting.model.predictor
+    theirs = payload._opened[0].problem.model.predictor
     if hasattr(model, "n_jobs"):
         assert (theirs.model.n_jobs, model.n_jobs) == (1, 2)
     else:

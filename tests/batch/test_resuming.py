@@ -182,7 +182,7 @@ def test_a_resumed_run_keeps_the_choice_of_dependence(cli, book, monkeypatch):
     words = book.words("--tolerance", 0.1)
     stop(cli, words)
     with monkeypatch.context() as patch:
-        patch.setattr("kinshap.engine.fit.choose_dependence", None)
+        patch.setattr("kinshap.engine.selection.choice.choose_dependence", None)
         cli.json(*words)
     info = book.check(dependence="auto", tolerance=0.1).info
     assert info["selection"]["choice"] == info["dependence"]

@@ -150,7 +150,7 @@ def test_any_small_table_gives_samples_of_its_own_values(seed, size, n, n_compon
     x = np.floor(rng.random((size, n)) ** 3 * rng.choice([1, 2, 4, 1000], n))
     x[rng.random(x.shape) < rng.choice([0, 0, 0.3, 0.95], n)] = np.nan
     x = x[:, rng.integers(n, size=n)] * rng.choice([1, 1, -2], n)
-    background = read_inputs(lambda rows: np.zeros(len(rows)), x).background
+    background = read_inputs(lambda rows: np.zeros(len(rows)), x)[1]
     sampler = Mixture(n_components=n_components).fit(background, seed)
     known, counts = rng.random((6, n)) < 0.5, rng.integers(1, 6, 6)
     starts, rows = np.append(0, np.cumsum(counts)), x[:5]

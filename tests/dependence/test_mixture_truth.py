@@ -131,7 +131,7 @@ def test_one_normal_gets_one_component_and_the_copulas_accuracy(size):
 
 
 def fit(table, **options):
-    background = read_inputs(lambda rows: np.zeros(len(rows)), table).background
+    background = read_inputs(lambda rows: np.zeros(len(rows)), table)[1]
     return Mixture(**options).fit(background, 0)
 
 

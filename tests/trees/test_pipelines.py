@@ -142,7 +142,7 @@ def test_tree_path_and_another_background_behind_a_transform():
         kinshap.explain(model, X[:4], dependence="tree_path").values,
         kinshap.explain(model[-1], np.sin(X[:4]), dependence="tree_path").values,
     )
-    algorithm = kinshap.Explainer(model, X[:50], dependence="marginal").fitted.route.algorithm
+    algorithm = kinshap.Explainer(model, X[:50], dependence="marginal").planner.route.algorithm
     values = algorithm.against(X[50:70], np.full(20, 0.05)).values(X[:2], Workers())
     expected = truth.marginal(model.predict, X[:2], X[50:70])
     np.testing.assert_allclose(values, expected.reshape(values.shape), atol=1e-5)

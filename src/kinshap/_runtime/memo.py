@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +13,12 @@ import numpy as np
 Value = TypeVar("Value")
 
 MEMO_BYTES = 128 * 2**20
+_CURRENT: ContextVar[Memo | None] = ContextVar("memo", default=None)
+
+
+def current_memo() -> Memo:
+    """The memo that is in use on this thread, or else a new one."""
+    return _CURRENT.get() or Memo()
 
 
 class Memo:
@@ -27,6 +35,14 @@ class Memo:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Memo, ()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
 
     def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
         if key in self._kept:

@@ -76,8 +76,16 @@ def slices(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
+_CURRENT: ContextVar[Workers | None] = ContextVar("workers", default=None)
+
+
+def current_workers() -> Workers:
+    """Those of the innermost `with Workers(...)` on this thread, or else just this thread."""
+    return _CURRENT.get() or Workers(shared=False)
+
+
 class Workers:
-    """The threads and the progress bar of one call. Use it as a context manager.
+    """The threads and the progress bar of one call. Inside its `with` block it is the current one.
 
     Kernels release the GIL and run on a plain pool, because Numba's own parallel layer is not
     safe under threads or forks. Keep tasks short: Ctrl-C waits for those that are running.
@@ -90,12 +98,14 @@ class Workers:
         rows: int = 0,
         progress: bool | None = False,
         label: str = "Explaining",
+        shared: bool = True,
     ) -> None:
-        self._share = share = SHARE.get()
+        """Unless `shared` is false, a part of a larger run takes that run's threads and bar."""
+        self._share = share = SHARE.get() if shared else None
         self.n_threads = (share and share.n_threads) or n_threads
         self._pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="kinshap")
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self._bar = None
+        self._bar, self._worth = None, 1.0
         if share is None and (progress or (progress is None and watched)):
             from tqdm.auto import tqdm
 
@@ -108,26 +118,39 @@ class Workers:
             )
 
     def __enter__(self) -> Workers:
+        self._token = _CURRENT.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        _CURRENT.reset(self._token)
         self._pool.shutdown(cancel_futures=True)
         if self._bar is not None:
             self._bar.close()
 
     def advance(self, rows: float) -> None:
-        """Count rows, or parts of rows, as done."""
+        """Count rows, or parts of rows, as done. A game counts each row of a request once."""
+        rows *= self._worth
         if self._bar is not None:
             self._bar.update(min(rows, self._bar.total - self._bar.n))
         elif self._share is not None and self._share.advance is not None:
             self._share.advance(rows)
+
+    @contextmanager
+    def counting(self, share: float) -> Iterator[None]:
+        """For a block that does only this share of the work on the rows that it counts."""
+        before, self._worth = self._worth, self._worth * share
+        try:
+            yield
+        finally:
+            self._worth = before
 
     def stream(
         self, task: Callable[[Item], Result], items: Iterable[Item], ahead: int | None = None
     ) -> Iterator[Result]:
         """Yield task(item) in order, running `ahead` tasks early: two a thread by default.
 
-        A task must not use these workers itself: it would wait for its own thread.
+        A task must not use these workers itself, since it would wait for its own thread. On the
+        pool, `current_workers` gives it that thread alone.
         """
         items = iter(items)
         first = list(islice(items, 2))

@@ -38,7 +38,7 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
 
     from kinshap.batch.worker_payload import WorkerPayload
 
-    schema = explainer.fitted.setting.background.schema
+    schema = explainer.problem.schema
     if schema.named:
         positions = find_columns(schema.names, list(map(str, frame.columns)), "The Dask frame")
         frame = frame[list(frame.columns[positions])]
@@ -52,9 +52,9 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
 
 
 def _no_rows(explainer: Explainer, index: pd.Index) -> pd.DataFrame:
-    setting = explainer.fitted.setting
-    outputs = setting.model.output_names
-    values = np.empty((0, len(setting.players), len(outputs))[: 2 + (len(outputs) > 1)])
+    problem = explainer.problem
+    outputs = problem.model.output_names
+    values = np.empty((0, len(problem.players), len(outputs))[: 2 + (len(outputs) > 1)])
     levels = values.sum(axis=1)
     explanation = Explanation(
         values=values,
@@ -63,7 +63,7 @@ def _no_rows(explainer: Explainer, index: pd.Index) -> pd.DataFrame:
         predictions=levels,
         converged=[],
         n_evaluations=[],
-        feature_names=setting.players.names,
+        feature_names=problem.players.names,
         output_names=outputs,
         data=pd.DataFrame(),
         info={},

@@ -42,15 +42,12 @@ class Finished(NamedTuple):
 
 def usual_part_rows(explain: Explain, n_rows: int, n_columns: int, cluster_threads: int) -> int:
     """Some seconds of work and tens of megabytes, and enough parts to keep a cluster busy."""
-    from kinshap.engine.shortcuts.sampled import SampledRoute
     from kinshap.explainer import Explainer
 
-    fitted = explain.fitted if isinstance(explain, Explainer) else None
-    width = n_columns * (fitted.setting.outputs.shape[1] if fitted else 1)
+    route = explain.planner.route if isinstance(explain, Explainer) else None
+    width = n_columns * (len(route.base) if route else 1)
     size = min(max(_PART_VALUES[0] // width, _WIDE_ROWS), _PART_VALUES[1] // width)
-    if fitted and isinstance(fitted.route, SampledRoute):
-        stopping = fitted.setting.stopping
-        evaluations = max(1.0, min(stopping.usual_evaluations, stopping.cap))
+    if route and (evaluations := route.evaluations_per_row):
         size = min(size, max(_FEWEST_SAMPLED_ROWS, int(_PART_EVALUATIONS / evaluations)))
     if cluster_threads:
         shared = -(-n_rows // (_PARTS_A_THREAD * cluster_threads))

@@ -64,7 +64,7 @@ class WorkerPayload:
         _reuse_freed_memory()
         explain = pickle.loads(self._data)
         if isinstance(explain, Explainer):
-            _keep_to_one_thread(explain.fitted.setting.model)
+            _keep_to_one_thread(explain.problem.model)
         # Only now are the model's libraries loaded, and their pools there to be found.
         return explain, ThreadpoolController()
 

@@ -42,6 +42,8 @@ class Dependence(ABC):
     question: ClassVar[str] = "conditional"
     in_auto: ClassVar[bool] = True
     """Whether `auto` may use it. It uses only those whose `question` is "conditional"."""
+    reads_background: ClassVar[bool] = True
+    """False for a question that the model answers by itself. Such a dependence is never fitted."""
     counts_neighbours: ClassVar[bool] = False
     """Whether it smooths over a number of rows, so that a bootstrap must list each repeat."""
 
@@ -83,6 +85,8 @@ class Sampler(ABC):
     background: Background
     exact_draws: int | None = None
     """The number of rows, if unknown values always come from one fixed set of weighted rows."""
+    ignores_known: bool = False
+    """Whether a draw is a background row whatever is known, so that `drawn` gives it."""
     usual_draws: int = 2
     """The draws over which the work on one coalition is worth spreading."""
     seconds_per_draw: float = float("inf")
@@ -137,6 +141,10 @@ class Sampler(ABC):
     def exact_plan(self, known: Bools) -> Plan:
         """The plan with all `exact_draws` draws for each coalition, and their weights."""
         raise TypeError(f"{type(self).__name__} has no finite set of draws.")
+
+    def drawn(self, streams: Floats) -> Floats:
+        """(streams, columns) Each stream's single draw, if the sampler `ignores_known`."""
+        raise TypeError(f"The draws of {type(self).__name__} depend on what is known.")
 
     def importance_sample(self, uniforms: Floats) -> tuple[Floats, Floats]:
         """Streams that favour rare single draws, and the weights that make up for it."""

@@ -45,6 +45,7 @@ class Marginal(Dependence):
 
 class MarginalSampler(Sampler):
     usual_draws = 1
+    ignores_known = True
 
     def __init__(self, background: Background, surprise: Floats | None = None) -> None:
         self.background, self._surprise = background, surprise

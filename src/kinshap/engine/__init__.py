@@ -1,1 +1,1 @@
-"""From a model, a background and options to values: the problem, its planner and the shortcuts."""
+"""From a model, a background and options to values: the problem, its planner and routes."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,19 +20,6 @@ MAX_BACKGROUND_ROWS = 10_000_000
 _PROBED_ROWS = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    model: Model
-    background: Background
-    n_rows: int
-    extra_features: list[str]
-    ignored_columns: list[str]
-    """Columns of the background that the model doesn't read, and that were not asked for."""
-    output: str
-    model_name: str
-    weighted: bool
-
-
 def read_inputs(
     model: Any,
     background: Any,
@@ -42,7 +28,8 @@ def read_inputs(
     groups: Mapping[str, Iterable[Any]] | None = None,
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
-) -> Inputs:
+) -> tuple[Model, Background, dict[str, Any]]:
+    """The checked model and background, and what `info` says of them. No fit is made."""
     if (shape := getattr(background, "shape", ())) and isinstance(shape[0], int):
         check_background_size(shape[0], 1)
     predictor = make_predictor(model, output)
@@ -69,16 +56,16 @@ def read_inputs(
             table.matrix[:_PROBED_ROWS], "the background"
         )
         check_background_size(len(table.matrix), few.shape[1], "outputs")
-    return Inputs(
-        Model(predictor, table.schema, positions),
-        Background.from_table(table, Players.from_groups(names, groups), weights),
-        len(table.matrix),
-        extras,
-        [name for name in available or () if name not in names],
-        output,
-        type(model).__name__,
-        weights is not None,
-    )
+    info = {
+        "output": output,
+        "model": type(model).__name__,
+        "background_size": len(table.matrix),
+        "weighted": weights is not None,
+        "extra_features": extras,
+        "ignored_columns": [name for name in available or () if name not in names],
+    }
+    distribution = Background.from_table(table, Players.from_groups(names, groups), weights)
+    return Model(predictor, table.schema, positions), distribution, info
 
 
 def check_background_size(n_rows: int, width: int, unit: str = "columns") -> None:

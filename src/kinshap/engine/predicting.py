@@ -12,7 +12,7 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.workers import SHARE
-from kinshap.engine.shortcuts import Setting
+from kinshap.engine.problem import Problem
 from kinshap.models import Model
 from kinshap.models.wrappers import table_readers
 from kinshap.tables import Column, Table
@@ -25,14 +25,14 @@ _NO_REFUSALS = (OSError, MemoryError)
 """Errors that say nothing of the rows, such as a lost connection."""
 
 
-def predict_rows(setting: Setting, model: Model, table: Table) -> Floats:
-    """`model` is the setting's, for the table's own schema."""
-    background = setting.background.matrix
+def predict_rows(problem: Problem, model: Model, table: Table) -> Floats:
+    """`model` is the problem's, for the table's own schema."""
+    background = problem.background.matrix
     remembered = slice(None, None, -(-len(background) // _REMEMBERED_ROWS))
     try:
         outputs = model.predict_table(np.concatenate([table.matrix, background[remembered]]), "X")
     except Exception as error:
-        widened = [new.name for _, new, old in _widened(setting, model) if new.quantity is None]
+        widened = [new.name for _, new, old in _widened(problem, model) if new.quantity is None]
         if not widened or isinstance(error, _NO_REFUSALS):
             raise
         raise ValueError(
@@ -41,35 +41,35 @@ def predict_rows(setting: Setting, model: Model, table: Table) -> Floats:
             f"said: {error}"
         ) from error
     predictions, again = np.split(outputs, [len(table.matrix)])
-    if _differ(again, setting.outputs[remembered], setting).any():
+    if _differ(again, problem.outputs[remembered], problem).any():
         raise ValueError(
             "The model no longer gives the predictions that it gave for the background. If it was "
             "refitted, make a new Explainer. It must give a row the same output every time, "
             "whatever the other rows, so turn off dropout and other randomness."
         )
     if table.unconverted is not None:
-        _check_conversion(setting, model, table.unconverted, predictions)
+        _check_conversion(problem, model, table.unconverted, predictions)
     # The command has checked the labels of all its parts, and names the line of the file.
     if SHARE.get() is None:
-        _warn_of_unseen_labels(setting, model, table)
+        _warn_of_unseen_labels(problem, model, table)
     return predictions
 
 
-def _widened(setting: Setting, model: Model) -> Iterator[tuple[int, Column, Column]]:
+def _widened(problem: Problem, model: Model) -> Iterator[tuple[int, Column, Column]]:
     """Each of the model's columns that X widened: its position, and its new and old form."""
-    pairs = zip(model.input_schema.columns, setting.model.input_schema.columns, strict=True)
+    pairs = zip(model.input_schema.columns, problem.model.input_schema.columns, strict=True)
     return ((k, new, old) for k, (new, old) in enumerate(pairs) if new is not old)
 
 
-def _warn_of_unseen_labels(setting: Setting, model: Model, table: Table) -> None:
+def _warn_of_unseen_labels(problem: Problem, model: Model, table: Table) -> None:
     """Most models read a misspelt label as no label at all, and say nothing."""
     found = []
-    for k, new, old in _widened(setting, model):
+    for k, new, old in _widened(problem, model):
         if new.labels is None or old.labels is None:
             continue
         known = _encoded_labels(model, k)
         # In a column of IDs or free text, every row has a new label.
-        if not known and len(old.labels) > max(_FEW_LABELS, len(setting.outputs) / 2):
+        if not known and len(old.labels) > max(_FEW_LABELS, len(problem.outputs) / 2):
             continue
         added = new.labels[len(old.labels) :]
         is_unseen = ~(added.isin(known) | added.isna())
@@ -105,7 +105,7 @@ def _encoded_labels(model: Model, position: int) -> list[Any]:
     return list(dict.fromkeys(labels))
 
 
-def _check_conversion(setting: Setting, model: Model, given: Any, predictions: Floats) -> None:
+def _check_conversion(problem: Problem, model: Model, given: Any, predictions: Floats) -> None:
     """The model gets X in the background's types, which must not change what it predicts."""
     try:
         own = model.predict_native(take_columns(given, model.inputs))
@@ -118,7 +118,7 @@ def _check_conversion(setting: Setting, model: Model, given: Any, predictions: F
         except type(error):
             return
         raise
-    if (changed := _differ(own, predictions, setting)).any():
+    if (changed := _differ(own, predictions, problem)).any():
         row = int(changed.argmax())
         raise ValueError(
             f"X and the background differ in their types, and the model notices: for row {row} it "
@@ -127,7 +127,7 @@ def _check_conversion(setting: Setting, model: Model, given: Any, predictions: F
         )
 
 
-def _differ(first: Floats, second: Floats, setting: Setting) -> Bools:
+def _differ(first: Floats, second: Floats, problem: Problem) -> Bools:
     """Rows that differ by more than a model in single precision rounds."""
-    allowed = 1e-3 * setting.scale + 1e-5 * (np.abs(second) + np.abs(setting.base))
+    allowed = 1e-3 * problem.scale + 1e-5 * (np.abs(second) + np.abs(problem.base))
     return np.any(np.abs(first - second) > allowed, axis=1)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from kinshap._runtime.arrays import Floats
-from kinshap._runtime.linalg import product
 from kinshap.explanation import Explanation
 from kinshap.methods import Estimate, Stopping
 from kinshap.version import __version__
@@ -26,19 +25,6 @@ def warn_unconverged(count: int, n_rows: int, cap: int, tolerance: float) -> Non
         ConvergenceWarning,
         stacklevel=3,
     )
-
-
-def absorb_rounding(estimate: Estimate, gains: Floats) -> None:
-    """Make values add up to (rows, outputs) gains from which the model's rounding kept them.
-
-    Each value moves in proportion to its size, so a zero stays zero.
-    """
-    values = estimate.values
-    ones = np.ones((len(values), 1, values.shape[1]))
-    sizes = np.abs(values)
-    total = product(ones, sizes)
-    gap = gains[:, None] - product(ones, values)
-    values += sizes * np.divide(gap, total, out=np.zeros_like(gap), where=total > 0)
 
 
 def build_explanation(

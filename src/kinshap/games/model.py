@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from math import ceil
 from typing import Any
 
@@ -13,10 +13,12 @@ import numpy as np
 
 from kinshap._numba import kernel
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap._runtime.memo import Memo
-from kinshap._runtime.workers import Workers, slices
+from kinshap._runtime.memo import current_memo
+from kinshap._runtime.workers import current_workers, slices
 from kinshap.dependence import Plan, Sampler
-from kinshap.game import Game, Request
+from kinshap.game import Game, Hints, Request, Walks
+from kinshap.games.marginal import marginal_steps
+from kinshap.games.row_groups import by_readable_columns
 from kinshap.models import Evaluator
 from kinshap.tables import Players
 from kinshap.tables.association import player_association
@@ -69,40 +71,52 @@ class ModelGame(Game):
         empty: Floats,
         full: Floats,
         scale: Floats,
-        workers: Workers,
-        memo: Memo | None = None,
+        rare_event_size: Floats | float = 0.0,
     ) -> None:
         self.model, self.sampler, self.players, self.rows = model, sampler, players, rows
-        self.n_players = len(players)
-        self.identity = (players.of_column.tobytes(), sampler.identity)
+        self.n_players, self.exact_draws = len(players), sampler.exact_draws
         self.empty, self.full, self.scale = np.broadcast_to(empty, full.shape), full, scale
-        self.exact_draws = sampler.exact_draws
-        self.usual_draws = sampler.usual_draws
-        self.draws_match_empty = sampler.exact_draws is not None
-        self.workers, self.memo = workers, memo or Memo()
+        self.hints = Hints(
+            key=players.of_column.tobytes(),
+            usual_draws=sampler.usual_draws,
+            rare_event_size=rare_event_size,
+            draws_match_empty=sampler.exact_draws is not None,
+            skips_steps=sampler.ignores_known,
+            importance_sample=sampler.importance_sample,
+            controls=partial(_controls, sampler, players),
+            association=partial(player_association, sampler.background, players),
+        )
 
-    def tilt(self, uniforms: Floats) -> tuple[Floats, Floats]:
-        return self.sampler.importance_sample(uniforms)
-
-    def controls(self, streams: Floats) -> Floats:
-        players, first_columns = np.unique(self.players.of_column, return_index=True)
-        return self.sampler.controls(streams)[first_columns[players >= 0]]
-
-    def association(self) -> Floats:
-        return player_association(self.sampler.background, self.players)
-
-    def within(self, cluster_of_player: Ints) -> Game:
+    def with_clusters(self, cluster_of_player: Ints) -> Game:
         clusters = np.append(cluster_of_player, -1)[self.players.of_column]
-        key = ("within", self.identity, clusters.tobytes())
-        sampler = self.memo.get(key, lambda: self.sampler.with_clusters(clusters))
+        key = ("clusters", self.hints.key, clusters.tobytes())
+        sampler = current_memo().get(key, lambda: self.sampler.with_clusters(clusters))
         if sampler is None:
             return self
         game = copy(self)
         # With no cluster known, a draw is a background row, so the draws match `empty`.
-        game.sampler, game.identity, game.draws_match_empty = sampler, key, True
+        game.sampler, game.hints = sampler, replace(self.hints, key=key, draws_match_empty=True)
         return game
 
-    def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
+    def steps(self, walks: Walks, rows: Ints) -> Floats:
+        if not (self.sampler.ignores_known and walks.both_ways):
+            return super().steps(walks, rows)
+        donors = self.sampler.drawn(walks.streams)
+        return marginal_steps(
+            self.model, self.players, walks, self.rows[rows], self.full[rows], donors
+        )
+
+    def payoffs(self, request: Request, rows: Ints) -> Floats:
+        groups = list(by_readable_columns(self.sampler, self.rows[rows]))
+        if len(groups) == 1:
+            return self._payoffs(groups[0][1], request, rows)
+        payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
+        for some, sampler in groups:
+            payoffs[:, some] = self._payoffs(sampler, request, rows[some])
+        return payoffs
+
+    def _payoffs(self, sampler: Sampler, request: Request, rows: Ints) -> Floats:
+        workers = current_workers()
         payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
 
         def evaluate(sampled: tuple[_Block, Floats]) -> _Block:
@@ -110,17 +124,18 @@ class ModelGame(Game):
             self._average(block, outputs.reshape(block.starts[-1] - block.starts[0], -1), payoffs)
             return block
 
-        blocks = self._blocks(request, rows)
+        blocks = self._blocks(sampler, request, rows)
         if self.model.thread_safe:
-            done = self.workers.stream(lambda block: evaluate(self._sample(block)), blocks)
+            done = workers.stream(lambda block: evaluate(self._sample(block)), blocks)
         else:
-            done = map(evaluate, self.workers.stream(self._sample, blocks, _WAITING_BLOCKS))
+            done = map(evaluate, workers.stream(self._sample, blocks, _WAITING_BLOCKS))
         for block in done:
             share = (len(block.starts) - 1) * (block.rows.stop - block.rows.start)
-            self.workers.advance(progress * share / payoffs[..., 0].size)
+            workers.advance(share / len(payoffs))
         return payoffs
 
-    def _blocks(self, request: Request, rows: Ints) -> Iterator[_Block]:
+    def _blocks(self, sampler: Sampler, request: Request, rows: Ints) -> Iterator[_Block]:
+        memo = current_memo()
         size = max(1, min(self.model.batch_rows, _BLOCK_CELLS // self.rows.shape[1]))
         draws = request.draws
         if draws is None:
@@ -130,29 +145,29 @@ class ModelGame(Game):
         @lru_cache(maxsize=2)
         def prepared(height: int) -> list[tuple[slice, Any]]:
             parts = slices(len(rows), height)
-            return [(part, self.sampler.prepare(self.rows[rows[part]])) for part in parts]
+            return [(part, sampler.prepare(self.rows[rows[part]])) for part in parts]
 
         def plan(part: slice) -> _Piece:
             if request.key is None:
-                return self._plan(request, draws, part)
-            key = (request.key, self.identity, part.start)
-            return self.memo.get(key, lambda: self._plan(request, draws, part))
+                return self._plan(sampler, request, draws, part)
+            key = (request.key, self.hints.key, sampler.identity, part.start)
+            return memo.get(key, lambda: self._plan(sampler, request, draws, part))
 
-        most = max(1, _PLAN_BYTES // self.sampler.bytes_per_coalition)
+        most = max(1, _PLAN_BYTES // sampler.bytes_per_coalition)
         starts = np.concatenate([[0], np.cumsum(draws)])
-        for piece in self.workers.stream(plan, _runs(starts, _PLAN_SAMPLES, most)):
+        for piece in current_workers().stream(plan, _runs(starts, _PLAN_SAMPLES, most)):
             most_rows = max(1, min(_BLOCK_ROWS, size // int(np.diff(piece.starts).max())))
             height = ceil(len(rows) / ceil(len(rows) / most_rows))
             for coalitions in _runs(piece.starts, size // height, most):
                 for part, ready in prepared(height):
                     yield _Block(piece, coalitions, part, ready)
 
-    def _plan(self, request: Request, draws: Ints, part: slice) -> _Piece:
+    def _plan(self, sampler: Sampler, request: Request, draws: Ints, part: slice) -> _Piece:
         known = self.players.known_columns(request.coalitions[part])
         starts = np.concatenate([[0], np.cumsum(draws[part])])
         if request.streams is None:
-            return _Piece(part.start, starts, self.sampler.exact_plan(known))
-        return _Piece(part.start, starts, self.sampler.plan(known, starts, request.streams[part]))
+            return _Piece(part.start, starts, sampler.exact_plan(known))
+        return _Piece(part.start, starts, sampler.plan(known, starts, request.streams[part]))
 
     def _sample(self, block: _Block) -> tuple[_Block, Floats]:
         starts = block.starts
@@ -171,6 +186,12 @@ class ModelGame(Game):
             payoffs.reshape(len(payoffs), -1)[first : first + len(starts) - 1],
             block.rows.start * payoffs.shape[2],
         )
+
+
+def _controls(sampler: Sampler, players: Players, streams: Floats) -> Floats:
+    """Those of each player's first column."""
+    owners, first_columns = np.unique(players.of_column, return_index=True)
+    return sampler.controls(streams)[first_columns[owners >= 0]]
 
 
 def _runs(starts: Ints, most_draws: int, most_coalitions: int) -> Iterator[slice]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +12,8 @@ from kinshap.dependence.background import same_values
 from kinshap.dependence.wrappers import for_row
 
 
-class RowGroup(NamedTuple):
-    rows: Ints
-    active: Bools
-    """(players,) A player sits out if all its columns are constant, over these rows too."""
-    sampler: Sampler
-
-
-def group_rows(rows: Floats, sampler: Sampler) -> Iterator[RowGroup]:
+def by_active_players(sampler: Sampler, rows: Floats) -> Iterator[tuple[Ints, Bools]]:
+    """Some rows, and who plays in them. A player sits out if its columns are constant there too."""
     background = sampler.background
     players = background.players
     idle = np.flatnonzero(np.bincount(players.of_column, ~sampler.constant) == 0)
@@ -28,12 +21,21 @@ def group_rows(rows: Floats, sampler: Sampler) -> Iterator[RowGroup]:
     for k, player in enumerate(idle):
         columns = players.columns(player)
         differs[:, k] = ~same_values(rows[:, columns], background.matrix[0, columns]).all(axis=1)
-    traits = np.hstack([differs, sampler.unreadable(rows)])
-    patterns, pattern_of_row = traits[:1], np.zeros(len(rows), dtype=int)
-    if traits.any():
-        patterns, pattern_of_row = np.unique(traits, axis=0, return_inverse=True)
-    for number, pattern in enumerate(patterns):
+    for some, pattern in _by_pattern(differs):
         active = np.ones(len(players), dtype=bool)
-        active[idle] = pattern[: len(idle)]
-        members = np.flatnonzero(pattern_of_row.ravel() == number)
-        yield RowGroup(members, active, for_row(sampler, pattern[len(idle) :]))
+        active[idle] = pattern
+        yield some, active
+
+
+def by_readable_columns(sampler: Sampler, rows: Floats) -> Iterator[tuple[Ints, Sampler]]:
+    """Some rows, and the sampler that conditions on just those of their values that it can read."""
+    for some, pattern in _by_pattern(sampler.unreadable(rows)):
+        yield some, for_row(sampler, pattern)
+
+
+def _by_pattern(flags: Bools) -> Iterator[tuple[Ints, Bools]]:
+    patterns, pattern_of_row = flags[:1], np.zeros(len(flags), dtype=int)
+    if flags.any():
+        patterns, pattern_of_row = np.unique(flags, axis=0, return_inverse=True)
+    for number, pattern in enumerate(patterns):
+        yield np.flatnonzero(pattern_of_row.ravel() == number), pattern

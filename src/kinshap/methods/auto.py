@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from kinshap.game import Game
-from kinshap.methods.adaptive.schedule import climb
+from kinshap.methods.adaptive.schedule import run_until_converged
 from kinshap.methods.base import Estimate, Method, Stopping
 from kinshap.methods.exact import Exact, exact_cost, exact_design
 from kinshap.methods.kernel import MAX_PLAYERS, Kernel
@@ -36,6 +36,8 @@ class Auto(Method):
             estimate = method.estimate(game, stopping)
         else:
             shortcut = (exact_cost(game), lambda: exact_design(game))
-            estimate = climb(game, stopping, replace(method.ladder(game, stopping), exact=shortcut))
+            estimate = run_until_converged(
+                game, stopping, replace(method.schedule(game, stopping), exact=shortcut)
+            )
         estimate.method = method.name
         return estimate

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import current_workers
 from kinshap.game import Game
 
 N_ERROR_DRAWS = 8
@@ -49,10 +50,10 @@ class Estimate:
     """Shapley values of a game's rows."""
 
     values: Floats
-    """(rows, players, outputs)"""
+    """(rows, terms, outputs) The terms are the players, unless the method says otherwise."""
     std_errors: Floats
     error_draws: Floats | None
-    """(rows, players, outputs, N_ERROR_DRAWS) Stand-ins for the errors, correlated as they are."""
+    """(rows, terms, outputs, N_ERROR_DRAWS) Stand-ins for the errors, correlated as they are."""
     n_evaluations: Ints
     converged: Bools
     method: str | None = None
@@ -66,10 +67,10 @@ class Estimate:
         counts, converged = np.full(n_rows, n_evaluations), np.ones(n_rows, dtype=bool)
         return cls(values, np.zeros(values.shape), None, counts, converged, method)
 
-    def place(self, rows: Ints, players: Ints, part: Estimate) -> None:
-        """Write the estimate of some rows and players, in their order, into this one."""
-        is_whole = len(players) == self.values.shape[1]
-        cells = rows if is_whole else np.ix_(rows, players)
+    def place(self, rows: Ints, terms: Ints, part: Estimate) -> None:
+        """Write the estimate of some rows and terms, in their order, into this one."""
+        is_whole = len(terms) == self.values.shape[1]
+        cells = rows if is_whole else np.ix_(rows, terms)
         self.values[cells], self.std_errors[cells] = part.values, part.std_errors
         self.n_evaluations[rows], self.converged[rows] = part.n_evaluations, part.converged
         self.method = self.method or part.method
@@ -92,7 +93,7 @@ class Method(ABC):
     def solve(self, game: Game, stopping: Stopping) -> Estimate:
         if game.n_players > 1:
             return self.estimate(game, stopping)
-        game.workers.advance(len(game.full))
+        current_workers().advance(len(game.full))
         return Estimate.exact((game.full - game.empty)[:, None][:, : game.n_players])
 
     @abstractmethod

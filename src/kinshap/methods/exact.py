@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kinshap._runtime.memo import current_memo
 from kinshap.game import Game
 from kinshap.methods.adaptive.design import Design
-from kinshap.methods.adaptive.schedule import Ladder, climb
+from kinshap.methods.adaptive.schedule import Schedule, run_until_converged
 from kinshap.methods.base import Estimate, Method, Stopping
 from kinshap.methods.regression import RegressionDesign
 from kinshap.methods.strata import all_strata, sampled_strata
@@ -37,7 +38,7 @@ class Exact(Method):
             values = exact_design(game).run(game, rows, progress=len(rows))[0]
             return Estimate.exact(values, int(exact_cost(game)))
 
-        draws = max(1, min(game.usual_draws, stopping.cap // (2 * n_coalitions)))
+        draws = max(1, min(game.hints.usual_draws, stopping.cap // (2 * n_coalitions)))
         least = n_coalitions * (1 if game.is_deterministic else 2 * draws)
         if n_players > MAX_PLAYERS or least > stopping.cap:
             cost = f"{least:,}" if n_players < 64 else f"2^{n_players}"
@@ -52,7 +53,7 @@ class Exact(Method):
             strata = sampled_strata(n_players, budget, draws, rng, enumerate_all=True)
             return RegressionDesign.of(strata, rng, exact_payoffs=False)
 
-        return climb(game, stopping, Ladder(self, max(1024, 3 * least // 2), build))
+        return run_until_converged(game, stopping, Schedule(self, max(1024, 3 * least // 2), build))
 
 
 def exact_cost(game: Game) -> float:
@@ -71,4 +72,4 @@ def exact_design(game: Game) -> Design:
         design.request = replace(design.request, key=key)
         return design
 
-    return game.memo.get(key, build)
+    return current_memo().get(key, build)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinshap.game import Game
 from kinshap.methods.adaptive.design import Design
-from kinshap.methods.adaptive.schedule import Ladder, climb
+from kinshap.methods.adaptive.schedule import Schedule, run_until_converged
 from kinshap.methods.base import Estimate, Method, Stopping, check_count
 from kinshap.methods.regression import RegressionDesign, Stratum
 from kinshap.methods.strata import all_strata, random_coalitions, sampled_strata
@@ -44,15 +44,15 @@ class Kernel(Method):
                 raise ValueError(f"n_draws is {self.n_draws:,}. Pass at most {MAX_DRAWS:,}.")
 
     def estimate(self, game: Game, stopping: Stopping) -> Estimate:
-        return climb(game, stopping, self.ladder(game, stopping))
+        return run_until_converged(game, stopping, self.schedule(game, stopping))
 
-    def ladder(self, game: Game, stopping: Stopping) -> Ladder:
+    def schedule(self, game: Game, stopping: Stopping) -> Schedule:
         if game.n_players > MAX_PLAYERS:
             raise ValueError(
                 f'method="kernel" takes at most {MAX_PLAYERS:,} players, and there are '
                 f'{game.n_players:,}. Use method="permutation", or join columns with groups=.'
             )
-        draws = 1 if game.is_deterministic else int(self.n_draws or game.usual_draws)
+        draws = 1 if game.is_deterministic else int(self.n_draws or game.hints.usual_draws)
         if self.n_coalitions is not None:
             return self._fixed(game, stopping, int(self.n_coalitions), draws)
         n_players = game.n_players
@@ -70,9 +70,9 @@ class Kernel(Method):
 
         units = max(4 * n_players, min(_PILOT_UNITS_PER_PLAYER * n_players, 8192))
         pilot = max(_PILOT_EVALUATIONS, 2 * draws * units)
-        return Ladder(self, pilot, build)
+        return Schedule(self, pilot, build)
 
-    def _fixed(self, game: Game, stopping: Stopping, n_coalitions: int, draws: int) -> Ladder:
+    def _fixed(self, game: Game, stopping: Stopping, n_coalitions: int, draws: int) -> Schedule:
         n_players = game.n_players
         if self.n_draws is None and not game.is_deterministic:
             # With the coalitions fixed, draws are all that can bring the error down.
@@ -91,7 +91,7 @@ class Kernel(Method):
                 strata = [self._random_stratum(n_players, budget // draws, draws, rng)]
             return RegressionDesign.of(strata, rng, exact_payoffs=game.is_deterministic)
 
-        return Ladder(self, cost, build, single=True)
+        return Schedule(self, cost, build, single=True)
 
     def _random_stratum(
         self, n_players: int, n_coalitions: int, draws: int, rng: np.random.Generator

@@ -10,13 +10,13 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Game, Walks
 from kinshap.methods.adaptive.design import Combined, Design
-from kinshap.methods.adaptive.schedule import Ladder, climb
+from kinshap.methods.adaptive.schedule import Schedule, run_until_converged
 from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Method, Stopping
 
 _PILOT_ORDERS = (64, 512)
 """An effect too rare for the pilot to meet has to be about as small as the tolerance."""
 _ORDERS_FOR_CONTROLS = 48
-_TWOS_TO_FIT = 8
+_STRATA_TO_FIT = 8
 _RIDGE = 2.0
 """Holds back a control's slope as so many more orders without one would."""
 _WIDE = 100
@@ -36,29 +36,29 @@ class Permutation(Method):
     name = "permutation"
 
     def estimate(self, game: Game, stopping: Stopping) -> Estimate:
-        return climb(game, stopping, self.ladder(game, stopping))
+        return run_until_converged(game, stopping, self.schedule(game, stopping))
 
-    def ladder(self, game: Game, stopping: Stopping) -> Ladder:
+    def schedule(self, game: Game, stopping: Stopping) -> Schedule:
         steps = 2 * game.n_players - 1
         if stopping.cap < 2 * steps:
             raise ValueError(
                 f"max_evaluations is {stopping.cap}, but an error bar for {game.n_players} players "
                 f"needs {2 * steps} evaluations a row. Raise it."
             )
-        draws = max(1, min(game.usual_draws, stopping.cap // (_PILOT_ORDERS[0] * steps)))
+        draws = max(1, min(game.hints.usual_draws, stopping.cap // (_PILOT_ORDERS[0] * steps)))
         orders = int(np.clip(1 / max(stopping.tolerance * draws, 1e-9), *_PILOT_ORDERS))
 
         def build(budget: int, rng: np.random.Generator) -> Design:
-            return _Orders.of(game, budget // (2 * steps * draws), draws, rng)
+            return _PermutationDesign.of(game, budget // (2 * steps * draws), draws, rng)
 
         # The controls describe the players' own columns, so another set of players has others.
-        key, pilot = (self, game.identity), max(1024, orders * steps * draws)
-        return Ladder(key, pilot, build, skips=game.skips_steps and game.n_players >= _WIDE)
+        key, pilot = (self, game.hints.key), max(1024, orders * steps * draws)
+        return Schedule(key, pilot, build, skips=game.hints.skips_steps and game.n_players >= _WIDE)
 
 
 @dataclass(eq=False)
-class _Orders(Design):
-    """Orders come in twos that share a stratum of the draws; their difference gives the variance.
+class _PermutationDesign(Design):
+    """Stratified permutations, two per stratum. Their difference gives the variance.
 
     Each player's contributions are regressed on the game's controls, whose means are known.
     """
@@ -75,34 +75,36 @@ class _Orders(Design):
     draws_match_empty: bool
 
     @classmethod
-    def of(cls, game: Game, n_twos: int, draws: int, rng: np.random.Generator) -> _Orders:
+    def of(
+        cls, game: Game, n_strata: int, draws: int, rng: np.random.Generator
+    ) -> _PermutationDesign:
         from scipy.special import ndtri, stdtrit
 
-        n, n_orders = game.n_players, 2 * n_twos
+        n, n_orders = game.n_players, 2 * n_strata
         ranks = rng.permuted(np.tile(np.arange(n), (n_orders, 1)), axis=1)
-        streams: Floats = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_twos
+        streams: Floats = (np.arange(n_orders) // 2 + rng.random(n_orders)) / n_strata
         weights: Floats = np.ones(n_orders)
-        if draws == 1:
-            streams, weights = game.tilt(streams)
+        if draws == 1 and game.hints.importance_sample:
+            streams, weights = game.hints.importance_sample(streams)
 
         basis = np.ones((n, n_orders, 1))
-        if draws == 1 and n_orders >= _ORDERS_FOR_CONTROLS:
-            basis = np.concatenate([basis, game.controls(streams)], axis=2)
+        if draws == 1 and n_orders >= _ORDERS_FOR_CONTROLS and game.hints.controls:
+            basis = np.concatenate([basis, game.hints.controls(streams)], axis=2)
         transposed = basis.transpose(0, 2, 1) * weights
         ridge = np.diag([0.0] + [_RIDGE] * (basis.shape[2] - 1))
         solver = product(np.linalg.inv(product(transposed, basis) + ridge), transposed)
         leverage = np.einsum("pto,pot->po", solver[:, 1:], basis[:, :, 1:])
-        student = stdtrit(n_twos, 0.975) / ndtri(0.975)
+        student = stdtrit(n_strata, 0.975) / ndtri(0.975)
         error_weights = student * solver[:, 0] / np.maximum(1 - leverage, 0.05)
         walks = Walks(ranks, draws, streams)
         mean = weights / weights.sum()
-        return cls(walks, basis, solver, error_weights, mean, game.draws_match_empty)
+        return cls(walks, basis, solver, error_weights, mean, game.hints.draws_match_empty)
 
     def watching(self, players: Ints) -> Design | None:
         walks = replace(self.request, watched=players)
         if walks.n_evaluations > _WORTH_SKIPPING * self.request.n_evaluations:
             return None
-        # The others' joint step has no controls, but it tells where the draws' own gap belongs.
+        # The others' joint step has no controls, but it tells where the residual belongs.
         picked = np.append(players, 0)
         basis, solver, weights = self.basis[picked], self.solver[picked], self.error_weights[picked]
         basis[-1, :, 1:], solver[-1, 0], weights[-1] = 0, self.mean, self.mean
@@ -116,34 +118,36 @@ class _Orders(Design):
         errors: Floats = contributions[:, ::2] - contributions[:, 1::2]
         values: Floats = coefficients[:, 0]
 
-        gap = full - empty - _sum_first(values)
-        shares, errors = self._share_gap(gap, errors, values)
-        values += shares * gap
+        residual = full - empty - _sum_first(values)
+        shares, errors = self._share_residual(residual, errors, values)
+        values += shares * residual
         buckets = np.arange(errors.shape[1]) % N_ERROR_DRAWS == np.arange(N_ERROR_DRAWS)[:, None]
         draws = product(np.tile(buckets, (n_players, 1, 1)), errors).transpose(1, 0, 2)
         return Combined(values, _sum_orders(np.square(errors, out=errors)), draws)
 
-    def _share_gap(self, gap: Floats, errors: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """Each player's share of the gap between the draws' own mean and the empty payoff.
+    def _share_residual(
+        self, residual: Floats, errors: Floats, values: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each player's share of the residual: the draws' own mean less the empty payoff.
 
         Where they only differ by chance, it goes to the players whose errors move with it, and
         otherwise to all alike. The second result is the errors that are then left.
         """
-        n_players, n_twos, _ = errors.shape
+        n_players, n_strata, _ = errors.shape
         total, shares = _sum_first(errors), np.full(values.shape, 1 / n_players)
         if not self.draws_match_empty:
             return shares, errors - total / n_players
-        is_fitted = n_twos >= _TWOS_TO_FIT
+        is_fitted = n_strata >= _STRATA_TO_FIT
         together = _sum_orders(errors * (total if is_fitted else errors))
         variance = _sum_first(together)
         varies = variance > _noise_floor(errors, values)
         np.divide(together, variance, out=shares, where=varies)
         if not is_fitted:
             return shares, errors
-        # The shares are regression slopes, whose own error counts the more, the larger the gap.
-        surprise = np.divide(gap**2, variance, out=np.zeros_like(gap), where=varies)
+        # The shares are regression slopes, whose own error grows with the residual.
+        surprise = np.divide(residual**2, variance, out=np.zeros_like(residual), where=varies)
         errors -= shares[:, None] * total
-        errors *= np.sqrt((n_twos + surprise) / (n_twos - 1))
+        errors *= np.sqrt((n_strata + surprise) / (n_strata - 1))
         return shares, errors
 
 
@@ -157,5 +161,5 @@ def _sum_orders(array: Floats) -> Floats:
 
 
 def _noise_floor(errors: Floats, values: Floats) -> Floats:
-    """A variance of the total below this is rounding, and says nothing of where a gap belongs."""
+    """A variance of the total below this is rounding, and says nothing about the residual."""
     return 1e-20 * np.maximum(np.abs(errors).max(axis=(0, 1)), np.abs(values).max(axis=0)) ** 2

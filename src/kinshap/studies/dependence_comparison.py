@@ -13,8 +13,8 @@ import pandas as pd
 from kinshap._runtime.options import resolve, settings_of
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
-from kinshap.engine.fit import compile_setting
 from kinshap.engine.inputs import read_inputs
+from kinshap.engine.problem import Problem
 from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
     LEAST_ROWS,
@@ -23,8 +23,6 @@ from kinshap.engine.selection.held_out import (
     count_to_hold_out,
 )
 from kinshap.engine.selection.scoring import Candidate, ModelFailure, Scorer
-from kinshap.engine.shortcuts import Setting
-from kinshap.methods import Stopping
 from kinshap.methods.base import check_count
 from kinshap.results.text import counted, printable
 
@@ -111,23 +109,25 @@ def compare_dependence(
     named = _named(list(DEPENDENCES) if candidates is None else candidates)
     check_count("max_rows", max_rows, least=LEAST_ROWS)
     check_count("n_coalitions", n_coalitions, least=1)
-    stopping, n_threads = Stopping(seed=seed), count_threads(n_jobs)
+    check_count("seed", seed, least=0)
+    n_threads = count_threads(n_jobs)
     options: dict[str, Any] = {"groups": groups, "extra_features": extra_features}
     inputs = read_inputs(model, background, output=output, weights=weights, **options)
-    outputs = inputs.model.predict_table(inputs.background.matrix, "the background")
-    setting = Setting(inputs.model, inputs.background, outputs, stopping)
-    check_enough(setting.background)
+    with Workers(n_threads):
+        problem = Problem.of(*inputs)
+    outputs = problem.outputs
+    check_enough(problem.background)
     passes = -(-int(n_coalitions) // BLOCK_COALITIONS)
-    n_rows = min(int(max_rows), count_to_hold_out(setting.background))
+    n_rows = min(int(max_rows), count_to_hold_out(problem.background))
     # With two folds every row is in some fit, so no row that a candidate refuses goes unseen.
-    held_out = HeldOut(setting.background, int(seed), n_rows=n_rows, passes=passes, least_folds=2)
+    held_out = HeldOut(problem.background, int(seed), n_rows=n_rows, passes=passes, least_folds=2)
 
     scored, skipped = {}, {}
     total = n_rows * passes * len(named)
     with Workers(n_threads, rows=total, progress=progress, label="Comparing") as workers:
-        evaluator = compile_setting(setting, workers).evaluator
+        evaluator = problem.compilation.evaluator
         equally = np.full(outputs.shape[1], 1 / outputs.shape[1])
-        scorer = Scorer(setting, evaluator, held_out, workers, _DRAWS, equally)
+        scorer = Scorer(problem, evaluator, held_out, workers, _DRAWS, equally)
         for name, dependence in named.items():
             candidate = Candidate(dependence)
             try:
@@ -144,10 +144,10 @@ def compare_dependence(
     info = {
         "n_rows": n_rows,
         "n_coalitions": passes * BLOCK_COALITIONS,
-        "variance": float(np.mean(setting.scale**2)),
+        "variance": float(np.mean(problem.scale**2)),
         "output": output,
-        "scale": inputs.model.predictor.scale,
-        "background_size": inputs.n_rows,
+        "scale": problem.info["scale"],
+        "background_size": problem.info["background_size"],
         "seed": int(seed),
     }
     return DependenceComparison(score_table(scorer, scored), skipped, info)

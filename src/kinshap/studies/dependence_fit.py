@@ -18,7 +18,7 @@ from kinshap.engine.selection.held_out import (
     check_enough,
     count_to_hold_out,
 )
-from kinshap.games.row_groups import group_rows
+from kinshap.games.row_groups import by_readable_columns
 from kinshap.methods.base import check_count
 from kinshap.results.text import counted, printable
 from kinshap.tables import Players, read_table
@@ -186,7 +186,7 @@ def _redraw(
 def _fill(sampler: Sampler, rows: Floats, known: Bools, rng: np.random.Generator) -> Floats:
     """Rows share a coalition's draws, so each takes a different one."""
     filled = np.empty_like(rows)
-    for some, _, own_sampler in group_rows(rows, sampler):
+    for some, own_sampler in by_readable_columns(sampler, rows):
         n = len(some)
         plan = own_sampler.plan(known[None], np.array([0, n]), rng.random(1))
         samples = np.empty((rows.shape[1], n, n))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,15 +14,16 @@ import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Ints
+from kinshap._runtime.options import resolve, settings_of
 from kinshap._runtime.workers import SHARE, Share, Workers
+from kinshap.dependence import DEPENDENCES, Dependence
 from kinshap.engine.reporting import ConvergenceWarning
+from kinshap.explainer import Explainer
 from kinshap.explanation import Explanation
-from kinshap.methods import Kernel, Method
+from kinshap.methods import METHODS, Kernel, Method
 from kinshap.methods.base import DEFAULT_MAX_EVALUATIONS, check_count
 from kinshap.results.text import counted, printable, question
 from kinshap.studies import metrics
-from kinshap.studies.method_entries import read_entries
-from kinshap.studies.variants import VariedExplainer
 
 if TYPE_CHECKING:
     from kinshap.plots.method_errors import MethodPlots
@@ -31,6 +33,7 @@ _PRECISION = 4.0
 _MOST_REFERENCES = 4
 _ROUNDING = 1e-7
 _ERROR_OF_NORMAL = np.sqrt(2 / np.pi)
+_VARIED = ("method", "dependence", "tolerance", "max_evaluations")
 _USUAL_EVALUATIONS = 50_000
 _USUAL_METHODS = {
     "kernel, 50 coalitions": Kernel(n_coalitions=50, paired=False),
@@ -133,7 +136,7 @@ def compare_methods(
     n_repeats : int
         The seeds to average over. All rows share a seed's coalitions, so one seed can be lucky.
     """
-    entries = read_entries(_USUAL_METHODS if methods is None else methods)
+    entries = _read_entries(_USUAL_METHODS if methods is None else methods)
     check_count("top_k", top_k, least=1)
     check_count("n_repeats", n_repeats, least=1)
     if "method" in options:
@@ -141,11 +144,11 @@ def compare_methods(
     if methods is None and options.get("max_evaluations") is None:
         options["max_evaluations"] = _USUAL_EVALUATIONS
     _check_reference_kind(reference)
-    fitted = VariedExplainer(model, X if background is None else background, **options)
-    _check_same_dependence(reference, fitted.dependence)
-    seeds = int(fitted.stopping.seed) + np.arange(int(n_repeats) + 1)
+    fitted = Explainer(model, X if background is None else background, **options)
+    _check_same_dependence(reference, fitted.problem.info["dependence"])
+    seeds = int(fitted.problem.stopping.seed) + np.arange(int(n_repeats) + 1)
     n_runs = len(entries) * (int(n_repeats) + _needs_warm_up(seeds[:-1])) + (reference is None)
-    n_rows = len(fitted.fitted.setting.background.schema.encode(X).matrix)
+    n_rows = len(fitted.problem.schema.encode(X).matrix)
     with _one_bar(n_runs * n_rows, options.get("progress")):
         runs = {label: _run(fitted, X, entry, seeds[:-1]) for label, entry in entries.items()}
         if reference is None:
@@ -181,6 +184,51 @@ def compare_methods(
     return comparison
 
 
+def _read_entries(methods: Any) -> dict[str, dict[str, Any]]:
+    """Each label's options for `_vary`."""
+    if not isinstance(methods, Mapping):
+        methods = _labelled([methods] if isinstance(methods, str | Method) else list(methods))
+    if not methods:
+        raise ValueError("methods is empty. Name a method, or leave it out for the usual ones.")
+    entries = {}
+    for label, given in methods.items():
+        entry = dict(given) if isinstance(given, Mapping) else {"method": given}
+        if unknown := [option for option in entry if option not in _VARIED]:
+            raise ValueError(
+                f"{label!r} sets {unknown[0]!r}. A method's own options are {', '.join(_VARIED)}: "
+                "pass any other to compare_methods itself."
+            )
+        entries[str(label)] = entry | {"method": _method(entry.get("method", "auto"))}
+    return entries
+
+
+def _method(given: Any) -> Method:
+    return resolve("A method", given, Method, METHODS)  # type: ignore[type-abstract]
+
+
+def _labelled(given: list[Any]) -> dict[str, Method]:
+    """Each method under its name, with the options that are not its defaults."""
+    labelled, seen = {}, Counter[str]()
+    for method in map(_method, given):
+        usual = settings_of(METHODS[method.name]()) if method.name in METHODS else {}
+        own = [f"{k}={v}" for k, v in settings_of(method).items() if v != usual.get(k)]
+        label = f"{method.name}({', '.join(own)})" if own else method.name
+        seen[label] += 1
+        labelled[label if seen[label] == 1 else f"{label} #{seen[label]}"] = method
+    return labelled
+
+
+def _vary(
+    fitted: Explainer, method: str | Method = "auto", dependence: Any = None, **stopping: Any
+) -> Explainer:
+    """A copy that shares the fit, and so plays the same game, but has no designs or plans yet."""
+    problem = fitted.problem.with_method(_method(method), **stopping)
+    if dependence is not None:
+        own = resolve("A method's dependence", dependence, Dependence, DEPENDENCES)  # type: ignore[type-abstract]
+        problem = problem.with_dependence(own)
+    return fitted._with_problem(problem)
+
+
 @contextmanager
 def _one_bar(n_rows: int, progress: bool | None) -> Iterator[None]:
     """The runs share a bar and don't warn: running out of evaluations shows in the errors."""
@@ -197,35 +245,35 @@ def _needs_warm_up(seeds: Ints) -> bool:
     return len(seeds) < 3
 
 
-def _run(fitted: VariedExplainer, X: Any, entry: dict[str, Any], seeds: Ints) -> _Runs:
+def _run(fitted: Explainer, X: Any, entry: dict[str, Any], seeds: Ints) -> _Runs:
     runs = _Runs([], [], own_dependence=entry.get("dependence") is not None)
     if runs.own_dependence:
-        fitted, entry = fitted.vary(**entry), {**entry, "dependence": None}
+        fitted, entry = _vary(fitted, **entry), {**entry, "dependence": None}
     if _needs_warm_up(seeds):
-        fitted.vary(**entry)(X)
+        _vary(fitted, **entry)(X)
     for seed in seeds:
-        explainer = fitted.vary(**entry, seed=int(seed))
+        explainer = _vary(fitted, **entry, seed=int(seed))
         start = time.perf_counter()
         runs.explanations.append(explainer(X))
         runs.seconds.append(time.perf_counter() - start)
     return runs
 
 
-def _find_reference(fitted: VariedExplainer, X: Any, runs: list[_Runs], seed: int) -> Explanation:
+def _find_reference(fitted: Explainer, X: Any, runs: list[_Runs], seed: int) -> Explanation:
     for own in runs:
         if own.claimed_error() == 0:
             return own.explanations[0]
     costliest = max(int(own.explanations[0].n_evaluations.max()) for own in runs)
     cap = max(DEFAULT_MAX_EVALUATIONS, 50 * costliest)
-    tolerance = max(fitted.stopping.tolerance, 1e-3)
+    tolerance = max(fitted.problem.stopping.tolerance, 1e-3)
     for _ in range(_MOST_REFERENCES):
-        reference = fitted.vary(tolerance=tolerance, max_evaluations=cap, seed=seed)(X)
+        reference = _vary(fitted, tolerance=tolerance, max_evaluations=cap, seed=seed)(X)
         noise = _implied_error(reference)
         least = min(np.fmin(own.claimed_error(), own.error(reference)) for own in runs)
         if noise * _PRECISION <= least or not reference.converged.any():
             break
         # From the errors reached, since a first design may be well within the tolerance.
-        reached = reference.std_errors.max() / (fitted.spread.max() or np.inf)
+        reached = reference.std_errors.max() / (fitted.problem.scale.max() or np.inf)
         tolerance = min(tolerance, reached) * 0.9 * least / (noise * _PRECISION)
     return reference
 

@@ -93,8 +93,8 @@ def measure(
 ) -> Fidelity:
     """Solve the network's game for these rows, with at most so many evaluations each."""
     stopping = Stopping(tolerance=_TOLERANCE, max_evaluations=evaluations)
-    with Workers(rows=len(inputs), progress=progress, label="Measuring fidelity") as workers:
-        estimate = Auto().solve(NetworkGame(network, inputs, background, workers), stopping)
+    with Workers(rows=len(inputs), progress=progress, label="Measuring fidelity"):
+        estimate = Auto().solve(NetworkGame(network, inputs, background), stopping)
     active = network.over_rows(network.is_active, inputs).numpy()[..., None]
     learned = network.over_rows(network.values, inputs).double().numpy()
     return Fidelity.of(learned, estimate.values * active, estimate.std_errors * active)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap._runtime.memo import Memo
-from kinshap._runtime.workers import Workers, slices
+from kinshap._runtime.workers import current_workers, slices
 from kinshap.game import Game, Request
 from kinshap.via.network import ValueNetwork
 
@@ -18,11 +17,9 @@ _GOLDEN = (5**0.5 - 1) / 2
 class NetworkGame(Game):
     """v(S) is the score with the other players at the baseline, or its mean over the background."""
 
-    def __init__(
-        self, network: ValueNetwork, inputs: Tensor, background: Tensor | None, workers: Workers
-    ) -> None:
+    def __init__(self, network: ValueNetwork, inputs: Tensor, background: Tensor | None) -> None:
         self._network, self._inputs, self._background = network, inputs, background
-        self.n_players, self.workers, self.memo = network.body.n_players, workers, Memo()
+        self.n_players = network.body.n_players
         self.full = network.over_rows(network.scores, inputs).double().numpy()
         self.empty = np.broadcast_to(network.base.double().cpu().numpy(), self.full.shape)
         self.scale = np.zeros(self.full.shape[1])
@@ -30,7 +27,7 @@ class NetworkGame(Game):
             self.exact_draws = None
 
     @torch.no_grad()
-    def payoffs(self, request: Request, rows: Ints, progress: float = 0.0) -> Floats:
+    def payoffs(self, request: Request, rows: Ints) -> Floats:
         network, n_coalitions = self._network, len(request.coalitions)
         draws = np.ones(n_coalitions, int) if request.draws is None else request.draws
         totals = np.zeros((n_coalitions, len(rows), len(self.scale)))
@@ -52,5 +49,5 @@ class NetworkGame(Game):
                 masked = torch.where(known, own[:, None], filling).flatten(0, 1)
                 scores = network.scores(masked).cpu().unflatten(0, (len(own), -1)) - luck
                 np.add.at(totals[run, part], owners, scores.transpose(0, 1).numpy())
-            self.workers.advance(progress * (run.stop - run.start) / n_coalitions)
+            current_workers().advance(len(rows) * (run.stop - run.start) / n_coalitions)
         return totals / draws[:, None, None]

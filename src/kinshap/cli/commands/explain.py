@@ -90,7 +90,7 @@ def explain(
                     method=method,
                     **options,
                 )
-            if selection := selection or explainer.fitted.info.get("selection"):
+            if selection := selection or explainer.problem.selection:
                 about["selection"] = selection
 
         def write(result: Any) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kinshap.engine.fit import Fit
 from kinshap.engine.pickling import ingredients, sealing
 from kinshap.engine.pickling.ingredients import Ingredients, refit
+from kinshap.engine.planner import Planner
 from kinshap.version import __version__
 
 __all__ = ["Ingredients", "is_of_this_release", "migrate", "pack", "refit", "unpack"]
@@ -17,10 +17,10 @@ __all__ = ["Ingredients", "is_of_this_release", "migrate", "pack", "refit", "unp
 Packed = dict[str, Any]
 
 
-def pack(fit: Fit) -> Packed:
+def pack(planner: Planner) -> Packed:
     """Plain values and other libraries' objects, which name nothing of kinshap's."""
-    kept = ingredients.of(fit)
-    sealed, outside = sealing.seal(fit, _shared(kept, fit.setting.model.predictor.model))
+    kept = ingredients.of(planner.problem)
+    sealed, outside = sealing.seal(planner, _shared(kept, planner.problem.model.predictor.model))
     return {"version": __version__, "ingredients": kept, "sealed": sealed, "outside": outside}
 
 
@@ -28,15 +28,15 @@ def is_of_this_release(packed: Packed) -> bool:
     return packed["version"] == __version__
 
 
-def unpack(packed: Packed) -> Fit:
+def unpack(packed: Packed) -> Planner:
     """The very fit that this release packed."""
     kept = packed["ingredients"]
     shared = _shared(kept, ingredients.predictor_of(kept).model if kept["torch"] else kept["model"])
-    fit: Fit = sealing.unseal(packed["sealed"], shared, packed["outside"])
-    return fit
+    planner: Planner = sealing.unseal(packed["sealed"], shared, packed["outside"])
+    return planner
 
 
-def migrate(packed: Packed, n_jobs: int | None) -> Fit | Ingredients:
+def migrate(packed: Packed, n_jobs: int | None) -> Planner | Ingredients:
     """A new fit from another release's pickle, or else the ingredients for a later try.
 
     A model that holds its own explainer is only half read while pickle opens that. It then fails,
@@ -47,8 +47,8 @@ def migrate(packed: Packed, n_jobs: int | None) -> Fit | Ingredients:
     if kept["format"] > ingredients.FORMAT:
         raise ValueError(f"{origin}, which can't read that form. Upgrade kinshap.")
     try:
-        fit = refit(kept, n_jobs)
-        is_same = np.allclose(fit.setting.outputs, kept["outputs"], rtol=1e-5, atol=0)
+        planner = refit(kept, n_jobs)
+        is_same = np.allclose(planner.problem.outputs, kept["outputs"], rtol=1e-5, atol=0)
         obstacle = None if is_same else "the model's predictions differ from those in the pickle"
     except Exception as error:
         obstacle = f"{type(error).__name__}: {error}"
@@ -59,7 +59,7 @@ def migrate(packed: Packed, n_jobs: int | None) -> Fit | Ingredients:
         + ("" if obstacle is None else f" Fitting it on opening gave: {obstacle}"),
         stacklevel=3,
     )
-    return fit if obstacle is None else kept
+    return planner if obstacle is None else kept
 
 
 def _shared(kept: Ingredients, model: Any) -> list[Any]:

@@ -9,17 +9,19 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Background
 from kinshap.dependence.base import NotApplicable
-from kinshap.engine.fit import Fit, fit_inputs
-from kinshap.engine.inputs import Inputs
-from kinshap.methods import METHODS, Stopping
+from kinshap.engine.planner import Planner
+from kinshap.engine.problem import Problem
+from kinshap.engine.selection import fit_dependence, read_dependence
+from kinshap.methods import METHODS
 from kinshap.models import Model, Predictor, make_predictor
 from kinshap.models.wrappers import comes_from
 from kinshap.tables import Column, Players, Schema, containers
@@ -40,9 +42,10 @@ _CONTAINERS: dict[str, type] = {
 }
 
 
-def of(fit: Fit) -> Ingredients:
-    setting, dependence = fit.setting, fit.filling.dependence
-    background, model = setting.background, setting.model.predictor.model
+def of(problem: Problem) -> Ingredients:
+    dependence = problem.dependence
+    assert dependence is not None
+    background, model = problem.background, problem.model.predictor.model
     schema = background.schema
     is_torch = comes_from(model, "kinshap") and type(model).__name__ == "ModuleFunction"
     return {
@@ -50,9 +53,9 @@ def of(fit: Fit) -> Ingredients:
         # For torch that is the module, or TorchScript's archive, since pickle refuses a script.
         "model": model.__reduce__()[1][0] if is_torch else model,
         "torch": is_torch,
-        "model_name": fit.inputs_info["model"],
-        "model_columns": setting.model.inputs.tolist(),
-        "outputs": setting.outputs,
+        "model_name": problem.inputs_info["model"],
+        "model_columns": problem.model.inputs.tolist(),
+        "outputs": problem.outputs,
         "matrix": background.matrix,
         "weights": background.weights,
         "size": background.size,
@@ -62,11 +65,13 @@ def of(fit: Fit) -> Ingredients:
         "source_names": schema.source_names,
         "players": background.players.names,
         "player_of_column": background.players.of_column.tolist(),
-        "dependence": "tree_path" if dependence is None else _spell(dependence, DEPENDENCES),
-        "selection": fit.filling.info.get("selection"),
-        "method": _spell(fit.method, METHODS),
-        "stopping": {key: getattr(setting.stopping, key) for key in _STOPPING},
-        **{key: fit.inputs_info[key] for key in _INFO},
+        "dependence": _spell(dependence, DEPENDENCES)
+        if dependence.reads_background
+        else dependence.name,
+        "selection": problem.selection,
+        "method": _spell(problem.method, METHODS),
+        "stopping": {key: getattr(problem.stopping, key) for key in _STOPPING},
+        **{key: problem.inputs_info[key] for key in _INFO},
     }
 
 
@@ -79,7 +84,7 @@ def predictor_of(kept: Ingredients) -> Predictor:
     return make_predictor(model, kept["output"])
 
 
-def refit(kept: Ingredients, n_jobs: int | None) -> Fit:
+def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     """Auto's choice stands while it applies, so that the values answer the same question."""
     kept = _from_format_1(kept) if kept["format"] == 1 else kept
     columns = tuple(map(_build_column, kept["columns"]))
@@ -88,26 +93,21 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Fit:
     players = Players(kept["players"], np.array(kept["player_of_column"]))
     # Copies, since joblib may have mapped them read-only.
     matrix, weights = np.array(kept["matrix"], order="F"), np.array(kept["weights"])
-    inputs = Inputs(
-        Model(predictor_of(kept), schema, np.array(kept["model_columns"])),
-        Background(matrix, weights, kept["size"], schema, players),
-        kept["background_size"],
-        kept["extra_features"],
-        kept["ignored_columns"],
-        kept["output"],
-        kept["model_name"],
-        kept["weighted"],
-    )
-    options = _build(kept["method"], METHODS), Stopping(**kept["stopping"]), n_jobs
-    try:
-        fit = fit_inputs(inputs, _build(kept["dependence"], DEPENDENCES), *options)
-    except NotApplicable:
-        if kept["selection"] is None:
-            raise
-        return fit_inputs(inputs, "auto", *options)
-    if kept["selection"] is not None:
-        fit.filling.info["selection"] = kept["selection"]
-    return fit
+    model = Model(predictor_of(kept), schema, np.array(kept["model_columns"]))
+    background = Background(matrix, weights, kept["size"], schema, players)
+    info = {key: kept[key] for key in _INFO} | {"model": kept["model_name"]}
+    dependence = read_dependence(_build(kept["dependence"], DEPENDENCES))
+    with Workers(count_threads(n_jobs)):
+        problem = Problem.of(model, background, info)
+        problem = problem.with_method(_build(kept["method"], METHODS), **kept["stopping"])
+        try:
+            return Planner(
+                replace(fit_dependence(problem, dependence), selection=kept["selection"])
+            )
+        except NotApplicable:
+            if kept["selection"] is None:
+                raise
+            return Planner(fit_dependence(problem, None))
 
 
 def _spell_column(column: Column) -> dict[str, Any]:

@@ -1,5 +1,5 @@
-"""Scoring dependences on held-out rows, and choosing one for `dependence="auto"`."""
+"""Scoring dependences on held-out rows, and what `dependence="auto"` makes of the scores."""
 
-from kinshap.engine.selection.choice import choose_dependence
+from kinshap.engine.selection.choice import fit_dependence, read_dependence
 
-__all__ = ["choose_dependence"]
+__all__ = ["fit_dependence", "read_dependence"]

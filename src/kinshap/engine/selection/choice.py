@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kinshap._runtime.workers import Workers
+from kinshap._runtime.options import resolve
+from kinshap._runtime.workers import Workers, current_workers
 from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable, Sampler
 from kinshap.dependence.base import FIT_SEED
+from kinshap.engine.problem import Problem
+from kinshap.engine.routes import TreePath
 from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
     LEAST_ROWS,
@@ -19,7 +23,6 @@ from kinshap.engine.selection.held_out import (
 from kinshap.engine.selection.normality import check_gaussian_draws, looks_normal
 from kinshap.engine.selection.race import Race, slowness
 from kinshap.engine.selection.scoring import Candidate, Scorer
-from kinshap.engine.shortcuts import Setting
 from kinshap.models import Evaluator
 from kinshap.models.compiled import CompiledModel
 
@@ -37,8 +40,28 @@ _CLEARLY_NOT_NORMAL = 4.0
 _NO_DONORS = "It is tried only where empirical, which also draws background rows, scores best."
 
 
+def read_dependence(given: str | Dependence) -> Dependence | None:
+    """The object that a user's option stands for, or None for "auto"."""
+    if isinstance(given, str) and given == "auto":
+        return None
+    known: dict[str, type[Dependence]] = {TreePath.name: TreePath, **DEPENDENCES}
+    return resolve("dependence", given, Dependence, known, "auto")  # type: ignore[type-abstract]
+
+
+def fit_dependence(problem: Problem, dependence: Dependence | None) -> Problem:
+    """The problem under this dependence, or under the one that "auto" builds for None."""
+    if dependence is not None:
+        return problem.with_dependence(dependence)
+    chosen, sampler, record = choose_dependence(
+        problem, problem.compilation.evaluator, current_workers()
+    )
+    return replace(
+        problem.with_dependence(chosen, sampler.with_hints(problem.hints)), selection=record
+    )
+
+
 def choose_dependence(
-    setting: Setting, model: Evaluator, workers: Workers
+    problem: Problem, model: Evaluator, workers: Workers
 ) -> tuple[Dependence, Sampler, dict[str, Any]]:
     """The dependence, fitted to the whole background, and the record of the choice."""
     rng = np.random.default_rng([FIT_SEED, *b"normality"])
@@ -46,19 +69,19 @@ def choose_dependence(
     names = list(candidates)
     failures: dict[str, Exception] = {}
     try:
-        check_gaussian_draws(setting, model, rng)
+        check_gaussian_draws(problem, model, rng)
     except NotApplicable as failure:
         failures["gaussian"] = failure
         names.remove("gaussian")
-    normal = "gaussian" in names and looks_normal(setting.background, rng)
+    normal = "gaussian" in names and looks_normal(problem.background, rng)
 
     race = None
     ranking: list[Candidate] = []
-    n_rows = count_to_hold_out(setting.background)
-    if why := _nothing_to_score(setting, n_rows):
+    n_rows = count_to_hold_out(problem.background)
+    if why := _nothing_to_score(problem, n_rows):
         order = [name for name in names if normal or name != "gaussian"]
     else:
-        race = Race(_scorer(setting, model, workers, n_rows), _budget(setting, model, n_rows))
+        race = Race(_scorer(problem, model, workers, n_rows), _budget(problem, model, n_rows))
         ranking, why = _run(race, names, normal)
         failures |= race.failures
         order = [candidate.dependence.name for candidate in ranking]
@@ -68,7 +91,7 @@ def choose_dependence(
     for name in order:
         dependence = DEPENDENCES[name]()
         try:
-            sampler = fitted.get(name) or dependence.fit(setting.background, FIT_SEED)
+            sampler = fitted.get(name) or dependence.fit(problem.background, FIT_SEED)
         except NotApplicable as failure:
             failures[name] = failure
             continue
@@ -99,18 +122,18 @@ def _candidates() -> list[str]:
     ]
 
 
-def _nothing_to_score(setting: Setting, n_rows: int) -> str | None:
+def _nothing_to_score(problem: Problem, n_rows: int) -> str | None:
     if n_rows < LEAST_ROWS:
         return "The background has too few distinct rows to hold any out, so speed alone decides."
-    if varying_players(setting.background).sum() < 2:
+    if varying_players(problem.background).sum() < 2:
         return "Fewer than two features vary, so speed alone decides."
-    if not setting.scale.any():
+    if not problem.scale.any():
         return "The model is constant on the background, so speed alone decides."
     return None
 
 
-def _scorer(setting: Setting, model: Evaluator, workers: Workers, n_rows: int) -> Scorer:
-    background = setting.background
+def _scorer(problem: Problem, model: Evaluator, workers: Workers, n_rows: int) -> Scorer:
+    background = problem.background
     n_columns = background.matrix.shape[1]
     # On small or wide tables the fits cost more than the scoring, so they get fewer folds.
     folds = 3 if n_rows < _MANY_ROWS else 5
@@ -118,17 +141,17 @@ def _scorer(setting: Setting, model: Evaluator, workers: Workers, n_rows: int) -
     passes = max(min(2, _HELD_OUT_ROWS // scored), min(4, _FEW_SCORED_ROWS // scored))
     held_out = HeldOut(background, FIT_SEED, n_rows=scored, passes=passes, most_folds=folds)
     # Every output that varies counts the same, whatever its units.
-    variances = np.where(setting.scale > 0, setting.scale**2, np.inf)
-    weights = np.mean(setting.scale**2) / variances / np.count_nonzero(setting.scale)
-    return Scorer(setting, model, held_out, workers, _DRAWS, weights, _TRAINING_ROWS)
+    variances = np.where(problem.scale > 0, problem.scale**2, np.inf)
+    weights = np.mean(problem.scale**2) / variances / np.count_nonzero(problem.scale)
+    return Scorer(problem, model, held_out, workers, _DRAWS, weights, _TRAINING_ROWS)
 
 
-def _budget(setting: Setting, model: Evaluator, n_rows: int) -> int:
+def _budget(problem: Problem, model: Evaluator, n_rows: int) -> int:
     """It rests on shapes alone, so that neither timings nor the tolerance change the choice."""
     budget = float(_BUDGETS[0])
     if isinstance(model, CompiledModel) and model.name == "trees":
         budget = np.clip(_TREE_SECONDS / model.seconds_per_row, *_BUDGETS)
-    n_columns = setting.background.matrix.shape[1]
+    n_columns = problem.background.matrix.shape[1]
     return int(min(budget * min(1, _USUAL_COLUMNS / n_columns), _EVALUATIONS_A_ROW * n_rows))
 
 

@@ -10,8 +10,8 @@ from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import slices
 from kinshap.dependence import Background, NotApplicable
 from kinshap.dependence.normal.latent import numeric_columns
+from kinshap.engine.problem import Problem
 from kinshap.engine.selection.scoring import Guarded, ModelFailure
-from kinshap.engine.shortcuts import Setting
 from kinshap.models import Evaluator
 from kinshap.models.compiled.compilation import is_affine
 from kinshap.tables.schema import listed
@@ -26,14 +26,14 @@ _MOST_COLUMNS_FOR_PAIRS = 512
 _MOST_COLUMNS_FOR_TRIPLES = 32
 
 
-def check_gaussian_draws(setting: Setting, model: Evaluator, rng: np.random.Generator) -> None:
+def check_gaussian_draws(problem: Problem, model: Evaluator, rng: np.random.Generator) -> None:
     """Raise `NotApplicable` if a Gaussian could draw rows that the data or the model rule out."""
-    background = setting.background
+    background = problem.background
     columns = numeric_columns(background, "gaussian")
     names = background.schema.names
     if discrete := [names[k] for k in columns if _is_discrete(background, k)]:
         raise NotApplicable(f"It would draw between the whole or few values of {listed(discrete)}.")
-    if is_affine(setting.model) or not len(columns):
+    if is_affine(problem.model) or not len(columns):
         return
     mean, reach, crossing = background.matrix[0].copy(), np.zeros(len(names)), []
     for k in columns:
@@ -50,7 +50,7 @@ def check_gaussian_draws(setting: Setting, model: Evaluator, rng: np.random.Gene
     probes = mean + reach * np.vstack([one_column, -one_column, mixed])
     try:
         for part in slices(len(probes), 1024):
-            Guarded(model).predict(np.asfortranarray(probes[part]))
+            Guarded(model, problem).predict(np.asfortranarray(probes[part]))
     except ModelFailure as failure:
         raise NotApplicable("The model fails on rows far out in its tails.") from failure
 

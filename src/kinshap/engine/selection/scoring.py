@@ -7,7 +7,7 @@ without knowing the truth.
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,12 @@ from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import Workers
 from kinshap.dependence import Background, Dependence, NotApplicable, Sampler
 from kinshap.dependence.base import FIT_SEED
+from kinshap.engine.problem import Problem
 from kinshap.engine.selection.held_out import BLOCK_COALITIONS, Block, HeldOut
-from kinshap.engine.shortcuts import Setting
 from kinshap.game import Request
-from kinshap.games.model import ModelGame
-from kinshap.games.row_groups import group_rows
 from kinshap.models import Evaluator
+
+_CONTROL_ROWS = 8
 
 
 class ModelFailure(ValueError):
@@ -49,7 +49,7 @@ class Candidate:
 class Scorer:
     """Scores candidates on the same rows, coalitions and random streams."""
 
-    setting: Setting
+    problem: Problem
     model: Evaluator
     held_out: HeldOut
     workers: Workers
@@ -78,11 +78,11 @@ class Scorer:
             with suppress(NotApplicable):
                 candidate.samplers[0], candidate.whole = self.workers.map(
                     lambda rows: self._fit(candidate, rows),
-                    [self._training(0), self.setting.background],
+                    [self._training(0), self.problem.background],
                 )
 
     def _fit(self, candidate: Candidate, rows: Background) -> Sampler:
-        return candidate.dependence.fit(rows, FIT_SEED).with_hints(self.setting.hints.take())
+        return candidate.dependence.fit(rows, FIT_SEED).with_hints(self.problem.hints.take())
 
     def _training(self, fold: int) -> Background:
         return self.held_out.training(fold, self.most_training_rows)
@@ -101,24 +101,14 @@ class Scorer:
 
     def _losses(self, sampler: Sampler, block: Block) -> Floats:
         """The product of two independent residuals: their square, less the noise of the draws."""
-        setting = self.setting
-        rows, outputs = setting.background.matrix[block.rows], setting.outputs[block.rows]
+        problem = self.problem
+        rows, outputs = problem.background.matrix[block.rows], problem.outputs[block.rows]
         draws = np.full(block.streams.size, self.n_draws // 2)
         request = Request(np.repeat(block.coalitions, 2, axis=0), draws, block.streams.ravel())
-        residuals = np.empty((len(draws), *outputs.shape))
-        with Workers(1) as this_thread:
-            for some, _, own_sampler in group_rows(rows, sampler):
-                game = ModelGame(
-                    Guarded(self.model),
-                    own_sampler,
-                    setting.players,
-                    rows[some],
-                    empty=setting.base,
-                    full=outputs[some],
-                    scale=setting.scale,
-                    workers=this_thread,
-                )
-                residuals[:, some] = outputs[some] - game.payoffs(request, np.arange(len(some)))
+        game = replace(problem, sampler=sampler).game(rows, outputs)
+        game.model = Guarded(game.model, problem)
+        with Workers(shared=False):
+            residuals = outputs - game.payoffs(request, np.arange(len(rows)))
         return (residuals[0::2] * residuals[1::2] * self.output_weights).sum(axis=2)
 
     def _mean(self, losses: list[Floats]) -> Mean:
@@ -146,21 +136,34 @@ def _variance_of_sum(deviations: Floats) -> float:
 
 
 class Guarded:
-    """Tells the model's failures apart from kinshap's own."""
+    """Tells a model's refusal of some draws from its other errors, which reach the user.
 
-    def __init__(self, model: Evaluator) -> None:
-        self._model = model
+    A refusal is repeatable: the model fails on the same rows twice, and answers in between for
+    rows of the background.
+    """
+
+    def __init__(self, model: Evaluator, problem: Problem) -> None:
+        self._model, self._real_rows = model, problem.background.matrix[:_CONTROL_ROWS]
         self.thread_safe, self.batch_rows = model.thread_safe, model.batch_rows
         self.walker = model.walker
 
     def predict(self, matrix: Floats) -> Floats:
-        try:
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            try:
                 outputs = self._model.predict(matrix)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise ModelFailure(f"The model fails on the rows that it draws: {error}") from error
+            except Exception as error:
+                if isinstance(error, MemoryError | OSError) or not self._refuses(matrix, error):
+                    raise
+                raise ModelFailure(f"The model fails on the rows that it draws: {error}") from error
         if not np.isfinite(outputs).all():
             raise ModelFailure("The model returns NaN or infinity for the rows that it draws.")
         return outputs
+
+    def _refuses(self, matrix: Floats, first: Exception) -> bool:
+        self._model.predict(self._real_rows)
+        try:
+            self._model.predict(matrix)
+        except type(first):
+            self._model.predict(self._real_rows)
+            return True
+        return False

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap._runtime.workers import slices
+from kinshap._runtime.workers import current_workers, slices
 from kinshap.game import Game, Request, Walks
 from kinshap.methods.base import N_ERROR_DRAWS
 
@@ -20,14 +20,14 @@ class Combined(NamedTuple):
     """One design's result. The last axis is over games: each row and output is one."""
 
     values: Floats
-    """(players, games)"""
+    """(terms, games)"""
     variances: Floats
     error_draws: Floats
-    """(N_ERROR_DRAWS, players, games)"""
+    """(N_ERROR_DRAWS, terms, games)"""
 
 
 class Design(ABC):
-    """It is made once from a seed, and serves every row."""
+    """Estimates some terms, such as the players' values. Made from a seed, it serves every row."""
 
     request: Request | Walks
 
@@ -54,7 +54,7 @@ class Design(ABC):
         return int(self.request.draws.sum())
 
     def run(self, game: Game, rows: Ints, progress: float) -> tuple[Floats, Floats, Floats]:
-        """Values and variances, (rows, players, outputs), and error draws with one more axis."""
+        """Values and variances, (rows, terms, outputs), and error draws with one more axis."""
         request, n_outputs = self.request, game.full.shape[1]
         size = 2 * request.ranks.size if isinstance(request, Walks) else len(request.coalitions)
         results = []
@@ -70,14 +70,15 @@ class Design(ABC):
         )
 
     def _run_some(self, game: Game, rows: Ints, progress: float, size: int) -> list[Combined]:
-        if isinstance(self.request, Walks):
-            observed = game.steps(self.request, rows, progress)
-        else:
-            observed = game.payoffs(self.request, rows, progress)
+        with current_workers().counting(progress / len(rows)):
+            if isinstance(self.request, Walks):
+                observed = game.steps(self.request, rows)
+            else:
+                observed = game.payoffs(self.request, rows)
         observed = observed.reshape(*observed.shape[:-2], -1)
         empty, full = game.empty[rows].ravel(), game.full[rows].ravel()
         width = max(32, min(_COMBINE_CELLS // size, -(-len(full) // 2)))
-        return game.workers.map(
+        return current_workers().map(
             lambda part: self.combine(observed[..., part], empty[part], full[part]),
             slices(len(full), width),
         )

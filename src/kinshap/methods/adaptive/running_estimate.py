@@ -8,29 +8,25 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Game
 from kinshap.methods.adaptive.design import Design
+from kinshap.methods.adaptive.error_floor import ErrorFloor
 from kinshap.methods.base import N_ERROR_DRAWS, Estimate
 
 _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
-_MISSED_EVENTS = 3.0
-_MISSED_STEPS, _STEADY_WALKS = 4.0, 32
-"""A player that seldom matters may have missed a step or two of the players' usual size."""
-_FEW_WALKS = 2.5
-"""A handful of walks mostly misses the draws that carry the variance. Set by measured coverage."""
 
 
-class Tally:
+class RunningEstimate:
     """The weighted means of each row's designs."""
 
-    def __init__(self, game: Game) -> None:
+    def __init__(self, game: Game, n_terms: int) -> None:
         self.game = game
         n_rows, n_outputs = game.full.shape
-        shape = (n_rows, game.n_players, n_outputs)
+        shape = (n_rows, n_terms, n_outputs)
         self.values, self.variances = np.zeros(shape), np.zeros(shape)
         self.error_draws = np.zeros((*shape, N_ERROR_DRAWS))
         self.weight = np.zeros(shape[:2])
         self.evidence = np.zeros(shape[:2], dtype=np.int64)
-        """(rows, players) The evaluations of the whole designs in which the player took part."""
+        """(rows, terms) The evaluations of the whole designs in which the term took part."""
         self.n_evaluations = np.zeros(n_rows, dtype=np.int64)
         self.is_exact = np.zeros(n_rows, dtype=bool)
 
@@ -38,7 +34,7 @@ class Tally:
         self, rows: Ints, design: Design, progress: float, part: tuple[Design, Ints] | None = None
     ) -> None:
         """Run a design, or only a part of it that serves some players."""
-        run, players = part or (design, np.arange(self.game.n_players))
+        run, players = part or (design, np.arange(self.values.shape[1]))
         found = run.run(self.game, rows, progress)
         values, variances, error_draws = (array[:, : len(players)] for array in found)
         cells = rows if part is None else np.ix_(rows, players)
@@ -57,49 +53,30 @@ class Tally:
         self.error_draws[cells] += new[..., None] * error_draws
 
     def shortfall(self, tolerance: float) -> Floats:
-        """(rows, players) The largest variance as a multiple of the one allowed."""
-        scale, unseen = self._scale_and_unseen()
-        errors = np.sqrt(self.variances + unseen**2)
+        """(rows, terms) The largest variance as a multiple of the one allowed."""
+        floor = self._floor()
+        errors = np.sqrt(self.variances + self._unseen(floor) ** 2)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(errors == 0, 0.0, errors / (tolerance * scale)).max(axis=2) ** 2
+            return np.where(errors == 0, 0.0, errors / (tolerance * floor.scale)).max(axis=2) ** 2
 
     def estimate(self, converged: Bools) -> Estimate:
-        (_, unseen), draws = self._scale_and_unseen(), None
+        unseen, draws = self._unseen(self._floor()), None
         self._add_up(np.flatnonzero(self.evidence.min(axis=1) < self.n_evaluations), unseen)
         if not self.is_exact.all():
-            shape = (self.game.n_players, 1, N_ERROR_DRAWS)
+            shape = (self.values.shape[1], 1, N_ERROR_DRAWS)
             directions = np.random.default_rng(0).choice([-1, 1], shape) / N_ERROR_DRAWS**0.5
             draws = (self.error_draws + unseen[..., None] * directions).astype(np.float32)
         errors = np.sqrt(self.variances + unseen**2)
         return Estimate(self.values, errors, draws, self.n_evaluations, converged)
 
-    def _scale_and_unseen(self) -> tuple[Floats, Floats]:
-        """What the tolerance is a share of, and the error that the draws can't show.
+    def _floor(self) -> ErrorFloor:
+        return ErrorFloor.of(self.game, self.values, self.variances, self.evidence)
 
-        Draws that all agree don't prove a value exact: a rarer event may have been missed. A game
-        without a scale takes the size of its values. If those are all 0 too, nothing tells the
-        size of an event, so it is taken for a flag's, which one walk in so many would have met.
-        """
-        game = self.game
-        own = np.maximum(np.abs(game.full - game.empty), np.abs(self.values).max(axis=1))
-        is_blank = (game.scale == 0) & (own <= 1e-12 * np.abs(game.full))
-        own = np.where(is_blank, np.maximum(1, np.abs(game.full)), own)
-        scale = np.where(game.scale > 0, game.scale, own)[:, None]
-        evidence = self.evidence[..., None]
-        walks = np.maximum(2, evidence / (2 * game.n_players - 1))
-        shares = np.maximum(1 / evidence, _FEW_WALKS / np.sqrt(game.n_players * walks**3))
-        unseen = scale * np.where(is_blank[:, None], 1 / (walks + 1), shares)
-        unseen += _MISSED_EVENTS * game.jump / evidence
-        each = np.full((len(walks), 1, game.n_players), 1 / game.n_players)
-        usual = product(each, self.variances * walks)
-        missed = _MISSED_STEPS * usual / (walks * (walks + _STEADY_WALKS))
-        # A player that was left out looked quiet, which it also does if its walks missed an event.
-        left_out = scale**2 * (1 / walks**2 - 1 / walks.max(axis=1, keepdims=True) ** 2)
-        unseen = np.sqrt(unseen**2 + missed + left_out)
-        return scale, unseen * ~self.is_exact[:, None, None]
+    def _unseen(self, floor: ErrorFloor) -> Floats:
+        return floor.total * ~self.is_exact[:, None, None]
 
     def _add_up(self, rows: Ints, unseen: Floats) -> None:
-        """Means over unequal designs miss the total. The gap goes where the error may be."""
+        """Means over unequal designs miss the total. The residual goes where the error may be."""
         if not len(rows):
             return
         ones, variances = np.ones((len(rows), 1, self.game.n_players)), self.variances[rows]

@@ -1,6 +1,6 @@
 """Adaptive stopping: each row gets the evaluations that its own errors call for.
 
-Designs come in a ladder of doubling sizes, each made from the seed and its level alone. A row
+Designs come in doubling sizes, each made from the seed and its level alone. A row
 starts with a small pilot, and then goes straight to the level that its errors predict. Its
 results are averaged with weights that depend on the designs' sizes and not on their outcomes.
 """
@@ -13,9 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.memo import current_memo
+from kinshap._runtime.workers import current_workers
 from kinshap.game import Game
 from kinshap.methods.adaptive.design import Design
-from kinshap.methods.adaptive.running_estimate import Tally
+from kinshap.methods.adaptive.running_estimate import RunningEstimate
 from kinshap.methods.base import Estimate, Stopping
 
 _DONE, _EXACT = -1, -2
@@ -30,7 +32,7 @@ _WALKS_TO_SETTLE = 1.9
 
 
 @dataclass(frozen=True)
-class Ladder:
+class Schedule:
     """The designs of one method for one game."""
 
     key: Hashable
@@ -44,74 +46,80 @@ class Ladder:
     """The cost and maker of the exact design, which a row takes if sampling would cost as much."""
     skips: bool = False
     """Whether a row's later designs may leave out the players that are settled."""
+    n_terms: int | None = None
+    """How many terms the designs estimate, if they are not the players."""
 
 
-def climb(game: Game, stopping: Stopping, ladder: Ladder) -> Estimate:
+def run_until_converged(game: Game, stopping: Stopping, schedule: Schedule) -> Estimate:
     """Run designs until every row is within the tolerance or out of evaluations."""
-    tally = Tally(game)
-    chooser = _LevelChooser(game, stopping, ladder)
+    running = RunningEstimate(game, schedule.n_terms or game.n_players)
+    chooser = _LevelChooser(game, stopping, schedule)
     levels = np.zeros(len(game.full), dtype=int)
     shown, due = np.zeros(len(levels)), np.full(len(levels), _PILOT_PROGRESS)
-    unsettled = np.ones((len(levels), game.n_players), dtype=bool)
+    unsettled = np.ones(running.evidence.shape, dtype=bool)
     while (levels != _DONE).any():
         for level in np.unique(levels[levels != _DONE]):
             rows = np.flatnonzero(levels == level)
             design = chooser.design(int(level))
-            _run(tally, design, rows, unsettled[rows], (due - shown)[rows])
+            _run(running, design, rows, unsettled[rows], (due - shown)[rows])
         shown = due
-        shortfall = tally.shortfall(stopping.tolerance)
-        unsettled = ~(shortfall <= _SETTLED) | (tally.evidence < chooser.settling)
-        levels, due = chooser.next_levels(levels, tally, shortfall.max(axis=1))
+        shortfall = running.shortfall(stopping.tolerance)
+        unsettled = ~(shortfall <= _SETTLED) | (running.evidence < chooser.settling)
+        levels, due = chooser.next_levels(levels, running, shortfall.max(axis=1))
         due = np.maximum(due, shown)
-    game.workers.advance((1 - shown).sum())
-    estimate = tally.estimate(converged=shortfall.max(axis=1) <= 1)
-    estimate.hit_cap = not ladder.single and not estimate.converged.all()
+    current_workers().advance((1 - shown).sum())
+    estimate = running.estimate(converged=shortfall.max(axis=1) <= 1)
+    estimate.hit_cap = not schedule.single and not estimate.converged.all()
     return estimate
 
 
-def _run(tally: Tally, design: Design, rows: Ints, unsettled: Bools, progress: Floats) -> None:
+def _run(
+    running: RunningEstimate, design: Design, rows: Ints, unsettled: Bools, progress: Floats
+) -> None:
     whole = np.ones(len(rows), dtype=bool)
     for k in np.flatnonzero(~unsettled.all(axis=1)):
         players = np.flatnonzero(unsettled[k])
         if (cheaper := design.watching(players)) is not None:
-            tally.add(rows[[k]], design, progress[k], (cheaper, players))
+            running.add(rows[[k]], design, progress[k], (cheaper, players))
             whole[k] = False
     if whole.any():
-        tally.add(rows[whole], design, progress[whole].sum())
+        running.add(rows[whole], design, progress[whole].sum())
 
 
 class _LevelChooser:
     """Level 0 is the pilot, 1 has its size again, and levels past the top repeat the largest."""
 
-    def __init__(self, game: Game, stopping: Stopping, ladder: Ladder) -> None:
-        self.game, self.stopping, self.ladder = game, stopping, ladder
-        pilot = min(ladder.pilot, stopping.cap)
-        largest = _DESIGN_CELLS * 2 * game.usual_draws // game.n_players
+    def __init__(self, game: Game, stopping: Stopping, schedule: Schedule) -> None:
+        self.game, self.stopping, self.schedule = game, stopping, schedule
+        pilot = min(schedule.pilot, stopping.cap)
+        largest = _DESIGN_CELLS * 2 * game.hints.usual_draws // game.n_players
         doublings = int(np.log2(max(1, largest / pilot)))
         self._sizes = pilot * np.append(1, 2 ** np.arange(doublings + 1))
         self._uses = np.zeros((len(game.full), len(self._sizes)), dtype=int)
         self._uses[:, 0] = 1
         self.settling = np.inf
         """The evaluations in which a player takes part before it may be left out."""
-        if ladder.skips and stopping.tolerance > 0:
+        if schedule.skips and stopping.tolerance > 0:
             self.settling = _WALKS_TO_SETTLE / stopping.tolerance * (2 * game.n_players - 1)
 
     def design(self, level: int) -> Design:
-        if level == _EXACT and self.ladder.exact is not None:
-            return self.ladder.exact[1]()
-        key = (self.ladder.key, self.game.n_players, self.stopping, level)
+        if level == _EXACT and self.schedule.exact is not None:
+            return self.schedule.exact[1]()
+        key = (self.schedule.key, self.game.n_players, self.stopping, level)
 
         def build() -> Design:
             rng = np.random.default_rng([int(self.stopping.seed), level])
-            design = self.ladder.build(int(self._sizes[min(level, len(self._sizes) - 1)]), rng)
+            design = self.schedule.build(int(self._sizes[min(level, len(self._sizes) - 1)]), rng)
             design.request = replace(design.request, key=key)
             return design
 
-        return self.game.memo.get(key, build)
+        return current_memo().get(key, build)
 
-    def next_levels(self, levels: Ints, tally: Tally, shortfall: Floats) -> tuple[Ints, Floats]:
+    def next_levels(
+        self, levels: Ints, running: RunningEstimate, shortfall: Floats
+    ) -> tuple[Ints, Floats]:
         """Each row's next level, and the share of its work that will be done after it."""
-        room, spent = self.stopping.cap - tally.n_evaluations, tally.evidence.max(axis=1)
+        room, spent = self.stopping.cap - running.n_evaluations, running.evidence.max(axis=1)
         wanted = np.fmin(room, spent * (shortfall - 1))
         top = len(self._sizes) - 1
         free = ((self._uses == 0) | (np.arange(top + 1) == top)) & (self._sizes <= room[:, None])
@@ -119,11 +127,11 @@ class _LevelChooser:
         now = np.where(spent < self.settling, np.fmin(wanted, self.settling - spent), wanted)
         enough = free & (self._sizes * _NEAR_ENOUGH >= now[:, None])
         size = np.where(enough.any(axis=1), enough.argmax(axis=1), top - free[:, ::-1].argmax(1))
-        going = (levels != _DONE) & ~(shortfall <= 1) & (not self.ladder.single)
+        going = (levels != _DONE) & ~(shortfall <= 1) & (not self.schedule.single)
         rows = np.arange(len(levels))
         following = np.where(going & free.any(axis=1), size + self._uses[rows, size], _DONE)
         self._uses[rows, size] += 1
         due = 0.99 * (spent + self._sizes[size]) / (spent + np.maximum(wanted, self._sizes[size]))
-        if self.ladder.exact is not None:
-            following[going & (self.ladder.exact[0] <= np.minimum(room, 2 * wanted))] = _EXACT
+        if self.schedule.exact is not None:
+            following[going & (self.schedule.exact[0] <= np.minimum(room, 2 * wanted))] = _EXACT
         return following, np.where(following == _DONE, 0.0, due)

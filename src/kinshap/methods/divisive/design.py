@@ -33,7 +33,7 @@ class DivisiveDesign(Design):
     ) -> DivisiveDesign:
         """`draws` is None for exact payoffs."""
         # All coalitions share their draws, so that what a player adds is not lost in their noise.
-        samples_empty = draws is not None and game.draws_match_empty
+        samples_empty = draws is not None and game.hints.draws_match_empty
         asked = join.coalitions(division)
         coalitions = np.zeros(
             (count_coalitions(division, join) + samples_empty, game.n_players), bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import current_workers
 from kinshap.game import Game, Request
 
 MAX_PLAYERS = 400
@@ -27,7 +28,8 @@ def measure_interactions(game: Game) -> Floats:
     sizes = np.zeros(game.full.shape[1])
     rows: Ints = np.zeros(1, dtype=int)
     for coalitions, end in ((pairs, game.empty), (~pairs, game.full)):
-        changes = game.payoffs(Request(coalitions), rows)[:, 0] - end
+        with current_workers().counting(0):
+            changes = game.payoffs(Request(coalitions), rows)[:, 0] - end
         alone = changes[first == second]
         strengths += np.abs(changes - alone[first] - alone[second])
         sizes = np.maximum(sizes, np.abs(changes).max(axis=0))

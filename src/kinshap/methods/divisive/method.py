@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinshap._runtime.arrays import Floats
+from kinshap._runtime.memo import current_memo
 from kinshap.game import Game
 from kinshap.methods.base import DEFAULT_TOLERANCE, Estimate, Method, Stopping, check_count
 from kinshap.methods.divisive import interactions
@@ -96,11 +97,13 @@ class Divisive(Method):
 
     def estimate(self, game: Game, stopping: Stopping) -> Estimate:
         if self._leaf_sizes(game.n_players)[0] >= game.n_players:
-            return Exact().estimate(game.within(np.zeros(game.n_players, dtype=int)), stopping)
-        key = (self, game.identity, stopping)
-        design, spent = game.memo.get(key, lambda: self._plan(game, stopping, key))
+            return Exact().estimate(
+                game.with_clusters(np.zeros(game.n_players, dtype=int)), stopping
+            )
+        key = (self, game.hints.key, stopping)
+        design, spent = current_memo().get(key, lambda: self._plan(game, stopping, key))
         rows = np.arange(len(game.full))
-        game = game.within(design.division.leaf_of_player)
+        game = game.with_clusters(design.division.leaf_of_player)
         values, unknown, _ = design.run(game, rows, progress=len(rows))
         counts = np.full(len(rows), spent + design.n_evaluations(game))
         return Estimate(values, unknown, None, counts, np.zeros(len(rows), dtype=bool))
@@ -128,20 +131,20 @@ class Divisive(Method):
                 break
         _check_affordable(division, count, most, spent + count * fewest, stopping)
         draws = self._draws(game, stopping, room // count)
-        played = game.within(division.leaf_of_player)
+        played = game.with_clusters(division.leaf_of_player)
         design = DivisiveDesign.of(played, division, self.join_rule, draws, int(stopping.seed))
         design.request = replace(design.request, key=key)
         return _Plan(design, spent)
 
     def _association(self, game: Game, stopping: Stopping) -> tuple[Floats, int]:
-        n_players, measured = game.n_players, game.association()
-        if measured is not None:
+        n_players, measure = game.n_players, game.hints.association
+        if measure is not None:
             if self.association is not None:
                 raise ValueError(
                     "association= is for games without data. A model's features are clustered on "
                     "the background, so leave it out."
                 )
-            return measured, 0
+            return measure(), 0
         if self.association is not None:
             if len(self.association) != n_players:
                 raise ValueError(

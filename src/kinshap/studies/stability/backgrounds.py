@@ -11,6 +11,7 @@ import numpy as np
 
 from kinshap._runtime.workers import Workers, slices
 from kinshap.engine.inputs import read_inputs
+from kinshap.engine.selection import read_dependence
 from kinshap.explainer import Explainer
 from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
 from kinshap.studies.stability.background_result import Stability, check_precision
@@ -79,20 +80,20 @@ def stability(
     _check_options(repeats, max_rows, top_k, seed, options)
     check_precision(precision)
     # Choosing and fitting the dependence can take long, so all else is checked first.
-    inputs = read_inputs(
+    _, checked, _ = read_inputs(
         model, background, **{k: options[k] for k in _INPUT_OPTIONS if k in options}
     )
-    inputs.background.schema.encode(X, "X")
+    checked.schema.encode(X, "X")
     weights, seed = options.get("weights"), int(seed)
-    resampler = Resampler(inputs.background, background, weights, y, balance, seed)
+    resampler = Resampler(checked, background, weights, y, balance, seed)
     sizes = resampler.read_sizes(sizes)
     options["tolerance"] = DEFAULT_TOLERANCE if tolerance is None else tolerance
-    replay = Replay(Explainer(model, background, seed=seed, n_jobs=n_jobs, **options).fitted, X)
+    replay = Replay(Explainer(model, background, seed=seed, n_jobs=n_jobs, **options), X)
 
-    defaults = _CLOSED_FORM if replay.has_closed_form else _SAMPLED
+    defaults = _CLOSED_FORM if replay.rows.has_closed_form else _SAMPLED
     repeats, n_given = int(repeats or defaults["repeats"]), replay.n_rows
     rows = np.random.default_rng(seed).permutation(n_given)[: int(max_rows or defaults["max_rows"])]
-    replay.keep_rows(rows := np.sort(rows))
+    replay.rows = replay.rows.take(rows := np.sort(rows))
 
     settings = list(product(sizes, resampler.balances))
     parts = slices(repeats, _REPEATS_A_TASK)
@@ -114,7 +115,9 @@ def stability(
     info = replay.info | {"n_rows_given": n_given, "repeats": repeats, "top_k": int(top_k)}
     info |= {"precision": precision, "tolerance": tolerance, "seed": seed, "version": __version__}
     info["scaled_from"] = task.most
-    return Stability(settings, spreads, info, rows, resampler, replay.outputs, replay.scale)
+    return Stability(
+        settings, spreads, info, rows, resampler, replay.problem.outputs, replay.problem.scale
+    )
 
 
 def _check_options(repeats: Any, max_rows: Any, top_k: Any, seed: Any, options: Any) -> None:
@@ -128,17 +131,17 @@ def _check_options(repeats: Any, max_rows: Any, top_k: Any, seed: Any, options: 
         check_count("max_rows", max_rows, least=1)
     check_count("top_k", top_k, least=1)
     check_count("seed", seed, least=0)
-    if options.get("dependence") == "tree_path":
+    if (asked := read_dependence(options.get("dependence", "auto"))) and not asked.reads_background:
         raise ValueError(
-            'dependence="tree_path" never reads the background, so resampling it shows nothing. '
+            f'dependence="{asked.name}" never reads the background, so resampling shows nothing. '
             'Use "marginal" or "auto", or training_stability, which refits the trees.'
         )
 
 
 def _preferred_workers(replay: Replay) -> Literal["threads", "processes"] | None:
-    if not replay.calls_model:
+    if replay.rows.thread_safe:
         return "threads"
-    return None if replay.has_closed_form else "processes"
+    return None if replay.rows.has_closed_form else "processes"
 
 
 @dataclass(frozen=True, eq=False)

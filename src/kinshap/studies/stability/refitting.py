@@ -76,7 +76,7 @@ class Refitter:
     def replay(self, model: Any, n_jobs: int | None) -> Replay:
         X, background = map(self._table, (self.splits.explained, self.splits.background))
         explainer = Explainer(model, background, seed=self.seed, n_jobs=n_jobs, **self.options)
-        return Replay(explainer.fitted, X)
+        return Replay(explainer, X)
 
     def _table(self, rows: Any) -> Any:
         return self.schema.decode(self.matrix[rows])

@@ -24,7 +24,7 @@ def count_stand_in_rows(replay: Replay, resampler: Resampler) -> int:
     weights /= weights.sum(axis=1, keepdims=True)
     moments = []
     for effect in replay.effects(rows):
-        effect = effect / np.where(replay.scale > 0, replay.scale, np.inf)
+        effect = effect / np.where(replay.problem.scale > 0, replay.problem.scale, np.inf)
         centred = effect - np.einsum("br,rk->bk", weights, effect)[:, None]
         moments.append([np.einsum("br,brk->bk", weights, centred**power) for power in (2, 4)])
     second, fourth = np.swapaxes(moments, 0, 1)

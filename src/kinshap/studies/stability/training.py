@@ -12,7 +12,8 @@ import pandas as pd
 
 from kinshap._runtime.options import resolve
 from kinshap._runtime.workers import Workers, count_threads
-from kinshap.dependence import DEPENDENCES, Dependence
+from kinshap.dependence import Dependence
+from kinshap.engine.selection import read_dependence
 from kinshap.methods import METHODS, Method, Stopping
 from kinshap.methods.base import check_count
 from kinshap.models import make_predictor
@@ -139,8 +140,7 @@ def _check_explainer_options(
     Stopping(tolerance=tolerance, max_evaluations=max_evaluations)
     count_threads(n_jobs)
     resolve("method", method, Method, METHODS)  # type: ignore[type-abstract]
-    if dependence not in (special := ("auto", "tree_path")):
-        resolve("dependence", dependence, Dependence, DEPENDENCES, *special)  # type: ignore[type-abstract]
+    read_dependence(dependence)
 
 
 def _classify(estimators: dict[str, Any]) -> bool:
@@ -170,7 +170,7 @@ def _rehearse(
         )
     first, *others = models.values()
     replay = refitter.replay(first, n_jobs)
-    if (sampler := replay.filling.sampler) is not None and replay.info["question"] == "conditional":
+    if (sampler := replay.problem.sampler) is not None and replay.info["question"] == "conditional":
         refitter = replace(refitter, options=options | {"dependence": FixedDependence(sampler)})
     for model in others:
         refitter.replay(model, n_jobs)

@@ -1,0 +1,158 @@
+"""The checked model, background and options, which give out games."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.memo import Memo
+from kinshap._runtime.options import settings_of
+from kinshap._runtime.workers import current_workers
+from kinshap.dependence import Background, Dependence, Sampler, SamplingHints
+from kinshap.dependence.base import FIT_SEED
+from kinshap.games.hints import sampling_hints
+from kinshap.games.model import ModelGame
+from kinshap.methods import Auto, Method, Stopping
+from kinshap.models import Model
+from kinshap.models.compiled import Compilation, compile_model
+from kinshap.tables import Players, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What is to be explained, and how. It is picklable, and several threads use it at once.
+
+    Each `with_` method gives a copy that shares all the work that still holds.
+    """
+
+    model: Model
+    background: Background
+    outputs: Floats
+    """(distinct background rows, outputs) The model's own predictions."""
+    scale: Floats
+    """(outputs,) What the tolerance is a share of: the standard deviation of those predictions."""
+    hints: SamplingHints
+    compilation: Compilation
+    inputs_info: dict[str, Any]
+    dependence: Dependence | None = None
+    sampler: Sampler | None = None
+    """The fitted dependence."""
+    selection: dict[str, Any] | None = None
+    """How `auto` chose the dependence, if it did."""
+    method: Method = field(default_factory=Auto)
+    stopping: Stopping = field(default_factory=Stopping)
+    memo: Memo = field(default_factory=Memo, init=False)
+    """The designs and plans that its games share. Each copy starts an empty one."""
+
+    @classmethod
+    def of(cls, model: Model, background: Background, info: dict[str, Any]) -> Problem:
+        """A problem that has no dependence yet, from what `read_inputs` returns."""
+        outputs = model.predict_table(background.matrix, "the background")
+        base = background.mean(outputs)
+        spread = np.sqrt(background.mean((outputs - base) ** 2))
+        scale = np.where(spread > 1e-12 * np.abs(base), spread, 0.0)
+        return cls(
+            model,
+            background,
+            outputs,
+            scale,
+            sampling_hints(background.matrix, outputs),
+            compile_model(model, background.matrix, outputs, scale, current_workers()),
+            info | {"scale": model.predictor.scale_for(outputs)},
+        )
+
+    def with_dependence(
+        self, dependence: Dependence, sampler: Sampler | None = None, seed: int = FIT_SEED
+    ) -> Problem:
+        """The dependence is fitted to the background, unless its `sampler` is given."""
+        if sampler is None and dependence.reads_background:
+            sampler = dependence.fit(self.background, seed).with_hints(self.hints)
+        return replace(self, dependence=dependence, sampler=sampler, selection=None)
+
+    def with_background(self, background: Background, rows: Ints, seed: int = FIT_SEED) -> Problem:
+        """The same question against some of the background's `rows`, under any weights.
+
+        The dependence is fitted again. The scale stays, since a few rows may have next to none.
+        """
+        outputs, hints = self.outputs[rows], self.hints.take(rows)
+        other = replace(self, background=background, outputs=outputs, hints=hints)
+        return other.with_dependence(self.dependence, seed=seed) if self.dependence else other
+
+    def with_method(self, method: Method | None = None, **stopping: Any) -> Problem:
+        """The same game, solved by another method or to other options of `Stopping`."""
+        changed = replace(self.stopping, **stopping)
+        return replace(self, method=method or self.method, stopping=changed)
+
+    def with_schema(self, schema: Schema) -> Problem:
+        """For rows that need wider column types than the background's."""
+        model, matrix = self.model.for_schema(schema), self.background.matrix
+        compilation = compile_model(model, matrix, self.outputs, self.scale, current_workers())
+        return replace(self, model=model, compilation=compilation)
+
+    def game(
+        self,
+        rows: Floats,
+        predictions: Floats,
+        players: Players | None = None,
+        *,
+        compiled: bool = True,
+    ) -> ModelGame:
+        """v(S) = E[f(X) | X_S = x_S] for some encoded rows, given the model's own predictions.
+
+        The compiled model evaluates it, if there is one and `compiled` allows it.
+        """
+        assert self.sampler is not None
+        form = self.compilation.compiled if compiled else None
+        return ModelGame(
+            form or self.model,
+            self.sampler,
+            self.players if players is None else players,
+            rows,
+            # With both ends in the compiled model's own rounding, an unused feature gets exactly 0.
+            empty=self._compiled_base if form and self.sampler.exact_draws else self.base,
+            full=form.predict(rows) if form else predictions,
+            scale=self.scale,
+            rare_event_size=self._rare_event_size,
+        )
+
+    @property
+    def players(self) -> Players:
+        return self.background.players
+
+    @property
+    def schema(self) -> Schema:
+        return self.background.schema
+
+    @cached_property
+    def base(self) -> Floats:
+        """(outputs,) The mean prediction."""
+        return self.background.mean(self.outputs)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The part of `Explanation.info` that doesn't depend on the rows."""
+        info = self.inputs_info | {
+            "method_asked": self.method.name,
+            "method_options": settings_of(self.method),
+        }
+        if self.selection is not None:
+            info["selection"] = self.selection
+        if self.dependence is not None:
+            info |= {"dependence": self.dependence.name, "question": self.dependence.question}
+        if self.sampler is not None:
+            info |= {"dependence_options": settings_of(self.dependence), **self.sampler.info}
+        return info
+
+    @cached_property
+    def _compiled_base(self) -> Floats:
+        return self.background.mean(self.compilation.evaluator.predict(self.background.matrix))
+
+    @cached_property
+    def _rare_event_size(self) -> Floats:
+        """How far the output's tails reach beyond those of a normal: about 1 for a rare flag."""
+        scores = (self.outputs - self.base) / np.where(self.scale > 0, self.scale, np.inf)
+        return self.scale * np.maximum(0, np.sqrt(self.background.mean(scores**4)) - 2.5)
