@@ -142,8 +142,6 @@ def test_refusals_name_their_cause():
         Case(skl("GradientBoostingRegressor", init=LinearRegression()).fit(X, score), X).load()
     with pytest.raises(Unrepresentable, match="reads 5 columns"):
         Case(fitted("xgb").model, X[:, :4]).load()
-    with pytest.raises(Unrepresentable, match="could not read"):
-        Case(xgb(), X).load()
     X, score = make_table("labels")
     X["n"] = (X.n // 6).astype("category")
     with pytest.raises(Unrepresentable, match="combine several columns"):

@@ -77,9 +77,11 @@ def _inherited_class(kind: type) -> type | None:
 
 
 def unwrap(model: Any) -> Any:
-    """The model to which a search or a frozen estimator hands its predictions."""
+    """The model to which a search, a threshold or a frozen estimator hands its scores."""
     if sklearn_name(model) == "FrozenEstimator":
         return unwrap(model.estimator)
+    if sklearn_name(model) in ("FixedThresholdClassifier", "TunedThresholdClassifierCV"):
+        return unwrap(getattr(model, "estimator_", model.estimator))
     if sklearn_name(model) and hasattr(model, "best_estimator_"):
         return unwrap(model.best_estimator_)
     return model

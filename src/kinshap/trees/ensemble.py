@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,3 +60,52 @@ class Ensemble:
                 object.__setattr__(
                     self, name, np.require(getattr(self, name), dtype, ["C", "W", "A"])
                 )
+
+
+class Levels:
+    """The nodes below some roots. Each level runs tree by tree, and from left to right."""
+
+    def __init__(self, ensemble: Ensemble, roots: Ints) -> None:
+        self._n_nodes = len(ensemble.left)
+        self.nodes = [roots]
+        self.families: list[tuple[Ints, Ints, Ints]] = []
+        """Each level's splits, their left children and their right children."""
+        while len(parents := self.nodes[-1][ensemble.left[self.nodes[-1]] >= 0]):
+            left, right = ensemble.left[parents], ensemble.right[parents]
+            self.families.append((parents, left, right))
+            self.nodes.append(np.column_stack([left, right]).ravel())
+
+    def count_leaves(self) -> tuple[Ints, Ints]:
+        """Each node's number of leaves, and the number of its tree's leaves to their left."""
+        n_leaves, first_leaf = np.ones(self._n_nodes, np.int64), np.zeros(self._n_nodes, np.int64)
+        for parents, left, right in reversed(self.families):
+            n_leaves[parents] = n_leaves[left] + n_leaves[right]
+        for parents, left, right in self.families:
+            first_leaf[left] = first_leaf[parents]
+            first_leaf[right] = first_leaf[parents] + n_leaves[left]
+        return n_leaves, first_leaf
+
+
+def take_nodes(ensemble: Ensemble, nodes: Ints, **structure: Any) -> Ensemble:
+    """These nodes' splits and values, in trees of a new structure."""
+    by_node = "feature", "threshold", "gap_left", "rule", "values", "cover"
+    taken: dict[str, Any] = {name: getattr(ensemble, name)[nodes] for name in by_node}
+    return replace(ensemble, **taken, **structure)
+
+
+def join_ensembles(ensembles: list[Ensemble], first_outputs: Ints, offset: Floats) -> Ensemble:
+    """The trees of ensembles over the same features, whose outputs start at `first_outputs`."""
+    fields: dict[str, list[Any]] = defaultdict(list, set_starts=[np.zeros(1, np.int64)])
+    n_nodes = n_sets = n_edges = 0
+    for ensemble, first_output in zip(ensembles, first_outputs, strict=True):
+        for name in ("feature", "threshold", "gap_left", "values", "cover", "set_edges"):
+            fields[name].append(getattr(ensemble, name))
+        shifts = {"roots": n_nodes, "left": n_nodes, "right": n_nodes, "rule": n_sets}
+        for name, shift in (shifts | {"first_output": first_output}).items():
+            positions = getattr(ensemble, name)
+            fields[name].append(np.where(positions < 0, -1, positions + shift))
+        fields["set_starts"].append(ensemble.set_starts[1:] + n_edges)
+        n_nodes, n_sets = n_nodes + len(ensemble.left), n_sets + len(ensemble.set_starts) - 1
+        n_edges += len(ensemble.set_edges)
+    joined = {name: np.concatenate(arrays) for name, arrays in fields.items()}
+    return Ensemble(ensembles[0].n_features, **joined, offset=offset)

@@ -5,7 +5,6 @@ That is a linear model's margin, or a network's first layer.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -15,10 +14,10 @@ from scipy.sparse import issparse
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import slices
-from kinshap.models.compiled.base import CompiledModel
+from kinshap.models.compiled.base import ROUNDING, CompiledModel
 from kinshap.models.compiled.layers import Dense, TermSum
 from kinshap.models.compiled.structure import Structure
-from kinshap.models.compiled.terms import ROUNDING, read_terms
+from kinshap.models.compiled.terms import read_terms
 from kinshap.models.libraries import Predictor, make_predictor
 from kinshap.models.model import Model
 from kinshap.models.pipelines.transform import run_steps
@@ -39,7 +38,6 @@ _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "relu": partial(np.maximum, 0.0),
 }
-_OWN_PREDICT = threading.Lock()
 
 
 class AdditiveEvaluator(CompiledModel):
@@ -74,12 +72,7 @@ class AdditiveEvaluator(CompiledModel):
 
     def predict(self, matrix: Floats) -> Floats:
         outputs = np.concatenate(list(map(self.finish, self._sums(matrix))))
-        if not np.isfinite(outputs).all():
-            # The model itself answers, or refuses, a value that has no term.
-            unknown = ~np.isfinite(outputs).all(axis=1)
-            with _OWN_PREDICT:
-                outputs[unknown] = self.model.predict(np.asfortranarray(matrix[unknown]))
-        return outputs
+        return self._completed(matrix, outputs)
 
     def predict_with_tolerance(self, matrix: Floats) -> tuple[Floats, Floats]:
         outputs, largest = [], _LARGEST_SUM * max(1, self.scale.max())

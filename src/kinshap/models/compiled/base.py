@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -11,7 +12,10 @@ from kinshap._runtime.workers import slices
 from kinshap.models.model import Model
 from kinshap.models.walks import SampleWalker, Walker
 
+ROUNDING = 1e-5
+"""The share of its terms' sizes by which a sum in single precision may be off."""
 _CHECKED_CELLS = 2**19
+_OWN_PREDICT = threading.Lock()
 
 
 class CompiledModel(ABC):
@@ -54,6 +58,14 @@ class CompiledModel(ABC):
 
     def walker(self, rows: Floats, donors: Floats, owners: Ints, n_players: int) -> Walker:
         return SampleWalker(self, rows, donors, owners)
+
+    def _completed(self, matrix: Floats, outputs: Floats) -> Floats:
+        """The model itself answers, or refuses, the rows for which we have no finite output."""
+        if not np.isfinite(outputs).all():
+            unknown = ~np.isfinite(outputs).all(axis=1)
+            with _OWN_PREDICT:
+                outputs[unknown] = self.model.predict(np.asfortranarray(matrix[unknown]))
+        return outputs
 
 
 def within(ours: Floats, tolerance: Floats, predictions: Floats) -> Bools:

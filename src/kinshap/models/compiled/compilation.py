@@ -15,8 +15,10 @@ from kinshap.models.compiled.base import CompiledModel
 from kinshap.models.compiled.structure import Structure, structure_of
 from kinshap.models.compiled.terms import ColumnTerms, LinearTerms
 from kinshap.models.compiled.trees import TreeEvaluator, TreeSum, load_trees
+from kinshap.models.compiled.wrapped import load_wrapped
 from kinshap.models.model import Model
 from kinshap.models.walks import Evaluator
+from kinshap.models.wrappers import final_estimator
 from kinshap.trees.loaders import Unrepresentable
 
 _MOST_TERM_CELLS = 2**25
@@ -38,16 +40,17 @@ class Compilation:
         background: Floats,
         outputs: Floats,
         scale: Floats,
-        trees: TreeEvaluator | None = None,
+        compiled: CompiledModel | None = None,
         obstacle: str | None = None,
     ) -> None:
         self.model, self._background, self._outputs, self._scale = model, background, outputs, scale
-        self._trees, self._tree_obstacle = trees, obstacle
+        self._loaded, self._obstacle = compiled, obstacle
+        self._trees = compiled if isinstance(compiled, TreeEvaluator) else None
 
     @cached_property
     def _outcome(self) -> tuple[CompiledModel | None, str | None]:
-        if self._trees or self._tree_obstacle:
-            return self._trees, self._tree_obstacle
+        if self._loaded or self._obstacle:
+            return self._loaded, self._obstacle
         try:
             if (structure := structure_of(self.model)) is None:
                 return None, None
@@ -84,9 +87,11 @@ class Compilation:
                 "explains the sum of the trees, and this output is a link of that sum. Pass "
                 'output="raw", or use dependence="marginal" or "auto" for this output.'
             )
+        is_wrapped = self._loaded is not None and self._trees is None
+        why = "This model is no plain sum of trees." if is_wrapped else "This model has none."
         return (
             "needs trees that kinshap can read, on the table's own columns. "
-            f'{self._tree_obstacle or "This model has none."} Use dependence="marginal" or "auto".'
+            f'{self._obstacle or why} Use dependence="marginal" or "auto".'
         )
 
     @cached_property
@@ -144,8 +149,18 @@ def compile_model(
     `background` is the whole encoded table, `outputs` are the model's own predictions for it, and
     `scale` is each output's standard deviation.
     """
+    compiled, obstacle = None, None
     try:
-        trees = load_trees(model, background, outputs, workers)
-    except Unrepresentable as obstacle:
-        return Compilation(model, background, outputs, scale, obstacle=str(obstacle))
-    return Compilation(model, background, outputs, scale, trees)
+        compiled = load_trees(model, background, outputs, workers) or load_wrapped(
+            model, background, outputs, scale, workers, compile_model
+        )
+    except Unrepresentable as error:
+        obstacle = str(error)
+    except Exception as error:
+        # The libraries' formats change, and the model's own predict is always right.
+        name, said = type(final_estimator(model.predictor.model)).__name__, str(error)
+        obstacle = (
+            f"kinshap could not read this {name} "
+            f"({type(error).__name__}: {said.partition(chr(10))[0][:200]})."
+        )
+    return Compilation(model, background, outputs, scale, compiled, obstacle)

@@ -14,7 +14,7 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.calling import probing
 from kinshap._runtime.workers import slices
 from kinshap.dependence import Background
-from kinshap.models.compiled.base import CompiledModel
+from kinshap.models.compiled.base import ROUNDING, CompiledModel
 from kinshap.models.model import Model
 from kinshap.models.pipelines.tracing import Trace
 from kinshap.models.probes import answer, snap, with_one_change
@@ -28,8 +28,6 @@ _FAR = 1024
 """A slope is read this many ranges away, where the model's rounding matters least."""
 _SKIPPED, _TAKEN, _ENCODED_GAPS, _UNLISTED_NUMBERS, _PLAIN_GAPS, _UNSEEN = range(6)
 """Batches of probes. One refused value spoils its batch, so those of a likely fate go together."""
-ROUNDING = 1e-5
-"""The share of its terms' sizes by which a sum in single precision may be off."""
 
 
 class ColumnTerms(CompiledModel):

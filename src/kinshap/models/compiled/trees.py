@@ -20,10 +20,10 @@ from kinshap.models.probes import Case, probe
 from kinshap.models.wrappers import library_class, split_steps
 from kinshap.tables import Players
 from kinshap.trees.bins import Bins, distinct_edges
-from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.ensemble import Ensemble, join_ensembles
 from kinshap.trees.exact.marginal import MarginalTreeValues
 from kinshap.trees.exact.path import PathTreeValues
-from kinshap.trees.links import IDENTITY
+from kinshap.trees.links import IDENTITY, Link
 from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
 from kinshap.trees.predict.evaluator import Evaluator, seconds_per_row, seconds_saved
@@ -73,8 +73,40 @@ class TreeEvaluator(CompiledModel):
         if transform is not None:
             self.seconds_per_row += transform.seconds_per_row
         self.batch_rows = int(np.clip(_TASK_SECONDS / self.seconds_per_row, *_BATCH_ROWS))
+        self.precision = loaded.precision
+        self.layout = ensemble.values.shape[1], tuple(map(id, transform.steps if transform else ()))
+        """Trees with the same layout can be merged into one ensemble."""
+        self._links: list[tuple[Link, slice]] = []
         self._cases: list[Case] = []
         self._is_fast_right: bool | None = None
+
+    @classmethod
+    def side_by_side(cls, parts: list[TreeEvaluator]) -> TreeEvaluator:
+        """One ensemble with the raw scores of all parts, for `predict_each`."""
+        ensembles = [part._loaded.ensemble for part in parts]
+        starts = np.cumsum([0, *(len(ensemble.offset) for ensemble in ensembles)])
+        offset = np.concatenate([ensemble.offset for ensemble in ensembles])
+        merged = cls._merged(parts[0].model, parts, join_ensembles(ensembles, starts[:-1], offset))
+        merged._links = [
+            (part._loaded.link, slice(start, stop))
+            for part, start, stop in zip(parts, starts[:-1], starts[1:], strict=True)
+        ]
+        return merged
+
+    @classmethod
+    def weighted_sum(
+        cls, model: Model, parts: list[TreeEvaluator], weights: Floats, shift: float
+    ) -> TreeEvaluator:
+        """One ensemble whose output is a weighted sum of those of the parts, which have no link."""
+        pairs = list(zip(weights, (part._loaded.ensemble for part in parts), strict=True))
+        scaled = [replace(ensemble, values=weight * ensemble.values) for weight, ensemble in pairs]
+        offset = shift + sum(weight * ensemble.offset for weight, ensemble in pairs)
+        return cls._merged(model, parts, join_ensembles(scaled, np.zeros(len(parts), int), offset))
+
+    @classmethod
+    def _merged(cls, model: Model, parts: list[TreeEvaluator], trees: Ensemble) -> TreeEvaluator:
+        first, loaded = parts[0], Loaded(trees, IDENTITY, max(part.precision for part in parts))
+        return cls(model, len(first.columns_read), loaded, first._transform, first.sources)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_scores"}
@@ -104,6 +136,11 @@ class TreeEvaluator(CompiledModel):
 
     def predict(self, matrix: Floats) -> Floats:
         return self._outputs(self._fast_scorer(), self.model.select_inputs(matrix))
+
+    def predict_each(self, matrix: Floats) -> list[Floats]:
+        """The outputs of each of the parts that are side by side."""
+        scores = self.predict(matrix).T
+        return [link(scores[own]) for link, own in self._links]
 
     def predict_with_tolerance(self, matrix: Floats) -> tuple[Floats, Floats]:
         is_fast = self._is_fast_worth_it(len(matrix), _SECONDS_A_CALL)
@@ -198,26 +235,18 @@ def load_trees(
     if (loader := find_loader(final, library_class(final))) is None:
         return None
     schema, inputs = model.input_schema, model.select_inputs(background)
-    try:
-        with probing():
-            transform = Transform.of(steps, schema, inputs) if steps else None
-            seen = schema if transform is None else transform.output
-            loaded = _for_positive_class(loader(final, seen, model.predictor.raw), final)
-            _refuse_stored_zeros(loaded, inputs if transform is None else transform.sample)
-            trees = TreeEvaluator(model, background.shape[1], *_join(loaded, transform, inputs))
-            # Behind a transform, the edges are not values of the table's own columns.
-            edges: list[Floats] = [np.zeros(0)] * len(schema.columns)
-            if trees.thread_safe and trees.ensemble is not None:
-                edges = distinct_edges(trees.ensemble)
-            probes = probe(model.predict_inputs, schema, inputs, edges)
-        trees.verify(probes, (inputs, outputs), workers)
-    except Unrepresentable:
-        raise
-    except Exception as error:
-        raise Unrepresentable(
-            f"kinshap could not read the trees of this {type(final).__name__} "
-            f"({type(error).__name__}: {str(error).partition(chr(10))[0][:200]})."
-        ) from error
+    with probing():
+        transform = Transform.of(steps, schema, inputs) if steps else None
+        seen = schema if transform is None else transform.output
+        loaded = _for_positive_class(loader(final, seen, model.predictor.raw), final)
+        _refuse_stored_zeros(loaded, inputs if transform is None else transform.sample)
+        trees = TreeEvaluator(model, background.shape[1], *_join(loaded, transform, inputs))
+        # Behind a transform, the edges are not values of the table's own columns.
+        edges: list[Floats] = [np.zeros(0)] * len(schema.columns)
+        if trees.thread_safe and trees.ensemble is not None:
+            edges = distinct_edges(trees.ensemble)
+        probes = probe(model.predict_inputs, schema, inputs, edges)
+    trees.verify(probes, (inputs, outputs), workers)
     return trees
 
 

@@ -16,6 +16,8 @@ from kinshap.models.wrappers import library_name, sklearn_name, split_steps, unw
 from kinshap.tables import Column, Schema
 from kinshap.trees.loaders import Unrepresentable
 
+SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
+
 
 class Untraceable(Unrepresentable):
     """A Pipeline that may mix columns, or whose effect on a column we can't list."""
@@ -181,7 +183,7 @@ _RULES: dict[str, Callable[[Any, list[Trace]], list[Trace]]] = {
     "FeatureUnion": _union,
     "ColumnTransformer": _by_columns,
     "FunctionTransformer": _function,
-    **dict.fromkeys(["StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler"], _linear),
+    **dict.fromkeys(SCALERS, _linear),
     **dict.fromkeys(["PCA", "IncrementalPCA", "TruncatedSVD"], _projection),
     **dict.fromkeys(["PowerTransformer", "QuantileTransformer"], _curves),
     **dict.fromkeys(["OneHotEncoder", "OrdinalEncoder", "TargetEncoder"], _encoder),

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.levels import Levels, take_nodes
+from kinshap.trees.ensemble import Ensemble, Levels, take_nodes
 from kinshap.trees.links import Link
 
 SINGLE = float(np.finfo(np.float32).eps)

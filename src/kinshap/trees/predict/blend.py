@@ -14,8 +14,7 @@ import numpy as np
 from kinshap._numba import aligned, kernel, part_of_kernel, routine
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.trees.bins import Bins, Guide, bin_run
-from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.levels import Levels
+from kinshap.trees.ensemble import Ensemble, Levels
 from kinshap.trees.predict.leaves import (
     BLOCK,
     STRIDE,

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Ints
-from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.levels import Levels, take_nodes
+from kinshap.trees.ensemble import Ensemble, Levels, take_nodes
 
 
 def cut_into_pieces(ensemble: Ensemble, chosen: Bools, run: int) -> tuple[Ensemble, Ints]:
