@@ -2,6 +2,7 @@
 
 import datetime as dt
 import pickle
+import re
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -17,6 +18,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 
 import kinshap
+from kinshap.plots.canvas import off_screen
 from kinshap.tables import read_table
 
 RNG = np.random.default_rng(0)
@@ -199,3 +201,34 @@ def test_shortcuts_take_decimals(model, dependence, convert):
     expected = kinshap.explain(model, floats[-2:], floats[:-2], dependence=dependence)
     assert "general_path" not in found.info
     np.testing.assert_allclose(found.values, expected.values, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "tick"),
+    [
+        ("zoned", "1971"),
+        ("Arrow date32", "1971"),
+        ("durations", "600 d"),
+        ("timedelta objects", "600 d"),
+        ("times", "06:00"),
+        ("periods", "1971-08-24"),
+        ("decimals", "6"),
+    ],
+)
+def test_plots_and_files_show_them_as_quantities(name, tick, tmp_path):
+    table = pd.DataFrame({"x": COLUMNS[name], "rate": RATE})
+    table.loc[0, "x"] = None
+    result = kinshap.explain(lambda T: T["rate"], table, dependence="marginal")
+    result.save(tmp_path / "result.parquet")
+    assert kinshap.load(tmp_path / "result.parquet") == result
+    fit = kinshap.dependence_fit(table, "empirical")
+    with off_screen():
+        scatter = result.plot.scatter("x", color="x")
+        places = scatter.collections[-1].get_offsets()[:, 0]
+        assert len(np.unique(places)) == table["x"].nunique() + 1
+        assert tick in [label.get_text() for label in scatter.get_xticklabels()]
+        for ax in (fit.plot.samples("x", "rate"), fit.plot.qq("x").child_axes[0]):
+            texts = [label.get_text() for label in ax.get_xticklabels()]
+            assert any(re.fullmatch(re.sub(r"\d+", r"\\d+", tick), text) for text in texts), texts
+    numbers = result.to_shap().data[1:, 0]
+    assert np.corrcoef(numbers, DAYS[1:])[0, 1] == pytest.approx(1)

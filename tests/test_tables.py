@@ -15,6 +15,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import kinshap
 from kinshap.dependence import Background
+from kinshap.plots.canvas import off_screen
+from kinshap.report import write_report
 from kinshap.tables import Players, read_table
 
 NUMBERS = np.round(truth.correlated(40, 3), 1).clip(0)
@@ -277,3 +279,16 @@ def test_exact_trees_take_infinite_values(ratios):
         result.values, truth.marginal(model.predict, table[:3], table[2:]), atol=1e-9
     )
     truth.assert_adds_up(kinshap.explain(model, table[:3], table, dependence="tree_path"))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_infinite_values_are_drawn_saved_and_reported(ratios, tmp_path):
+    model, table = ratios
+    result = kinshap.explain(model, table, dependence="marginal")
+    result.save(tmp_path / "result.parquet")
+    assert kinshap.load(tmp_path / "result.parquet") == result
+    with off_screen():
+        dots = result.plot.scatter(0, color=1).collections[-1].get_offsets()
+    assert np.isfinite(np.ma.filled(dots, np.nan)).all() and len(dots) == len(table)
+    write_report(result, tmp_path / "report.html")
+    assert "Infinite values are drawn" in (tmp_path / "report.html").read_text()

@@ -17,6 +17,7 @@ from kinshap.results.members import ReadOnlyArray, check_names, frozen
 from kinshap.results.ranking import Direction, rank_features
 from kinshap.results.totals import Totals
 from kinshap.results.uncertainty import sum_features
+from kinshap.tables.copies import deep_copy, own_rows
 
 if TYPE_CHECKING:
     from kinshap.plots import Plots
@@ -79,8 +80,7 @@ class Explanation:
             data = pd.DataFrame(index=pd.RangeIndex(shape[0]))
         if len(data) != shape[0]:
             raise ValueError(f"data has {len(data)} rows, but values has {shape[0]}.")
-        self._data = _own_copy(data)
-        self._data.attrs = {}
+        self._data = own_rows(data)
         self._column_at = {str(header): k for k, header in enumerate(data.columns.tolist())}
         groups = (feature_columns or {}).items()
         self._groups = {str(name): [str(c) for c in columns] for name, columns in groups}
@@ -105,7 +105,7 @@ class Explanation:
     @property
     def data(self) -> pd.DataFrame:
         """A copy of the explained rows."""
-        return _own_copy(self._data)
+        return deep_copy(self._data)
 
     @property
     def index(self) -> pd.Index:
@@ -144,7 +144,7 @@ class Explanation:
         if not (isinstance(feature, str) and feature in self._features):
             (position,) = slicing.positions(feature, self._features, "feature")
             feature = self._features[position]
-        return _own_copy(self._data.iloc[:, self._data_positions([str(feature)])])
+        return deep_copy(self._data.iloc[:, self._data_positions([str(feature)])])
 
     def importance(self) -> pd.DataFrame:
         """Each feature's mean absolute value, and the error of the computation in it.
@@ -307,9 +307,3 @@ class Explanation:
         from kinshap.results.notebook import summary_html
 
         return summary_html(self)
-
-
-def _own_copy(data: pd.DataFrame) -> pd.DataFrame:
-    copy = data.copy()
-    copy.index, copy.columns = data.index.copy(deep=True), data.columns.copy(deep=True)
-    return copy

@@ -58,7 +58,7 @@ def _work(delivery: str, part: Part, run: str | None) -> Finished:
     plugin: Any = get_worker().plugins[delivery]
     with hearing() as warned:
         explanation = plugin.payload.explain(part)[0]
-    return finish(explanation, part.number, run, warned)
+    return finish(explanation, part, run, warned)
 
 
 class Cluster:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from kinshap._runtime.workers import SHARE, Share
 from kinshap.explanation import Explanation
 from kinshap.io import explanation_file
+from kinshap.io import stored_columns as stored
 from kinshap.results.totals import Totals
 
 Explain = Callable[[pd.DataFrame], Explanation]
@@ -88,11 +89,17 @@ def explain_part(explain: Explain, part: Part, share: Share) -> Explanation:
         SHARE.reset(token)
 
 
-def finish(explanation: Explanation, number: int, run: str | None, warned: list[str]) -> Finished:
+def finish(explanation: Explanation, part: Part, run: str | None, warned: list[str]) -> Finished:
     """All that is left to do with the result is to write bytes and add totals."""
+    number, index = part.number, part.rows.index
     if run is None:
         return Finished(number, Totals.of(explanation), None, warned)
     header, tables = explanation_file.as_tables(explanation)
+    dtypes = {str(name): dtype for name, dtype in part.rows.dtypes.items()}
+    for name, note in zip(stored.read_headers(header["headers"]), header["columns"], strict=True):
+        stored.note_ranks(note, dtypes.get(str(name)))
+    for level, note in enumerate(header["index"]["levels"][: index.nlevels]):
+        stored.note_ranks(note, index.get_level_values(level).dtype)
     file = pa.BufferOutputStream()
     explanation_file.write(file, header | {"part": [run, number], "warnings": warned}, tables)
     return Finished(number, Totals.of(explanation), file.getvalue(), warned)

@@ -62,7 +62,9 @@ def resume(explain: Explain, folder: Folder) -> Tally:
                 folder.check_part(number, header)
                 part = explanation_file.from_tables(header, tables)
         except explanation_file.UnreadableFile:
-            warnings.warn(f"{folder.path} had damaged parts, which were made anew.", stacklevel=2)
+            warnings.warn(
+                f"{folder.path.name} had damaged parts, which were made anew.", stacklevel=2
+            )
             continue
         if not is_checked:
             _check_repeats(explain, part[:_REPEATED_ROWS], folder)
@@ -74,11 +76,14 @@ def resume(explain: Explain, folder: Folder) -> Tally:
 
 def _check_repeats(explain: Explain, before: Explanation, folder: Folder) -> None:
     """Other libraries or another processor can fit the same files to another model."""
-    again = explain_part(explain, Part(0, 0, before.data), Share())
+    # Saved rows list only their own categories, whose codes a model would misread.
+    rows = before.data
+    rows = rows.astype(dict.fromkeys(rows.select_dtypes("category"), object))
+    again = explain_part(explain, Part(0, 0, rows), Share())
     size = np.abs(before.values).max() + np.abs(before.base_values).max()
-    gaps = np.abs(again.values - before.values).reshape(len(before), -1).max(axis=1)
+    differences = np.abs(again.values - before.values).reshape(len(before), -1).max(axis=1)
     # Rounding can make a single row stop one round of sampling later.
-    if np.median(gaps) > _ROUNDING * size:
+    if np.median(differences) > _ROUNDING * size:
         raise ValueError(
             f"{folder.path} can't be resumed here: rows that it holds now get other values, "
             "although the files and options are the same. Resume it with the machine and the "
@@ -136,7 +141,7 @@ def _in_process(
         with hearing() as warned:
             explanation = explain_here(explain, part, advance)
         tell(warned)
-        yield partial(finish, explanation, part.number, run, warned)
+        yield partial(finish, explanation, part, run, warned)
 
 
 def explain_here(explain: Explain, part: Part, advance: Callable[[float], None]) -> Explanation:

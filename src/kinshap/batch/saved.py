@@ -54,8 +54,9 @@ class SavedExplanation:
                 self.path = run.parent
             elif run.stat().st_mtime_ns > self.path.stat().st_mtime_ns:
                 warnings.warn(
-                    f"{self.path} is older than the unfinished run in {run.parent}, which is to "
-                    "replace it. Run that command again to finish it, or delete that folder.",
+                    f"{self.path.name} is older than the unfinished run in {run.parent.name}, "
+                    "which is to replace it. Run that command again to finish it, or delete that "
+                    "folder.",
                     stacklevel=3,
                 )
         if self.path.is_dir():

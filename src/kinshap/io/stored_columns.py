@@ -1,7 +1,7 @@
 """pandas columns and indexes as Arrow arrays, each with a JSON note that restores its exact type.
 
-Arrow's own pandas metadata loses unused and non-text categories, mixed objects, gap markers and
-non-string headers.
+Arrow's own pandas metadata loses non-text categories, mixed objects, the markers of missing values
+and non-string headers.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from kinshap.io.stored_objects import from_text, to_text
 Note = dict[str, Any]
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
-_GAPLESS_TEXT = {"kind": "text", "dtype": "object", "gap": "null"}
+_COMPLETE_TEXT = {"kind": "text", "dtype": "object", "gap": "null"}
 
 
 def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
@@ -48,11 +48,11 @@ def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
     if isinstance(dtype, np.dtype) and dtype.kind in "biufmM" and dtype.itemsize <= 8:
         return pa.array(column.to_numpy()), {"kind": "numpy", "dtype": dtype.name}
     objects = column.to_numpy(dtype=object)
-    gaps = pd.isna(objects)
-    markers = {type(gap): gap for gap in objects[gaps]}
-    if set(map(type, objects[~gaps])) <= {str} and len(markers) <= 1:
+    missing = pd.isna(objects)
+    markers = {type(marker): marker for marker in objects[missing]}
+    if set(map(type, objects[~missing])) <= {str} and len(markers) <= 1:
         note = {"kind": "text", "dtype": str(dtype), "gap": to_text([*markers.values(), None][0])}
-        return pa.array(objects, mask=gaps, type=pa.large_string()), note
+        return pa.array(objects, mask=missing, type=pa.large_string()), note
     return _as_json(objects), {"kind": "json", "dtype": str(dtype)}
 
 
@@ -61,15 +61,37 @@ def _as_json(objects: Any) -> Any:
 
 
 def common_note(notes: Sequence[Note]) -> Note:
-    """The note for a column whose parts have these. Only objects go by what a part holds."""
+    """The note for a column whose parts have these, which depend on what each part holds."""
+    if all(note["kind"] == "category" for note in notes):
+        return _joined_categories(notes)
     if all(note["kind"] == "text" for note in notes):
-        notes = [note for note in notes if note != _GAPLESS_TEXT] or notes
+        notes = [note for note in notes if note != _COMPLETE_TEXT] or notes
     is_one_form = all(note == notes[0] for note in notes)
     return notes[0] if is_one_form else {"kind": "json", "dtype": "object"}
 
 
+def note_ranks(note: Note, whole: Any) -> None:
+    """Add each label's place in the dtype of the whole column, so that parts join in its order."""
+    if note["kind"] == "category" and isinstance(whole, pd.CategoricalDtype):
+        note["ranks"] = whole.categories.get_indexer(_categories(note)).tolist()
+
+
+def _categories(note: Note) -> pd.Index:
+    return _as_index(read_column(_unpack(note["labels"])[0], note["of"]))
+
+
+def _joined_categories(notes: Sequence[Note]) -> Note:
+    first, *rest = parts = list(map(_categories, notes))
+    ranks = [note.get("ranks", range(len(part))) for note, part in zip(notes, parts, strict=True)]
+    labels = first.append(rest).take(np.argsort(np.concatenate(ranks), kind="stable")).unique()
+    dtype = pd.CategoricalDtype(labels, notes[0]["ordered"])
+    return write_column(pd.Series([], dtype=dtype))[1]
+
+
 def convert_column(array: Any, note: Note, common: Note) -> Any:
     """A part's array in the form of `common_note`."""
+    if common["kind"] == "category":
+        return convert_column(array, note["of"], common["of"])
     if common["kind"] != "json" or note["kind"] == "json":
         return array
     return _as_json(read_column(array, note).to_numpy(dtype=object))
@@ -80,7 +102,7 @@ def read_column(array: Any, note: Note) -> pd.Series:
     match note["kind"]:
         case "category":
             (labels,) = _unpack(note["labels"])
-            dtype = pd.CategoricalDtype(_as_index(read_column(labels, note["of"])), note["ordered"])
+            dtype = pd.CategoricalDtype(_categories(note), note["ordered"])
             codes = np.full(len(array), -1)
             if len(labels):
                 found = pc.index_in(array.cast(labels.type), value_set=labels.combine_chunks())
@@ -105,8 +127,8 @@ def read_column(array: Any, note: Note) -> pd.Series:
         case "zoned":
             dtype = pd.DatetimeTZDtype(note["unit"], from_text(note["zone"]))
         case "string":
-            gap = from_text(note["gap"])
-            dtype = pd.StringDtype(note["storage"]) if gap is pd.NA else _nan_string(note)
+            marker = from_text(note["gap"])
+            dtype = pd.StringDtype(note["storage"]) if marker is pd.NA else _nan_string(note)
             if dtype is None:
                 return read_column(array, note | {"kind": "text", "dtype": "object"})
         case _:

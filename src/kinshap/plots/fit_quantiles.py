@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kinshap.plots import canvas
+from kinshap.plots.scales import encoded_positions
 from kinshap.results.text import printable
 
 if TYPE_CHECKING:
@@ -51,14 +52,18 @@ def _panel(panel: Axes, fit: ColumnFit) -> None:
         panel.set(xticks=[], yticks=[])
         return
     is_category = fit.column.labels is not None
-    ends = [0 if is_category else fit.points.min(), fit.points.max()]
+    points, has_ticks = fit.points, False
+    panel.locator_params(nbins=4)
+    if not is_category:
+        for axis in (panel.xaxis, panel.yaxis):
+            points, has_ticks = encoded_positions(axis, fit.points, fit.column, most=3)
+    ends = [0 if is_category else np.nanmin(points), np.nanmax(points)]
     panel.plot(ends, ends, color=canvas.NEUTRAL, linewidth=0.9)
     marker, size = ("s", 4) if is_category else ("o", 2.4)
-    panel.plot(*fit.points, marker, markersize=size, markeredgewidth=0, color=canvas.PALETTE[0])
-    panel.locator_params(nbins=4)
+    panel.plot(*points, marker, markersize=size, markeredgewidth=0, color=canvas.PALETTE[0])
     for axis in (panel.xaxis, panel.yaxis):
         if is_category:
             axis.set_major_formatter(PercentFormatter(1, decimals=0 if ends[1] > 0.05 else None))
-        elif ends[1] - ends[0] >= 1e4:
+        elif ends[1] - ends[0] >= 1e4 and not has_ticks:
             axis.set_major_formatter(EngFormatter(sep=""))
         axis.get_offset_text().set_fontsize(7)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
+from kinshap.plots.scales import encoded_positions
 from kinshap.results.text import counted
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ def draw(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
         values, column = fit.rows[:, :n_rows, k], fit.columns[k].column
         noise = rng.uniform(-1, 1, values.shape)
         if column.labels is None:
-            places.append(_numbers(axis, values, noise, notes))
+            values, has_ticks = encoded_positions(axis, values, column)
+            places.append(_numbers(axis, values, noise, notes, has_ticks))
         else:
             places.append(_labels(axis, values, column) + 0.3 * noise)
     real, sampled = np.swapaxes(places, 0, 1)
@@ -48,27 +50,35 @@ def draw(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
     return canvas.caption(ax, "Sampled and real rows", subtitle, words.wrapped(fit.names[x]), notes)
 
 
-def _numbers(axis: Axis, values: Floats, noise: Floats, notes: list[str]) -> Floats:
-    """Places on a numeric axis. Gaps get a strip of their own below the numbers."""
-    gaps = np.isnan(values)
-    numbers = values[~gaps] if not gaps.all() else np.zeros(1)
+def _numbers(
+    axis: Axis, values: Floats, noise: Floats, notes: list[str], has_ticks: bool
+) -> Floats:
+    """Places on a numeric axis. Missing values get a strip of their own below the numbers."""
+    missing = np.isnan(values)
+    numbers = values[~missing] if not missing.all() else np.zeros(1)
     lowest, highest = np.quantile(numbers, [_TAIL, 1 - _TAIL])
     reach = (highest - lowest) / 4 or np.inf
     # A few far values would squeeze all the others into a corner.
     places = values.clip(lowest - reach, highest + reach)
-    if (places != values)[~gaps].any():
+    if (places != values)[~missing].any():
         notes.append("A few far values are drawn at the edge.")
     lowest, highest = max(lowest - reach, numbers.min()), min(highest + reach, numbers.max())
     span = highest - lowest or abs(lowest) or 1.0
     if 1 < len(distinct := np.unique(numbers)) <= _FEW_VALUES:
         places = places + 0.25 * np.diff(distinct).min() * noise
         notes.append("Equal values are spread out a little.")
-    if gaps.any():
+    if missing.any():
         strip = np.nanmin(places, initial=lowest) - 0.14 * span
-        ticks = axis.get_major_locator().tick_values(lowest, lowest + span)
-        ticks = [tick for tick in ticks if strip + 0.1 * span <= tick <= highest and not gaps.all()]
-        axis.set_ticks([strip, *ticks], ["missing", *(words.number(tick, 6) for tick in ticks)])
-        places = np.where(gaps, strip + 0.035 * span * noise, places)
+        axis.set_view_interval(lowest, lowest + span, ignore=True)
+        ticks = axis.get_major_locator()()
+        ticks = [
+            tick for tick in ticks if strip + 0.1 * span <= tick <= highest and not missing.all()
+        ]
+        texts = [words.number(tick, 6) for tick in ticks]
+        if has_ticks and ticks:
+            texts = axis.get_major_formatter().format_ticks(ticks)
+        axis.set_ticks([strip, *ticks], ["missing", *texts])
+        places = np.where(missing, strip + 0.035 * span * noise, places)
     return places
 
 

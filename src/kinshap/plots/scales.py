@@ -2,43 +2,91 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.plots import words
+from kinshap.tables import Column
+from kinshap.tables.quantities import as_numbers, family_of
 
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
-
-
-def is_date(column: pd.Series) -> bool:
-    return column.dtype.kind == "M" or _inferred(column) in ("date", "datetime")
-
-
-def _inferred(column: pd.Series) -> str:
-    return pd.api.types.infer_dtype(column, skipna=True)
+INFINITE_NOTE = "Infinite values are drawn just past the others."
+_DAY, _HOUR = 86_400, 3600
+_DURATION_UNITS = {"d": _DAY, "h": _HOUR, "min": 60, "s": 1}
 
 
-def as_numbers(column: pd.Series) -> Floats | None:
-    """Numbers, or dates as matplotlib's days, with NaN for gaps. None for labels."""
-    if is_date(column):
+def as_positions(column: pd.Series) -> Floats | None:
+    """Finite places on an axis, with NaN for missing values. None for labels."""
+    if (numbers := as_numbers(column)) is None:
+        return None
+    if _is_date(column):
         from matplotlib.dates import date2num
 
-        moments = pd.to_datetime(column.astype(object), utc=True).dt.tz_localize(None)
-        return np.where(moments.isna(), np.nan, date2num(moments.to_numpy()))
-    if column.dtype.kind in "iuf" or _inferred(column) in _NUMBERS:
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    return None
+        return numbers / _DAY + date2num(np.datetime64(0, "s"))
+    finite = numbers[np.isfinite(numbers)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+    margin = (high - low) / 10 or 1
+    return numbers.clip(low - margin, high + margin)
+
+
+def _is_date(column: pd.Series) -> bool:
+    return (family_of(column) or "").startswith("dates")
+
+
+def set_ticks(axis: Any, column: pd.Series, most: int = 7) -> bool:
+    """Label an axis of `as_positions` in a date's or a time's own terms, if the column is such."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.ticker import FixedLocator, MaxNLocator
+
+    family, numbers = family_of(column), as_numbers(column)
+    if family in (None, "decimals") or numbers is None:
+        return False
+    if _is_date(column):
+        axis.set_major_locator(locator := AutoDateLocator(minticks=most // 2, maxticks=most + 4))
+        axis.set_major_formatter(ConciseDateFormatter(locator))
+        return True
+    low, high, example = np.nanmin(numbers), np.nanmax(numbers), column.dropna().iloc[0]
+    name, unit = next((u for u in _DURATION_UNITS.items() if high - low >= 2 * u[1]), ("s", 1))
+    is_period = isinstance(example, pd.Period)
+    unit = 1 if is_period else unit
+    ticks = MaxNLocator(most, integer=True).tick_values(low / unit, high / unit)
+
+    def label(place: float, _: int) -> str:
+        if is_period:
+            return str(pd.Period(ordinal=round(place), freq=example.freq))
+        if family == "durations":
+            return f"{words.number(place / unit, 6)} {name}"
+        return f"{pd.Timestamp(round(place), unit='s'):%H:%M:%S}".removesuffix(":00" * (unit > 1))
+
+    axis.set_major_locator(FixedLocator(ticks * unit))
+    axis.set_major_formatter(label)
+    return True
+
+
+def encoded_positions(
+    axis: Any, values: Floats, column: Column, most: int = 7
+) -> tuple[Floats, bool]:
+    """`as_positions` and `set_ticks` for a numeric column as `tables` encodes it."""
+    flat = values.ravel()
+    series = (
+        pd.Series(column.decode(flat), dtype=column.dtype) if column.quantity else pd.Series(flat)
+    )
+    positions = as_positions(series)
+    return values if positions is None else positions.reshape(values.shape), set_ticks(
+        axis, series, most
+    )
 
 
 def as_ranks(data: pd.DataFrame) -> Floats:
-    """Each row's place from 0 (lowest) to 1, or NaN for a gap and for data without an order."""
+    """Each row's place from 0 (lowest) to 1. NaN for a missing value, and data without an order."""
     order: pd.Series = pd.Series(np.full(len(data), np.nan))
     if data.shape[1] == 1:
         column = data.iloc[:, 0]
         if isinstance(column.dtype, pd.CategoricalDtype):
             order = column.cat.codes.where(column.notna()) if column.cat.ordered else order
-        elif column.dtype.kind == "m" or _inferred(column) == "boolean":
+        elif pd.api.types.infer_dtype(column, skipna=True) == "boolean":
             order = column.astype(object)
         elif (numbers := as_numbers(column)) is not None:
             order = pd.Series(numbers)
@@ -65,7 +113,7 @@ def as_levels(data: pd.DataFrame, most: int) -> tuple[Ints, list[str]]:
 
 
 def _codes(column: pd.Series) -> Ints:
-    """Codes in the column's own order, with gaps last."""
+    """Codes in the column's own order, with missing values last."""
     try:
         codes = pd.factorize(column, sort=True)[0]
     except TypeError:

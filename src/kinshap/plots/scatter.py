@@ -9,7 +9,7 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
-from kinshap.plots.scales import as_levels, as_numbers, is_date
+from kinshap.plots.scales import INFINITE_NOTE, as_levels, as_positions, set_ticks
 from kinshap.plots.selection import sample_rows, strongest_features
 from kinshap.results.text import printable
 from kinshap.results.uncertainty import Z95
@@ -53,6 +53,8 @@ def draw(
     size = np.interp(len(rows), [20, 300, _MAX_ROWS], [30, 16, 7])
     style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.85, "rasterized": many}
     notes = words.sample_note(len(rows), len(shown)) + words.error_notes(shown)
+    if _continuous(data) is not None and data.astype(object).isin([np.inf, -np.inf]).any(axis=None):
+        notes.append(INFINITE_NOTE)
     if tint is None:
         ax.scatter(x, y, color=canvas.PALETTE[0], **style)
     else:
@@ -73,7 +75,7 @@ def _data(explanation: Explanation) -> pd.DataFrame:
 
 def _continuous(data: pd.DataFrame) -> Floats | None:
     """The data as numbers, or None where it reads better as levels."""
-    numbers = as_numbers(data.iloc[:, 0]) if data.shape[1] == 1 else None
+    numbers = as_positions(data.iloc[:, 0]) if data.shape[1] == 1 else None
     return None if numbers is None or len(np.unique(numbers[~np.isnan(numbers)])) <= 2 else numbers
 
 
@@ -91,9 +93,8 @@ def _place(ax: Axes, data: pd.DataFrame, label: str) -> tuple[Floats, str]:
         ax.set_xticks(range(len(names)), names, **(slant if slanted else {}), **canvas.PLAIN)
         ax.set_xlim(-0.6, len(names) - 0.4)
         return levels + 0.22 * jitter, label
-    if is_date(data.iloc[:, 0]):
-        _date_ticks(ax.xaxis)
-    if (gaps := np.isnan(numbers)).any():
+    set_ticks(ax.xaxis, data.iloc[:, 0])
+    if (missing := np.isnan(numbers)).any():
         low, high = float(np.nanmin(numbers)), float(np.nanmax(numbers))
         step = (high - low) / 20
         ax.set_xlim(low, high)
@@ -108,15 +109,8 @@ def _place(ax: Axes, data: pd.DataFrame, label: str) -> tuple[Floats, str]:
         ax.annotate(
             "missing", (low - 2.7 * step, 0), (0, -7), ha="center", va="top", fontsize=9, **place
         )
-        numbers = np.where(gaps, low + (0.8 * jitter - 2.5) * step, numbers)
+        numbers = np.where(missing, low + (0.8 * jitter - 2.5) * step, numbers)
     return numbers, label
-
-
-def _date_ticks(axis: Any) -> None:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
-    axis.set_major_locator(locator := AutoDateLocator())
-    axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def _tinted_dots(
@@ -136,6 +130,5 @@ def _tinted_dots(
         x, y, c=numbers, cmap=canvas.low_to_high(), plotnonfinite=True, **limits, **style
     )
     bar = canvas.color_bar(ax, dots, label, extend="both" if limits else "neither")
-    if is_date(data.iloc[:, 0]):
-        _date_ticks(bar.ax.yaxis)
+    set_ticks(bar.ax.yaxis, data.iloc[:, 0])
     return ["Grey: the colouring feature is missing."] if np.isnan(numbers).any() else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,7 @@ def cell(value: Any) -> str:
         return "missing"
     if isinstance(value, float | np.floating):
         return number(float(value), 5).replace(",", "")
-    if isinstance(value, pd.Timestamp):
+    if isinstance(value, dt.datetime | pd.Timedelta):
         return str(value).removesuffix(" 00:00:00")
     return printable(value, 24)
 

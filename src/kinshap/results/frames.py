@@ -10,6 +10,7 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Ints
 from kinshap.results import learned
+from kinshap.tables.quantities import as_numbers
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
@@ -85,7 +86,9 @@ def to_shap(explanation: Explanation) -> Any:
             display[:, k] = numbers[:, k] if frame.isna().any(axis=None) else display[:, k]
         elif frame.shape[1]:
             display[:, k] = [str(cell) for cell in display[:, k]]
-            numbers[:, k] = pd.factorize(display[:, k], sort=True)[0]
+            measured = as_numbers(frame.iloc[:, 0]) if frame.shape[1] == 1 else None
+            codes = pd.factorize(display[:, k], sort=True)[0]
+            numbers[:, k] = codes if measured is None else measured
     several = len(explanation.shape) == 3
     return shap.Explanation(
         values=explanation.values.copy(),

@@ -29,6 +29,11 @@ def is_single(key: Any) -> bool:
     return not isinstance(key, slice) and np.ndim(key) == 0
 
 
+def _same_labels(first: pd.Index, second: pd.Index) -> bool:
+    """A result lists only the categories of its own rows, which pandas takes for another index."""
+    return bool(first.equals(second) or first.astype(object).equals(second.astype(object)))
+
+
 def positions(key: Any, labels: pd.Index, axis: str) -> Ints:
     """The positions that a key picks. Integers are always positions; all else is a label."""
     size = len(labels)
@@ -42,7 +47,7 @@ def positions(key: Any, labels: pd.Index, axis: str) -> Ints:
     if picks.inferred_type == "boolean":
         if is_single(key) or len(picks) != size:
             raise IndexError(f"A mask needs one entry a {axis}: {size}, but it has {len(picks)}.")
-        if isinstance(key, pd.Series) and not key.index.equals(labels):
+        if isinstance(key, pd.Series) and not _same_labels(key.index, labels):
             raise IndexError(
                 f"The mask's index differs from the {axis}s of this explanation. Reindex it, or "
                 "pass mask.to_numpy() to match by position."

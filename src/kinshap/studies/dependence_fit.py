@@ -24,6 +24,7 @@ from kinshap.results.text import counted, printable
 from kinshap.tables import Players, read_table
 from kinshap.tables.association import MAX_COLUMNS, column_association, leaf_order, linkage
 from kinshap.tables.columns import Column
+from kinshap.tables.copies import own_rows
 
 if TYPE_CHECKING:
     from kinshap.plots.dependence_fit import FitPlots
@@ -143,6 +144,9 @@ def dependence_fit(
     chosen = resolve("dependence", dependence, Dependence, DEPENDENCES)  # type: ignore[type-abstract]
     check_count("seed", seed, least=0)
     table = read_table(background, "The background")
+    if any(column.labels is not None for column in table.schema.columns):
+        # The result keeps each column's labels, so none of rows outside the background may stay.
+        table = read_table(own_rows(table.frame).set_axis(table.schema.names, axis=1))
     real = Background.from_table(table, Players.from_groups(table.schema.names, groups), weights)
     check_enough(real)
     if (n_columns := real.matrix.shape[1]) > MAX_COLUMNS:

@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import infer_dtype
 
 from kinshap._runtime.arrays import Floats, Ints
 
+_PLAIN_NUMBERS = ("integer", "floating", "mixed-integer-float")
 _SECOND = 10**9
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": _SECOND, "D": 86_400 * _SECOND}
 _EPOCH = dt.datetime(1970, 1, 1)
@@ -85,6 +87,17 @@ def exact_values(present: pd.Series, family: str) -> Any:
 
 def as_floats(exact: Any, family: str) -> Floats:
     return (exact if family == "decimals" else exact / _SECOND).astype(float) + 0.0
+
+
+def as_numbers(series: pd.Series) -> Floats | None:
+    """Numbers and quantities as floats, with NaN for missing values. None for labels."""
+    if (family := family_of(series)) is not None:
+        numbers, present = np.full(len(series), np.nan), series.notna().to_numpy()
+        numbers[present] = as_floats(exact_values(series[present], family), family)
+        return numbers
+    if series.dtype.kind in "iuf" or infer_dtype(series, skipna=True) in _PLAIN_NUMBERS:
+        return series.to_numpy(dtype=float, na_value=np.nan)
+    return None
 
 
 @dataclass(frozen=True, eq=False)
