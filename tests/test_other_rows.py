@@ -15,7 +15,7 @@ import pytest
 import kinshap
 from kinshap._runtime.workers import Workers
 from kinshap.batch.folder import Folder, Manifest
-from kinshap.batch.running import Tally, run_parts
+from kinshap.batch.parts import Tally, run_parts
 from kinshap.report import write_report
 
 IDS = [f"patient-{k:03d}" for k in range(40)]

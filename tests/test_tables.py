@@ -292,3 +292,32 @@ def test_infinite_values_are_drawn_saved_and_reported(ratios, tmp_path):
     assert np.isfinite(np.ma.filled(dots, np.nan)).all() and len(dots) == len(table)
     write_report(result, tmp_path / "report.html")
     assert "Infinite values are drawn" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("in_background", [False, True])
+@pytest.mark.parametrize("dependence", ["auto", "copula", "mixture", "empirical", "ctree"])
+def test_infinity_conditions_like_a_very_large_number(ratios, dependence, in_background):
+    model, table = ratios
+    background = table[2:] if in_background else table[np.isfinite(table).all(axis=1)]
+    options = {"dependence": dependence, "tolerance": 0.02}
+    found = kinshap.explain(model, table[:3], background, **options)
+    np.testing.assert_allclose(found.predictions, model.predict(table[:3]))
+
+    def stretched(rows):
+        return model.predict(np.where(np.abs(rows) > 1e5, np.copysign(np.inf, rows), rows))
+
+    options["dependence"] = found.info["dependence"]
+    near = kinshap.explain(
+        stretched, table[:3].clip(-1e6, 1e6), background.clip(-1e6, 1e6), **options
+    )
+    np.testing.assert_allclose(found.values, near.values, atol=0.05)
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_a_gaussian_refuses_infinity(ratios, in_background):
+    model, table = ratios
+    finite = table[np.isfinite(table).all(axis=1)]
+    X, background = (finite, table) if in_background else (table, finite)
+    with pytest.raises(ValueError, match=r"infinite.*'x0'"):
+        kinshap.explain(model, X[:2], background, dependence="gaussian")

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from kinshap.studies.variants import VariedExplainer
 from measuring import Batch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 
 import kinshap
 from kinshap.dependence import Gaussian
-from kinshap.studies.variants import VariedExplainer
 
 
 @dataclass(frozen=True)

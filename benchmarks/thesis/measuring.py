@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from kinshap.studies.variants import VariedExplainer
 
 from kinshap import Explanation
 from kinshap.methods import Divisive, Kernel
 from kinshap.studies import metrics
-from kinshap.studies.variants import VariedExplainer
 
 DRAWS = 1000
 BASELINE = "KernelSHAP, 50"

@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from kinshap.results import frames, slicing, text
-from kinshap.results.members import ReadOnlyArray, check_names, frozen
-from kinshap.results.ranking import Direction, rank_features
+from kinshap.results import axes, frames, text
+from kinshap.results.axes import ReadOnlyArray, check_names, frozen
 from kinshap.results.totals import Totals
-from kinshap.results.uncertainty import sum_features
+from kinshap.results.uncertainty import Direction, rank_features, sum_features
 from kinshap.tables.copies import deep_copy, own_rows
 
 if TYPE_CHECKING:
@@ -26,8 +25,41 @@ if TYPE_CHECKING:
 class Explanation:
     """Shapley values of some rows, with their errors. Immutable.
 
-    Slice it as `explanation[rows, features, outputs]` with integers (positions), slices, lists,
-    masks or names. One row or one feature keeps its axis; one output drops it.
+    `kinshap.explain` and `kinshap.load` return one, and each parameter is also an attribute. Slice
+    it as `explanation[rows, features, outputs]` with integers (positions), slices, lists, masks or
+    names. One row or one feature keeps its axis; one output drops it.
+
+    Parameters
+    ----------
+    values, std_errors : array (rows, features) or (rows, features, outputs)
+        The Shapley values and their standard errors.
+    base_values, predictions : array (rows,) or (rows, outputs)
+        Each row's values add up to its prediction less its base value.
+    converged, n_evaluations : array (rows,)
+        Whether each row reached the tolerance, and the model evaluations that it took.
+    feature_names, output_names : list of str
+        The names along the second and third axis.
+    data : pandas.DataFrame
+        The explained rows. Categories and index levels that they don't use are dropped.
+    info : dict
+        How the values were computed, in JSON's types.
+    error_draws : array (*values.shape, draws), optional
+        Random draws of the joint error, which give the errors of sums.
+    feature_columns : {feature: [columns]}, optional
+        The columns of each feature that is a group.
+    n_omitted : int, default 0
+        How many features were sliced away.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> result.values
+    array([[-1., -2.],
+           [ 1.,  2.]])
+    >>> result[1, "x0"].values
+    array([[1.]])
     """
 
     values = ReadOnlyArray()
@@ -92,14 +124,17 @@ class Explanation:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(rows, features) or (rows, features, outputs)."""
         return self.values.shape
 
     @property
     def feature_names(self) -> list[str]:
+        """The names of the columns, or of their groups."""
         return list(self._features)
 
     @property
     def output_names(self) -> list[str]:
+        """The names of the model's outputs, such as its classes."""
         return list(self._outputs)
 
     @property
@@ -135,14 +170,34 @@ class Explanation:
 
     @property
     def plot(self) -> Plots:
+        """The plots, such as `explanation.plot.bar()`."""
         from kinshap.plots import Plots
 
         return Plots(self)
 
     def feature_data(self, feature: int | str) -> pd.DataFrame:
-        """A copy of one feature's columns of `data`."""
+        """A copy of one feature's columns of `data`.
+
+        Parameters
+        ----------
+        feature : int or str
+            A position or a name.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One column, or all columns of a group.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.feature_data("x1")["x1"].tolist()
+        [0.0, 4.0]
+        """
         if not (isinstance(feature, str) and feature in self._features):
-            (position,) = slicing.positions(feature, self._features, "feature")
+            (position,) = axes.positions(feature, self._features, "feature")
             feature = self._features[position]
         return deep_copy(self._data.iloc[:, self._data_positions([str(feature)])])
 
@@ -150,6 +205,19 @@ class Explanation:
         """Each feature's mean absolute value, and the error of the computation in it.
 
         `std_error` includes the amount by which noise lifts an unimportant feature above 0.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `importance` and `std_error`, indexed by feature, and by output if there are several.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.importance()["importance"].to_dict()
+        {'x0': 1.0, 'x1': 2.0}
         """
         return Totals.of(self).importance()
 
@@ -158,6 +226,28 @@ class Explanation:
 
         With `direction="raises"` or `"lowers"`, only features that move the output that way are
         listed, so a row can have fewer than `k`.
+
+        Parameters
+        ----------
+        k : int, default 3
+            The most reasons for a row.
+        direction : {"both", "raises", "lowers"}, default "both"
+            Which way a feature has to move the output.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One line a reason, with `row`, `rank`, `feature`, `data`, `value`, `std_error` and
+            `certain`, and `output` if there are several.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.reasons(1, direction="raises")[["row", "feature", "value"]]
+           row feature  value
+        0    1      x1    2.0
         """
         if not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k is {k!r}, but must be a whole number of reasons, 1 or more.")
@@ -178,22 +268,88 @@ class Explanation:
         return frame[[*leading, "rank", "feature", "data", "value", "std_error", "certain"]]
 
     def to_frame(self) -> pd.DataFrame:
-        """One line for each row, output and feature. `attrs` holds `info`."""
+        """One line for each row, output and feature. `attrs` holds `info`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `row`, `feature`, `value`, `std_error` and `data`, and `output` if there are several.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.to_frame()["value"].tolist()
+        [-1.0, -2.0, 1.0, 2.0]
+        """
         cells = np.indices((len(self), len(self._outputs), self.shape[1])).reshape(3, -1)
         return frames.long_frame(self, *cells)
 
     def to_shap(self) -> Any:
-        """A `shap.Explanation`, for shap's own plots."""
+        """A `shap.Explanation`, for shap's own plots.
+
+        Returns
+        -------
+        shap.Explanation
+            A copy. Its `data` has labels as codes and dates as seconds, and its `display_data` has
+            their text.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.to_shap().base_values
+        array([3., 3.])
+        """
         return frames.to_shap(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one Parquet file, which `kinshap.load` reads back whole."""
+        """Write one Parquet file, which `kinshap.load` reads back whole.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced once the new one is whole.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> kinshap.load(path) == result
+        True
+        >>> folder.cleanup()
+        """
         from kinshap.io.explanation_file import save
 
         save(self, path)
 
     def with_info(self, **entries: Any) -> Explanation:
-        """The same explanation with more in `info`, such as `notes` for its report."""
+        """The same explanation with more in `info`, such as `notes` for its report.
+
+        Parameters
+        ----------
+        **entries
+            Values in JSON's types. They replace entries of the same name.
+
+        Returns
+        -------
+        Explanation
+            A new result.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.with_info(notes=["A draft."]).info["notes"]
+        ['A draft.']
+        """
         parts = self._parts()
         parts["info"] = self.info | entries
         return Explanation(**parts)
@@ -202,8 +358,26 @@ class Explanation:
         """The features in `keep`, then one more that is the sum of the rest.
 
         That sum is not the value that the rest would get as one player: `groups` gives that.
+
+        Parameters
+        ----------
+        keep : positions, names, a slice or a mask
+            The features that stay as they are.
+
+        Returns
+        -------
+        Explanation
+            A new result.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result.fold(["x1"]).feature_names
+        ['x1', '1 other feature']
         """
-        kept = slicing.positions(keep, self._features, "feature")
+        kept = axes.positions(keep, self._features, "feature")
         rest = np.setdiff1d(np.arange(self.shape[1]), kept)
         if not rest.size:
             return self[:, kept]
@@ -213,7 +387,21 @@ class Explanation:
         return self._with_line(kept, name, self.values[:, rest].sum(1), *errors, self._n_omitted)
 
     def with_remainder(self) -> Explanation:
-        """All features, then one more with what they lack to add up to the predictions."""
+        """All features, then one more with what they lack to add up to the predictions.
+
+        Returns
+        -------
+        Explanation
+            A new result.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> result[1, "x0"].with_remainder().values
+        array([[1., 2.]])
+        """
         remainder = self.predictions - self.base_values - self.values.sum(axis=1)
         errors, draws = sum_features(self.std_errors, self.error_draws)
         count = self._n_omitted
@@ -236,20 +424,21 @@ class Explanation:
         return Explanation(**parts)
 
     def __getitem__(self, key: Any) -> Explanation:
-        keys = slicing.split_key(key, len(self.shape))
+        keys = axes.split_key(key, len(self.shape))
         labels = (self._data.index, self._features, self._outputs)
-        picks = list(map(slicing.positions, keys, labels, ("row", "feature", "output")))
+        picks = list(map(axes.positions, keys, labels, ("row", "feature", "output")))
         rows, features, *outputs = picks
         parts = self._parts() | self._feature_parts(features, rows)
         parts["n_omitted"] += self.shape[1] - len(features)
         if outputs:
             parts["output_names"] = self._outputs[outputs[0]]
-        dropped = bool(outputs) and slicing.is_single(keys[2])
+        dropped = bool(outputs) and axes.is_single(keys[2])
         for name, array in self._arrays.items():
             by_feature = name in ("values", "std_errors", "error_draws")
-            axes = picks if by_feature else picks[::2][: array.ndim]
-            picked = array[np.ix_(*axes)]
-            parts[name] = picked.squeeze(len(axes) - 1) if dropped and len(axes) > 1 else picked
+            picked_axes = picks if by_feature else picks[::2][: array.ndim]
+            last = len(picked_axes) - 1
+            picked = array[np.ix_(*picked_axes)]
+            parts[name] = picked.squeeze(last) if dropped and last else picked
         return Explanation(**parts)
 
     def _columns_of(self, feature: str) -> list[str]:
@@ -304,6 +493,6 @@ class Explanation:
         return text.summary(self)
 
     def _repr_html_(self) -> str:
-        from kinshap.results.notebook import summary_html
+        from kinshap.plots.notebook import summary_html
 
         return summary_html(self)

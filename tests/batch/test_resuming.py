@@ -139,7 +139,7 @@ def test_an_input_that_changes_during_the_run_stops_it(cli, book, small_blocks, 
         (-book.rows).to_parquet("rows.parquet")
         return resume(*arguments)
 
-    resume = kinshap.batch.running.resume
+    resume = kinshap.batch.parts.resume
     monkeypatch.setattr("kinshap.cli.explaining.resume", and_rewrite)
     assert "rows.parquet changed while" in cli(*book.marginal()).stderr
     assert not Path("out").exists()

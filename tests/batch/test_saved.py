@@ -15,8 +15,7 @@ from made_explanations import INFO, explanation_of, mixed, noisy
 import kinshap
 from kinshap._runtime.workers import Workers
 from kinshap.batch.folder import Folder, Manifest
-from kinshap.batch.parts import cut
-from kinshap.batch.running import Tally, run_parts
+from kinshap.batch.parts import Tally, cut, run_parts
 from kinshap.batch.saved import SavedExplanation
 from kinshap.report import write_report
 
@@ -79,7 +78,7 @@ def sections(path):
 
 @pytest.mark.parametrize("shape", [(400, 15), (400, 2, 3)])
 def test_a_report_from_parts_states_the_figures_of_all_rows(tmp_path, monkeypatch, shape):
-    for module in ("accuracy", "dependence", "features", "marginal", "waterfalls"):
+    for module in ("run", "features", "marginal", "rows"):
         monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")
     whole = noisy(*shape, converged=np.arange(400) % 7 > 0)
     whole = kinshap.Explanation(

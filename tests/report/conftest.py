@@ -70,5 +70,5 @@ def report(tmp_path):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Leave out the figures, which take nearly all the time, where a test reads only words."""
-    for module in ("accuracy", "dependence", "features", "marginal", "waterfalls"):
+    for module in ("run", "features", "marginal", "rows"):
         monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -179,3 +180,19 @@ def test_a_search_over_a_pipeline():
     search = GridSearchCV(pipeline, {"viashapclassifier__beta": [3]}, scoring="roc_auc", cv=2)
     alone = ViaSHAPClassifier(beta=3, **QUICK).fit(X, Y)
     assert search.fit(X, Y).best_estimator_[-1].explain(X) == alone.explain(X)
+
+
+def test_periods_times_and_decimals_are_numbers_and_one_row_may_be_a_series():
+    steps = np.arange(60)
+    plain = pd.DataFrame({"month": steps + 600.0, "hour": 60.0 * steps, "amount": steps / 4})
+    typed = pd.DataFrame(
+        {
+            "month": pd.period_range("2020-01", periods=60, freq="M"),
+            "hour": [dt.time(0, step) for step in steps],
+            "amount": [0, *(Decimal(int(step)) / 4 for step in steps[1:])],
+        }
+    )
+    models = [ViaSHAPRegressor(**QUICK).fit(table, steps) for table in (plain, typed)]
+    expected = models[0].explain(plain).values
+    np.testing.assert_allclose(models[1].explain(typed).values, expected, atol=1e-9)
+    np.testing.assert_allclose(models[1].explain(typed.iloc[7]).values, expected[7:8], atol=1e-9)

@@ -15,8 +15,15 @@ from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker
 from distributed.utils import silence_logging_cmgr
 
 from kinshap._runtime.workers import Share
-from kinshap.batch.captured_warnings import hearing, tell
-from kinshap.batch.parts import Explain, Finished, Part, explain_part, finish
+from kinshap.batch.parts import (
+    Explain,
+    Finished,
+    Part,
+    capture_warnings,
+    explain_part,
+    finish,
+    repeat_warnings,
+)
 from kinshap.batch.worker_payload import WorkerPayload
 
 _PARTS_A_THREAD = 2
@@ -56,7 +63,7 @@ class _Delivery(WorkerPlugin):
 
 def _work(delivery: str, part: Part, run: str | None) -> Finished:
     plugin: Any = get_worker().plugins[delivery]
-    with hearing() as warned:
+    with capture_warnings() as warned:
         explanation = plugin.payload.explain(part)[0]
     return finish(explanation, part, run, warned)
 
@@ -106,7 +113,7 @@ class Cluster:
                     if not self._is_connected():
                         raise OSError("The connection to the Dask scheduler was lost.") from error
                 else:
-                    tell(finished.warned)
+                    repeat_warnings(finished.warned)
                     advance(len(part.rows))
                     yield partial(Finished._make, finished)
         if failure is not None:

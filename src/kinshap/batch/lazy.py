@@ -26,6 +26,28 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
 
     Nothing is computed yet. The columns are those of a saved explanation, from `value:<feature>`
     to `n_evaluations`, and `explainer` goes to each worker once.
+
+    Parameters
+    ----------
+    explainer : Explainer
+        It has to be picklable.
+    frame : dask.dataframe.DataFrame
+        The rows to explain, with the background's columns.
+
+    Returns
+    -------
+    dask.dataframe.DataFrame
+        One line for each row.
+
+    Examples
+    --------
+    >>> import dask.dataframe as dd
+    >>> import kinshap, pandas as pd
+    >>> X = pd.DataFrame({"a": [0.0, 2.0], "b": [0.0, 4.0]})
+    >>> explainer = kinshap.Explainer(lambda X: X["a"] + X["b"], X, dependence="marginal")
+    >>> lazy = kinshap.batch.explain_dask(explainer, dd.from_pandas(X, npartitions=1))
+    >>> lazy["value:b"].compute().tolist()
+    [-2.0, 2.0]
     """
     from kinshap.explainer import Explainer
 

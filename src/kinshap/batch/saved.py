@@ -35,17 +35,85 @@ def load(path: str | PathLike[str]) -> Explanation:
     """Read what `Explanation.save` or `kinshap explain --out` wrote: a file or a folder of parts.
 
     An unfinished run raises `ValueError`, with the parts that it lacks.
+
+    Parameters
+    ----------
+    path : str or path
+        A Parquet file or a folder of parts.
+
+    Returns
+    -------
+    Explanation
+        All rows, in memory.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+    >>> kinshap.load(path).shape
+    (2, 2)
+    >>> folder.cleanup()
     """
     return scan(path).load()
 
 
 def scan(path: str | PathLike[str]) -> SavedExplanation:
-    """Open what `load` opens, but leave the rows on disk."""
+    """Open what `load` opens, but leave the rows on disk.
+
+    Parameters
+    ----------
+    path : str or path
+        A Parquet file or a folder of parts.
+
+    Returns
+    -------
+    SavedExplanation
+        It reads the rows a part at a time, as they are needed.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+    >>> len(kinshap.scan(path))
+    2
+    >>> folder.cleanup()
+    """
     return SavedExplanation(path)
 
 
 class SavedExplanation:
-    """An explanation on disk. Only `load` holds all of its rows."""
+    """An explanation on disk. Only `load` holds all of its rows.
+
+    Parameters
+    ----------
+    path : str or path
+        A Parquet file or a folder of parts.
+
+    Attributes
+    ----------
+    shape, info
+        As in `Explanation`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+    >>> kinshap.batch.SavedExplanation(path).shape
+    (2, 2)
+    >>> folder.cleanup()
+    """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser()
@@ -85,7 +153,25 @@ class SavedExplanation:
         return f"SavedExplanation({str(self.path)!r}, {size}, {question(self.info)})"
 
     def parts(self) -> Iterator[Explanation]:
-        """All rows in order, some thousands at a time."""
+        """All rows in order, some thousands at a time.
+
+        Returns
+        -------
+        iterator of Explanation
+            Each is read when it is asked for.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> [len(part) for part in kinshap.scan(path).parts()]
+        [2]
+        >>> folder.cleanup()
+        """
         start = 0
         for table in self._tables():
             yield self._read([table], len(table), start)
@@ -96,11 +182,52 @@ class SavedExplanation:
         return reduce(add, map(Totals.of, self.parts()))
 
     def importance(self) -> pd.DataFrame:
-        """As `Explanation.importance`."""
+        """Each feature's mean absolute value over all rows, and its error.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Explanation.importance`.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> kinshap.scan(path).importance()["importance"].tolist()
+        [1.0, 2.0]
+        >>> folder.cleanup()
+        """
         return self.totals.importance()
 
     def take(self, positions: ArrayLike) -> Explanation:
-        """The rows at these positions, in this order."""
+        """The rows at these positions, in this order.
+
+        Parameters
+        ----------
+        positions : array of int
+            From 0. They may repeat.
+
+        Returns
+        -------
+        Explanation
+            Those rows, in memory.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> kinshap.scan(path).take([1]).values
+        array([[1., 2.]])
+        >>> folder.cleanup()
+        """
         wanted, order = np.unique(np.asarray(positions, dtype=np.int64), return_inverse=True)
         if len(wanted) and not 0 <= wanted[0] <= wanted[-1] < len(self):
             raise IndexError(f"Positions have to be from 0 to {len(self) - 1:,}.")
@@ -114,16 +241,52 @@ class SavedExplanation:
         return self._read(kept, len(wanted), None)[order]
 
     def load(self) -> Explanation:
+        """Read all rows.
+
+        Returns
+        -------
+        Explanation
+            All rows, in memory.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> kinshap.scan(path).load() == result
+        True
+        >>> folder.cleanup()
+        """
         if math.prod(self.shape) > MAX_CELLS:
             raise ValueError(
                 f"{self.path} has {math.prod(self.shape):,} values, and one result holds up to "
                 f"{MAX_CELLS:,}. Read it in parts with kinshap.scan."
             )
         with explanation_file.reading(self.path):
-            return explanation_file.from_tables(self._header, self._tables())
+            return Explanation(**explanation_file.read_members(self._header, self._tables()))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write it as one Parquet file."""
+        """Write it as one Parquet file.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An existing one is replaced once the new one is whole.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> kinshap.scan(path).save(path.with_name("copy.parquet"))
+        >>> folder.cleanup()
+        """
         with atomic_write(path, explanation_file.native_file) as file:
             explanation_file.write(file, self._header, _regrouped(self._tables()))
 
@@ -143,7 +306,7 @@ class SavedExplanation:
             index["range"] = [own.start, own.stop, own.step]
         header = self._header | {"shape": [n_rows, *self.shape[1:]], "index": index}
         with explanation_file.reading(self.path):
-            return explanation_file.from_tables(header, tables)
+            return Explanation(**explanation_file.read_members(header, tables))
 
 
 def _identity(header: Header) -> Any:

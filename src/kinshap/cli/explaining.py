@@ -15,8 +15,15 @@ import numpy as np
 
 from kinshap._runtime.workers import Workers
 from kinshap.batch.folder import Folder, Manifest, check_free, work_folder
-from kinshap.batch.parts import Explain, Part, usual_part_rows
-from kinshap.batch.running import Tally, explain_here, resume, run_parts
+from kinshap.batch.parts import (
+    Explain,
+    Part,
+    Tally,
+    explain_here,
+    resume,
+    run_parts,
+    usual_part_rows,
+)
 from kinshap.batch.saved import SavedExplanation
 from kinshap.cli.case import Case
 from kinshap.cli.extras import check_extra

@@ -68,7 +68,7 @@ def find_rows(indexes: Iterable[pd.Index], wanted: Sequence[str] | None) -> list
     """The index labels that --row names, among those of all parts."""
     if not wanted:
         return None
-    from kinshap.report.sections.waterfalls import MAX_WATERFALLS
+    from kinshap.report.sections.rows import MAX_WATERFALLS
 
     by_text, count, first = {}, 0, None
     for index in filter(len, indexes):

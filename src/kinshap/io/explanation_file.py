@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import chain, islice, product
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kinshap._runtime.workers import slices
-from kinshap.explanation import Explanation
 from kinshap.io import stored_columns as stored
 from kinshap.io.atomic import atomic_write
 from kinshap.version import __version__
+
+if TYPE_CHECKING:
+    from kinshap.explanation import Explanation
 
 FORMAT_VERSION = 1
 Header = dict[str, Any]
@@ -149,8 +151,8 @@ def check_version(path: str | PathLike[str], version: int, newest: int) -> None:
         )
 
 
-def from_tables(header: Header, tables: Iterable[pa.Table]) -> Explanation:
-    """The inverse of `as_tables`. Columns go by position."""
+def read_members(header: Header, tables: Iterable[pa.Table]) -> dict[str, Any]:
+    """The inverse of `as_tables`, as the arguments of `Explanation`. Columns go by position."""
     shape, levels = tuple(header["shape"]), len(header["index"]["levels"])
     first_array = levels + len(header["columns"])
     arrays = _empty_arrays(shape, header["n_draws"])
@@ -168,7 +170,7 @@ def from_tables(header: Header, tables: Iterable[pa.Table]) -> Explanation:
     data.index = stored.read_index(columns[:levels], header["index"])
     data.columns = stored.read_headers(header["headers"])
     plain = ("feature_names", "output_names", "feature_columns", "n_omitted", "info")
-    return Explanation(data=data, **arrays, **{member: header[member] for member in plain})
+    return {"data": data, **arrays, **{member: header[member] for member in plain}}
 
 
 def array_columns(explanation: Explanation) -> pd.DataFrame:

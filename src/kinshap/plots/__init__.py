@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kinshap.plots import bar, beeswarm, beside, heatmap, image, scatter, waterfall
-from kinshap.plots.selection import one_output, one_row
+from kinshap.plots import all_rows, bars, image, scatter
+from kinshap.plots.data import one_output, one_row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,8 +18,19 @@ __all__ = ["Plots"]
 class Plots:
     """`explanation.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
 
-    Features past `max_features` are summed into one more line. `row`, `feature` and `output` are
-    positions or names.
+    Features past `max_features` are summed into one more line.
+
+    Parameters
+    ----------
+    explanation : Explanation
+        What to draw.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> ax = result.plot.bar()
     """
 
     def __init__(self, explanation: Explanation) -> None:
@@ -35,21 +46,91 @@ class Plots:
         output: int | str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """The steps from the base value to one row's prediction."""
-        return waterfall.draw(one_output(one_row(self._explanation, row), output), max_features, ax)
+        """The steps from the base value to one row's prediction.
+
+        Parameters
+        ----------
+        row : int or index label, default 0
+            The row to draw. An integer is a position.
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.waterfall(1)
+        """
+        return bars.draw_waterfall(
+            one_output(one_row(self._explanation, row), output), max_features, ax
+        )
 
     def bar(
         self, *, max_features: int = 12, output: int | str | None = None, ax: Axes | None = None
     ) -> Axes:
-        """Each feature's mean absolute value, for every output unless one is named."""
+        """Each feature's mean absolute value, for every output unless one is named.
+
+        Parameters
+        ----------
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.bar()
+        """
         shown = self._explanation if output is None else one_output(self._explanation, output)
-        return bar.draw(shown, max_features, ax)
+        return bars.draw_bar(shown, max_features, ax)
 
     def beeswarm(
         self, *, max_features: int = 12, output: int | str | None = None, ax: Axes | None = None
     ) -> Axes:
-        """A dot for each row and feature, coloured by the feature's data value."""
-        return beeswarm.draw(one_output(self._explanation, output), max_features, ax)
+        """A dot for each row and feature, coloured by the feature's data value.
+
+        Parameters
+        ----------
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.beeswarm()
+        """
+        return all_rows.draw_beeswarm(one_output(self._explanation, output), max_features, ax)
 
     def scatter(
         self,
@@ -61,22 +142,88 @@ class Plots:
     ) -> Axes:
         """One feature's values (by default the most important's) against its data.
 
-        `color` names a feature whose data colours the dots.
+        Parameters
+        ----------
+        feature : int or str, optional
+            A position or a name.
+        color : int or str, optional
+            A feature whose data colours the dots.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.scatter("x0", color="x1")
         """
         return scatter.draw(one_output(self._explanation, output), feature, color, ax)
 
     def heatmap(
         self, *, max_features: int = 12, output: int | str | None = None, ax: Axes | None = None
     ) -> Axes:
-        """Values by feature and row, with rows in the order of their predictions."""
-        return heatmap.draw(one_output(self._explanation, output), max_features, ax)
+        """Values by feature and row, with rows in the order of their predictions.
+
+        Parameters
+        ----------
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.heatmap()
+        """
+        return all_rows.draw_heatmap(one_output(self._explanation, output), max_features, ax)
 
     def image(
         self, images: Any, row: Any = 0, output: int | str | None = None, ax: Axes | None = None
     ) -> Axes:
         """One image beside its map of values, by default for the class with the highest score.
 
-        `images` are those that were explained, the same slice of them, or the row's own image.
+        Parameters
+        ----------
+        images : array
+            Those that were explained, the same slice of them, or the row's own image.
+        row : int or index label, default 0
+            The row to draw. An integer is a position.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from kinshap.via import ViaSHAPImageClassifier
+        >>> images = np.random.default_rng(0).random((24, 8, 8, 3))
+        >>> model = ViaSHAPImageClassifier(width=2, superpixel=4, max_epochs=1, refine_steps=3)
+        >>> result = model.fit(images, np.arange(24) % 2).explain(images[:1])
+        >>> ax = result.plot.image(images[:1])
         """
         return image.draw(self._explanation, images, row, output, ax)
 
@@ -89,8 +236,34 @@ class Plots:
         output: int | str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Two explanations' importances, or one row's values, and where credit moves."""
+        """Two explanations' importances, or one row's values, and where credit moves.
+
+        Parameters
+        ----------
+        other : Explanation
+            On the same scale, such as the marginal values of the same rows.
+        row : int or index label, optional
+            Compare this row's values, in place of the importances.
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.beside(result[:1])
+        """
         pair = [one_output(each, output) for each in (self._explanation, other)]
         if row is not None:
             pair = [one_row(each, row) for each in pair]
-        return beside.draw(pair, row is not None, max_features, ax)
+        return bars.draw_beside(pair, row is not None, max_features, ax)

@@ -27,7 +27,24 @@ class ClusterPlots:
         self._clusters = clusters
 
     def dendrogram(self, *, ax: Axes | None = None) -> Axes:
-        """Each join at its association, with each cluster in a colour."""
+        """Each join at its association, with each cluster in a colour.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> ax = kinshap.feature_clusters(X).plot.dendrogram()
+        """
         from matplotlib.collections import LineCollection
 
         clusters = self._clusters

@@ -7,14 +7,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kinshap.plots import fit_correlation, fit_quantiles, fit_samples
-from kinshap.plots.selection import strongest
+from kinshap._runtime.arrays import Floats
+from kinshap.plots import canvas, words
+from kinshap.plots.data import encoded_positions, strongest
+from kinshap.results.text import counted, printable
 from kinshap.tables.schema import find_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
-    from kinshap.studies.dependence_fit import DependenceFit
+    from kinshap.studies.dependence_fit import ColumnFit, DependenceFit
+    from kinshap.tables.columns import Column
+
+_MOST_NAMED = 120
+_MOST_NUMBERED = 14
+_CATEGORY = " *"
+_PANEL_INCHES = 2.25
+_SAMPLED_ROWS = 1000
+_MOST_LABELS = 10
+_FEW_VALUES = 25
+_TAIL = 0.005
 
 
 class FitPlots:
@@ -27,8 +40,26 @@ class FitPlots:
         self._fit = fit
 
     def correlation(self, *, ax: Axes | None = None) -> Axes:
-        """The clustered correlation matrix: real rows below the diagonal, sampled rows above."""
-        return fit_correlation.draw(self._fit, ax)
+        """The clustered correlation matrix: real rows below the diagonal, sampled rows above.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> fit = kinshap.dependence_fit(X, "gaussian")
+        >>> ax = fit.plot.correlation()
+        """
+        return _draw_correlation(self._fit, ax)
 
     def qq(
         self,
@@ -37,7 +68,29 @@ class FitPlots:
         max_features: int = 12,
         ax: Axes | None = None,
     ) -> Axes:
-        """Sampled against real quantiles, a panel a feature. By default, those that fit worst."""
+        """Sampled against real quantiles, a panel a feature. By default, those that fit worst.
+
+        Parameters
+        ----------
+        features : list of int or str, optional
+            Positions or names.
+        max_features : int
+            How many of the strongest features are shown.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> fit = kinshap.dependence_fit(X, "gaussian")
+        >>> ax = fit.plot.qq()
+        """
         fits = self._fit.columns
         if features is None:
             worst = strongest(np.array([fit.distance for fit in fits]), max_features)
@@ -47,10 +100,30 @@ class FitPlots:
             shown = [fits[self._position(feature)] for feature in named]
         if not shown:
             raise ValueError("features is empty. Name a feature, or leave it out.")
-        return fit_quantiles.draw(self._fit, shown, features is None, ax)
+        return _draw_quantiles(self._fit, shown, features is None, ax)
 
     def samples(self, x: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
-        """Sampled and real rows in two features, by default two that are strongly linked."""
+        """Sampled and real rows in two features, by default two that are strongly linked.
+
+        Parameters
+        ----------
+        x, y : int or str, optional
+            The features on the two axes, by position or name.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> fit = kinshap.dependence_fit(X, "gaussian")
+        >>> ax = fit.plot.samples()
+        """
         # Features with many values show more, and a near copy of a feature shows little.
         detail = np.array([min(len(np.unique(values)), 30) for values in self._fit.rows[0].T])
         strength = np.abs(self._fit.correlations[0])
@@ -61,10 +134,181 @@ class FitPlots:
             first = int((appeal.max(axis=1) if second is None else appeal[second]).argmax())
         if second is None:
             second = int(appeal[first].argmax())
-        return fit_samples.draw(self._fit, first, second, ax)
+        return _draw_samples(self._fit, first, second, ax)
 
     def _position(self, feature: Any) -> int:
         names = self._fit.names
         if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
             return int(feature) % len(names)
         return find_columns([str(feature)], names, "The background")[0]
+
+
+def _draw_correlation(fit: DependenceFit, ax: Axes | None) -> Axes:
+    from matplotlib.colors import LinearSegmentedColormap
+
+    n = len(fit.order)
+    real, sampled = (fit.correlation(sampled=each).to_numpy() for each in (False, True))
+    shown = np.tril(real, -1) + np.triu(sampled, 1) + np.diag(np.full(n, np.nan))
+    columns = [fit.columns[k].column for k in fit.order]
+    labels = [printable(c.name, 26) + _CATEGORY * (c.labels is not None) for c in columns]
+    ticks = range(0, n, -(-n // _MOST_NAMED))
+    side = float(np.clip(3.4 + 0.16 * n, 4.8, 11))
+    size = min(9.0, 0.9 * 72 * side / len(ticks))
+    margin = max(map(len, labels)) * size / 120
+
+    ax = canvas.new_axes(ax, side + margin + 1.5, side + margin + 1.6)
+    shades = ["#053A61", canvas.LOWERS, "#F7F7F7", canvas.RAISES, "#A84300"]
+    stops = list(zip([0, 0.2, 0.5, 0.8, 1], shades, strict=True))
+    ramp = LinearSegmentedColormap.from_list("opposed to alike", stops)
+    colors = ramp.with_extremes(bad=canvas.NEUTRAL)
+    image = ax.imshow(shown, colors, vmin=-1, vmax=1, aspect="auto", interpolation="none")
+    marked = [labels[k] for k in ticks]
+    ax.set_xticks(ticks, marked, rotation=90, **canvas.PLAIN)
+    ax.set_yticks(ticks, marked, **canvas.PLAIN)
+    ax.tick_params(length=0, labelsize=size)
+    ax.spines[["left", "bottom"]].set_visible(False)
+    if n <= _MOST_NUMBERED:
+        for row, column in np.argwhere(~np.isnan(shown)):
+            value = shown[row, column]
+            text = f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
+            ink = "white" if value > 0.8 or value < -0.5 else canvas.INK
+            ax.text(column, row, text, ha="center", va="center", fontsize=7.5, color=ink)
+    canvas.color_bar(ax, image, "Rank correlation")
+
+    notes = ["A good fit is symmetric about the diagonal."]
+    if any(label.endswith(_CATEGORY) for label in labels):
+        notes.append("* A category: its association has a strength and no sign.")
+    if any(each.gaps[0] for each in fit.columns):
+        notes.append("Two numbers are compared in the rows that have both.")
+    if len(ticks) < n:
+        notes.append(f"One in {ticks.step} of the {n:,} features is named.")
+    subtitle = f"Below the diagonal: real rows  ·  above: sampled from {fit.dependence}"
+    return canvas.caption(ax, "Correlation between features, clustered", subtitle, "", notes)
+
+
+def _draw_quantiles(
+    fit: DependenceFit, shown: list[ColumnFit], worst: bool, ax: Axes | None
+) -> Axes:
+    across = int(np.ceil(np.sqrt(len(shown))))
+    down = -(-len(shown) // across)
+    inches = max(_PANEL_INCHES, 5.4 / across)
+    ax = canvas.new_axes(ax, 0.7 + inches * across, 1.6 + inches * down)
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
+    for k, column in enumerate(shown):
+        line, place = divmod(k, across)
+        bounds = ((place + 0.23) / across, (down - line - 0.86) / down, 0.72 / across, 0.72 / down)
+        _panel(canvas.new_axes(ax.inset_axes(bounds), 0, 0), column)
+    ax.set_ylabel("Sampled", fontsize=9.5, color=canvas.INK)
+    notes = ["A good fit follows the line."]
+    if any(column.column.labels is not None for column in shown):
+        notes.append("For a category, each square is the share of one label.")
+    subtitle = f"Dependence: {fit.dependence}"
+    if worst and len(shown) < len(fit.columns):
+        subtitle += f"  ·  the {len(shown)} of {len(fit.columns):,} features that fit worst"
+    return canvas.caption(ax, "Sampled against real quantiles", subtitle, "Real", notes)
+
+
+def _panel(panel: Axes, fit: ColumnFit) -> None:
+    from matplotlib.ticker import EngFormatter, PercentFormatter
+
+    panel.set_title(printable(fit.column.name, 24), loc="left", fontsize=9, pad=4, **canvas.PLAIN)
+    panel.tick_params(labelsize=7.5, length=2, pad=2)
+    corner: dict[str, Any] = {"transform": panel.transAxes, "fontsize": 7, "color": canvas.MUTED}
+    if fit.gaps.any():
+        text = "missing: {:.0%} real,\n{:.0%} sampled".format(*fit.gaps)
+        panel.text(0.04, 0.98, text, va="top", **corner)
+    if not fit.points.size:
+        panel.set(xticks=[], yticks=[])
+        return
+    is_category = fit.column.labels is not None
+    points, has_ticks = fit.points, False
+    panel.locator_params(nbins=4)
+    if not is_category:
+        for axis in (panel.xaxis, panel.yaxis):
+            points, has_ticks = encoded_positions(axis, fit.points, fit.column, most=3)
+    ends = [0 if is_category else np.nanmin(points), np.nanmax(points)]
+    panel.plot(ends, ends, color=canvas.NEUTRAL, linewidth=0.9)
+    marker, size = ("s", 4) if is_category else ("o", 2.4)
+    panel.plot(*points, marker, markersize=size, markeredgewidth=0, color=canvas.PALETTE[0])
+    for axis in (panel.xaxis, panel.yaxis):
+        if is_category:
+            axis.set_major_formatter(PercentFormatter(1, decimals=0 if ends[1] > 0.05 else None))
+        elif ends[1] - ends[0] >= 1e4 and not has_ticks:
+            axis.set_major_formatter(EngFormatter(sep=""))
+        axis.get_offset_text().set_fontsize(7)
+
+
+def _draw_samples(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
+    ax = canvas.new_axes(ax, 7.6, 5.9)
+    rng = np.random.default_rng(0)
+    # A small background's rows are each redrawn several times.
+    n_rows = min(_SAMPLED_ROWS, fit.n_real_rows)
+    places: list[Floats] = []
+    notes: list[str] = []
+    for axis, k in ((ax.xaxis, x), (ax.yaxis, y)):
+        values, column = fit.rows[:, :n_rows, k], fit.columns[k].column
+        noise = rng.uniform(-1, 1, values.shape)
+        if column.labels is None:
+            values, has_ticks = encoded_positions(axis, values, column)
+            places.append(_numbers(axis, values, noise, notes, has_ticks))
+        else:
+            places.append(_labels(axis, values, column) + 0.3 * noise)
+    real, sampled = np.swapaxes(places, 0, 1)
+    handles = [
+        *ax.plot(*real, "o", color=canvas.PALETTE[0], markersize=4, markeredgewidth=0, alpha=0.5),
+        *ax.plot(*sampled, "x", color=canvas.PALETTE[5], markersize=3, markeredgewidth=0.6),
+    ]
+    canvas.legend(ax, handles, ["Real", "Sampled"])
+    ax.set_ylabel(words.wrapped(fit.names[y]), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
+    subtitle = f"Dependence: {fit.dependence}  ·  {counted(n_rows, 'row')} of each"
+    return canvas.caption(ax, "Sampled and real rows", subtitle, words.wrapped(fit.names[x]), notes)
+
+
+def _numbers(
+    axis: Axis, values: Floats, noise: Floats, notes: list[str], has_ticks: bool
+) -> Floats:
+    """Places on a numeric axis. Missing values get a strip of their own below the numbers."""
+    missing = np.isnan(values)
+    numbers = values[~missing] if not missing.all() else np.zeros(1)
+    lowest, highest = np.quantile(numbers, [_TAIL, 1 - _TAIL])
+    reach = (highest - lowest) / 4 or np.inf
+    # A few far values would squeeze all the others into a corner.
+    places = values.clip(lowest - reach, highest + reach)
+    if (places != values)[~missing].any():
+        notes.append("A few far values are drawn at the edge.")
+    lowest, highest = max(lowest - reach, numbers.min()), min(highest + reach, numbers.max())
+    span = highest - lowest or abs(lowest) or 1.0
+    if 1 < len(distinct := np.unique(numbers)) <= _FEW_VALUES:
+        places = places + 0.25 * np.diff(distinct).min() * noise
+        notes.append("Equal values are spread out a little.")
+    if missing.any():
+        strip = np.nanmin(places, initial=lowest) - 0.14 * span
+        axis.set_view_interval(lowest, lowest + span, ignore=True)
+        ticks = axis.get_major_locator()()
+        ticks = [
+            tick for tick in ticks if strip + 0.1 * span <= tick <= highest and not missing.all()
+        ]
+        texts = [words.number(tick, 6) for tick in ticks]
+        if has_ticks and ticks:
+            texts = axis.get_major_formatter().format_ticks(ticks)
+        axis.set_ticks([strip, *ticks], ["missing", *texts])
+        places = np.where(missing, strip + 0.035 * span * noise, places)
+    return places
+
+
+def _labels(axis: Axis, codes: Floats, column: Column) -> Floats:
+    """Places for the commonest labels, in their own order, and one more for all the others."""
+    assert column.labels is not None
+    codes = np.nan_to_num(codes, nan=-1)
+    present, counts = np.unique(codes, return_counts=True)
+    kept = np.sort(present[np.argsort(-counts, kind="stable")[:_MOST_LABELS]])
+    names = [words.cell(column.labels[int(code)]) if code >= 0 else "missing" for code in kept]
+    if len(kept) < len(present):
+        names.append(counted(len(present) - len(kept), "other"))
+    slanted = axis.axis_name == "x" and sum(map(len, names)) > 40  # type: ignore[attr-defined]
+    style: dict[str, Any] = (
+        {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    )
+    axis.set_ticks(range(len(names)), names, **style, **canvas.PLAIN)
+    return np.where(np.isin(codes, kept), kept.searchsorted(codes), len(kept)).astype(float)

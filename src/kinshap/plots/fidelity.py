@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kinshap.plots import canvas
-from kinshap.plots.selection import sample_rows
+from kinshap.plots.data import sample_rows
 from kinshap.results.learned import fidelity_scores, score
 from kinshap.results.text import counted
 
@@ -29,7 +29,26 @@ class FidelityPlots:
         return self.scatter(**options)
 
     def scatter(self, *, ax: Axes | None = None) -> Axes:
-        """A dot for each row, feature and output. Perfect values lie on the diagonal."""
+        """A dot for each row, feature and output. Perfect values lie on the diagonal.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from kinshap.via import ViaSHAPRegressor
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> model = ViaSHAPRegressor(max_epochs=1, refine_steps=3).fit(X, X[:, 0])
+        >>> ax = model.fidelity_.plot.scatter()
+        """
         fidelity = self._fidelity
         pairs = np.column_stack([fidelity.true.ravel(), fidelity.learned.ravel()])
         # The worst misses are extremes of the third column, so they are always drawn.

@@ -8,8 +8,8 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
-from kinshap.plots.selection import one_output, one_row
-from kinshap.results import slicing
+from kinshap.plots.data import one_output, one_row
+from kinshap.results import axes
 from kinshap.results.text import printable
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def draw(
     explanation: Explanation, images: Any, row: Any, output: int | str | None, ax: Axes | None
 ) -> Axes:
     shown = _in_grid_order(one_row(explanation, row))
-    (position,) = slicing.positions([row], explanation.index, "row")
+    (position,) = axes.positions([row], explanation.index, "row")
     picture = _as_picture(_find_image(images, shown, int(position)))
     notes = []
     if output is None and (count := len(shown.output_names)) > 1:

@@ -9,8 +9,14 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
-from kinshap.plots.scales import INFINITE_NOTE, as_levels, as_positions, set_ticks
-from kinshap.plots.selection import sample_rows, strongest_features
+from kinshap.plots.data import (
+    INFINITE_NOTE,
+    as_levels,
+    as_positions,
+    sample_rows,
+    set_ticks,
+    strongest_features,
+)
 from kinshap.results.text import printable
 from kinshap.results.uncertainty import Z95
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap.plots import canvas, words
-from kinshap.plots.selection import strongest
+from kinshap.plots.data import strongest
 from kinshap.results.text import counted, printable, question
 
 if TYPE_CHECKING:
@@ -35,7 +35,30 @@ class StabilityPlots:
         return self.spread(**options)
 
     def spread(self, *, output: Output = None, ax: Axes | None = None, **which: Any) -> Axes:
-        """The spread against the size, on logarithmic axes."""
+        """The spread against the size, on logarithmic axes.
+
+        Parameters
+        ----------
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+        **which
+            `balance=`, and in a training study `estimator=`, narrow the plot down.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
+        >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
+        >>> ax = study.plot.spread()
+        """
         summary = self._study.select(self._study.summary(output), **which)
         ax = canvas.new_axes(ax, 8.6, 5.0)
         has_goal = "precision" in summary
@@ -70,7 +93,32 @@ class StabilityPlots:
     def importance(
         self, *, max_features: int = 8, output: Output = None, ax: Axes | None = None, **which: Any
     ) -> Axes:
-        """A dot for each repeat's importance of each feature, by size and balance."""
+        """A dot for each repeat's importance of each feature, by size and balance.
+
+        Parameters
+        ----------
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+        **which
+            `balance=`, and in a training study `estimator=`, narrow the plot down.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
+        >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
+        >>> ax = study.plot.importance()
+        """
         frame = self._study.select(self._study.importances(output), **which)
 
         def draw(ax: Axes, line: pd.DataFrame, place: float, color: Any) -> Any:
@@ -89,7 +137,32 @@ class StabilityPlots:
     def ranks(
         self, *, max_features: int = 8, output: Output = None, ax: Axes | None = None, **which: Any
     ) -> Axes:
-        """Each feature's rank and its interval, by size and balance."""
+        """Each feature's rank and its interval, by size and balance.
+
+        Parameters
+        ----------
+        max_features : int
+            How many of the strongest features are shown.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+        **which
+            `balance=`, and in a training study `estimator=`, narrow the plot down.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
+        >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
+        >>> ax = study.plot.ranks()
+        """
         frame = self._study.select(self._study.to_frame(output), **which)
 
         def draw(ax: Axes, line: pd.DataFrame, place: float, color: Any) -> Any:
@@ -103,7 +176,26 @@ class StabilityPlots:
         return canvas.caption(ax, title, self._subtitle(output, frame), xlabel, notes)
 
     def embedding(self, *, output: Output = None, ax: Axes | None = None, **which: Any) -> Axes:
-        """The UMAP embedding of the repeats' importances, coloured by size, with cluster scores."""
+        """The UMAP embedding of the repeats' importances, coloured by size, with cluster scores.
+
+        Parameters
+        ----------
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+        **which
+            `balance=`, and in a training study `estimator=`, narrow the plot down.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> ax = study.plot.embedding()  # doctest: +SKIP
+        """
         frame = self._study.embedding(output, **which)
         ax = canvas.new_axes(ax, 7.4, 5.4)
         colors = _size_colors(frame)
@@ -177,6 +269,8 @@ class StabilityPlots:
 
 
 class TrainingPlots(StabilityPlots):
+    """`study.plot` of a training study, which can also draw scores against stability."""
+
     _study: TrainingStability
 
     def __call__(self, **options: Any) -> Axes:
@@ -190,7 +284,33 @@ class TrainingPlots(StabilityPlots):
         ax: Axes | None = None,
         **which: Any,
     ) -> Axes:
-        """Each setting's score against the spread of its importances."""
+        """Each setting's score against the spread of its importances.
+
+        Parameters
+        ----------
+        score : str, optional
+            The name of one of the study's scores, such as "auc".
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+        **which
+            `balance=`, and in a training study `estimator=`, narrow the plot down.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(40, 2))
+        >>> from sklearn.linear_model import Ridge
+        >>> options = {"fractions": [0.5, 1], "cv": 3, "dependence": "marginal", "n_jobs": 1}
+        >>> study = kinshap.training_stability(Ridge(), X, X[:, 0], **options)
+        >>> ax = study.plot.score_against_stability()
+        """
         study = self._study
         score, summary = study.read_score(score), study.select(study.summary(output), **which)
         ax = canvas.new_axes(ax, 8.6, 5.2)

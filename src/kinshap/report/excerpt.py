@@ -12,7 +12,7 @@ import pandas as pd
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.batch.saved import SavedExplanation
 from kinshap.explanation import Explanation
-from kinshap.results.text import row_gaps
+from kinshap.results.text import row_residuals
 from kinshap.results.totals import Totals
 
 MOST_ROWS = 100_000
@@ -105,9 +105,9 @@ def _survey(
 
 def _measures(part: Explanation) -> Floats:
     """(rows, measures) The values, the predictions, and all else whose range the report states."""
-    values, errors, predictions, gaps = (
+    values, errors, predictions, residuals = (
         array.reshape(len(part), -1)
-        for array in (part.values, part.std_errors, part.predictions, row_gaps(part))
+        for array in (part.values, part.std_errors, part.predictions, row_residuals(part))
     )
     return np.column_stack(
         [
@@ -116,7 +116,7 @@ def _measures(part: Explanation) -> Floats:
             *(reduced(predictions, axis=1) for reduced in (np.min, np.max, np.sum)),
             np.abs(values).max(axis=1),
             np.nan_to_num(errors.max(axis=1), nan=np.inf),
-            gaps.max(axis=1),
+            residuals.max(axis=1),
             part.n_evaluations,
         ]
     )

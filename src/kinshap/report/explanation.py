@@ -10,9 +10,9 @@ from kinshap.explanation import Explanation
 from kinshap.io.atomic import atomic_write
 from kinshap.report.excerpt import all_or_sample, make_excerpt
 from kinshap.report.page import render_page
-from kinshap.report.sections import accuracy, dependence, features, overview, repeat, waterfalls
+from kinshap.report.sections import features, run
 from kinshap.report.sections.marginal import check_marginal, marginal_section, matching_rows
-from kinshap.report.sections.rows import RowTable
+from kinshap.report.sections.rows import RowTable, named_rows, telling_rows, waterfalls_section
 from kinshap.report.subject import Subject
 
 _BYTES_A_ROW, _LEAST_BYTES = 49, 4_900_000
@@ -35,7 +35,9 @@ def write_report(
     ----------
     explanation : Explanation, or what `kinshap.scan` returns
         The second is read a part at a time, however many rows it has.
-    marginal : the same
+    path : str or path
+        The file to write.
+    marginal : the same as `explanation`
         The same rows, or a sample of them with their index labels, under marginal dependence.
     rows : index labels
         The rows that get waterfalls; by default the highest, median and lowest prediction.
@@ -45,6 +47,17 @@ def write_report(
         The page's heading.
     notes : sentences
         Shown at the top of the page; by default `info["notes"]`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> from kinshap.report import write_report
+    >>> write_report(result[0], pathlib.Path(folder.name, "report.html"), title="Loans")
+    >>> folder.cleanup()
     """
     labels = None
     if rows is not None:
@@ -56,24 +69,24 @@ def write_report(
     excerpt = make_excerpt(explanation, labels or [], marginal)
     subject = Subject(excerpt)
     if labels is None:
-        chosen = subject.explanation, waterfalls.telling_rows(subject)
+        chosen = subject.explanation, telling_rows(subject)
     else:
-        chosen = excerpt.named, waterfalls.named_rows(excerpt.named.index, labels)
+        chosen = excerpt.named, named_rows(excerpt.named.index, labels)
     pair = None if marginal is None else (matching_rows(excerpt.named, marginal), marginal)
     notes = notes or subject.info.get("notes") or ()
     with atomic_write(path) as file:
-        lead = overview.lead(subject, [notes] if isinstance(notes, str) else list(notes))
+        lead = run.lead(subject, [notes] if isinstance(notes, str) else list(notes))
         before = [
-            overview.scope_section(subject),
+            run.scope_section(subject),
             features.importance_section(subject),
             features.effects_section(subject),
-            dependence.clusters_section(subject),
-            dependence.choice_section(subject),
+            features.clusters_section(subject),
+            features.choice_section(subject),
             marginal_section(subject, pair),
-            accuracy.accuracy_section(subject),
-            waterfalls.waterfalls_section(subject, *chosen),
+            run.accuracy_section(subject),
+            waterfalls_section(subject, *chosen),
         ]
-        last = repeat.repeat_section(subject, command or subject.info.get("command"))
+        last = run.repeat_section(subject, command or subject.info.get("command"))
         title = title or "Explanation of a model’s predictions"
         room = max(_LEAST_BYTES, _BYTES_A_ROW * len(excerpt.first))
         room -= len(render_page(title, lead, [*before, last], "rows.js"))

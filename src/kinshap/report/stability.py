@@ -29,8 +29,26 @@ def write_stability_report(
 ) -> None:
     """Write one HTML file that needs no network. It appears whole or not at all.
 
-    `embedding` adds the UMAP pictures, which need the "stability" extra and take a while. The
-    other options are those of `write_report`.
+    Parameters
+    ----------
+    study : the result of `stability` or `training_stability`
+        What to report.
+    path : str or path
+        The file to write.
+    embedding : bool, default False
+        Add the UMAP pictures, which need the "stability" extra and take a while.
+    command, title, notes
+        As in `write_report`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import kinshap, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
+    >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_stability_report(study, f"{folder}/stability.html")
     """
     refits = isinstance(study, TrainingStability)
     shared = {"info": study.info, "asked": question(study.info), "refits": refits}

@@ -58,7 +58,7 @@ class Subject:
         self.exact = not (self.learned or self.row_errors.any())
         self.error = "error of the learned values" if self.learned else "error of the computation"
         self.n_unconverged = 0 if self.biased else self.n_rows - totals.n_converged
-        self.gap = unattributed(explanation)
+        self.unattributed = unattributed(explanation)
 
     @property
     def rival_outputs(self) -> bool:

@@ -1,1 +1,1 @@
-"""What an `Explanation` does with its arrays: errors, ranks, slices, frames and stored columns."""
+"""What an `Explanation` does with its arrays: errors, ranks, slices, frames and words."""

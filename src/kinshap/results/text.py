@@ -38,16 +38,16 @@ def printable(name: Any, most: int) -> str:
 
 
 def unattributed(explanation: Explanation) -> float:
-    """The widest gap between a row's values and its prediction, or 0 if that is only rounding."""
-    return float(row_gaps(explanation).max(initial=0))
+    """The most by which a row's values miss its prediction, or 0 if that is only rounding."""
+    return float(row_residuals(explanation).max(initial=0))
 
 
-def row_gaps(explanation: Explanation) -> Floats:
+def row_residuals(explanation: Explanation) -> Floats:
     """`unattributed` for each row and output."""
     values, base = explanation.values, explanation.base_values
-    gaps = np.abs(explanation.predictions - base - values.sum(axis=1))
+    residuals = np.abs(explanation.predictions - base - values.sum(axis=1))
     sizes = np.maximum(np.abs(base), np.abs(values).max(axis=1, initial=0))
-    return np.where(gaps > _ROUNDING * sizes, gaps, 0.0)
+    return np.where(residuals > _ROUNDING * sizes, residuals, 0.0)
 
 
 def summary(explanation: Explanation) -> str:
@@ -66,8 +66,8 @@ def summary(explanation: Explanation) -> str:
     largest = explanation.std_errors.max()
     errors = f"largest standard error {largest:.2g}" if largest or is_learned else "exact"
     lines.append(f"  errors: {'unknown (biased method)' if np.isnan(largest) else errors}")
-    if not explanation.n_omitted and (gap := unattributed(explanation)):
-        lines.append(f"  values don't add up: they miss the prediction by up to {gap:.3g}")
+    if not explanation.n_omitted and (residual := unattributed(explanation)):
+        lines.append(f"  values don't add up: they miss the prediction by up to {residual:.3g}")
     if count := rows - int(explanation.converged.sum()):
         lines.append(f"  {counted(count, 'row')} did not converge")
     strength = np.abs(explanation.values).reshape(rows, features, -1).mean(axis=(0, 2))

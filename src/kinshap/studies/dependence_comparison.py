@@ -27,7 +27,7 @@ from kinshap.methods.base import check_count
 from kinshap.results.text import counted, printable
 
 if TYPE_CHECKING:
-    from kinshap.plots.dependence_scores import ScorePlots
+    from kinshap.plots.comparisons import ScorePlots
 
 _DRAWS = 32
 
@@ -57,7 +57,7 @@ class DependenceComparison:
     @property
     def plot(self) -> ScorePlots:
         """`plot()` or `plot.scores()`, and `plot.differences()`."""
-        from kinshap.plots.dependence_scores import ScorePlots
+        from kinshap.plots.comparisons import ScorePlots
 
         return ScorePlots(self._scores, self.info)
 

@@ -26,7 +26,7 @@ from kinshap.results.text import counted, printable, question
 from kinshap.studies import metrics
 
 if TYPE_CHECKING:
-    from kinshap.plots.method_errors import MethodPlots
+    from kinshap.plots.comparisons import MethodPlots
 
 _PRECISION = 4.0
 """The reference's error is this many times below any method's, which adds 3% to that one's."""
@@ -62,7 +62,7 @@ class MethodComparison:
     @property
     def plot(self) -> MethodPlots:
         """`plot()` or `plot.error_against_time()`, and `plot.row()`."""
-        from kinshap.plots.method_errors import MethodPlots
+        from kinshap.plots.comparisons import MethodPlots
 
         return MethodPlots(self)
 

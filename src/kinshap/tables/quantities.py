@@ -38,7 +38,7 @@ def family_of(series: pd.Series) -> str | None:
         return _family_of_cell(present.iloc[0]) if len(present) else None
     if not len(present) or not _family_of_cell(present.iloc[0]):
         return None
-    families = set(map(_family_of_cell, present))
+    families = set(map(_family_of_cell, present.drop_duplicates()))
     if "decimals" in families:
         families.discard("numbers")
     return families.pop() if len(families) == 1 and "numbers" not in families else None

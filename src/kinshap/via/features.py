@@ -17,23 +17,30 @@ from pandas.api.types import infer_dtype
 from kinshap._runtime.arrays import Floats
 from kinshap.io.stored_objects import from_text, to_text
 from kinshap.tables.columns import NUMBER_LIKE
+from kinshap.tables.quantities import as_numbers, family_of
 from kinshap.tables.schema import listed
 
 N_CHANNELS = 3
 MAX_LEVELS = 1000
 _LEAST_LEVEL_ROWS = 5
 _N_KNOTS = 65
-_DATES = {"datetime64", "datetime", "date"}
-_DURATIONS = {"timedelta64", "timedelta"}
 LARGEST = 1e100
 """Squares and ratios of larger numbers may overflow."""
 
-Unit = Literal["number", "date", "duration"]
+Unit = Literal["number", "date", "duration", "time", "period"]
+_UNITS: dict[str, Unit] = {
+    "decimals": "number",
+    "dates": "date",
+    "durations": "duration",
+    "times": "time",
+    "periods": "period",
+}
+"""By the first word of a column's family in `tables.quantities`."""
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """A number, date or duration, as its distance from the median and as its rank.
+    """A number, date, duration or the like, as its distance from the median and as its rank.
 
     Distances keep linear effects linear, and ranks resolve the crowded end of a skewed column.
     """
@@ -77,12 +84,12 @@ class Quantity:
         return np.array([self.knots, self.ranks])
 
     def encode(self, series: pd.Series, out: NDArray[np.float32]) -> None:
-        """Write the distance, the rank and the gap flag over zeros, as they are at the median."""
+        """Write the distance, the rank and the missing flag over zeros, the median's inputs."""
         values = _as_floats(self.name, series, self.unit)
-        if (gaps := np.isnan(values)).any():
-            values, out[2] = np.where(gaps, self.median, values), gaps & self.has_gaps
+        if (missing := np.isnan(values)).any():
+            values, out[2] = np.where(missing, self.median, values), missing & self.has_gaps
             if self.spread and not self.has_gaps:
-                _warn_unseen(self.name, "gaps", "its median")
+                _warn_unseen(self.name, "missing values", "its median")
         if self.spread:
             # Linear near the median and logarithmic in the tails.
             out[0] = 2 * np.arcsinh((values - self.median) / (2 * self.spread))
@@ -95,7 +102,7 @@ class Category:
 
     name: str
     levels: list[str | None]
-    """None is the level of gaps."""
+    """None is the level of missing values."""
     rare_share: float
     """Of the training rows."""
     typical: str
@@ -110,7 +117,7 @@ class Category:
         ordered = sorted((-n, label is None, label or "") for label, n in counts.items() if n)
         # Rare labels are pooled, so an ID column is constant and its values are never saved.
         least = min(_LEAST_LEVEL_ROWS, max(2, len(series) // 20))
-        levels = [None if gap else label for n, gap, label in ordered[:MAX_LEVELS] if -n >= least]
+        levels = [None if null else label for n, null, label in ordered[:MAX_LEVELS] if -n >= least]
         rare_share = float(1 - sum(map(counts.__getitem__, levels)) / len(series))
         if rare_share > 0.1:
             _warn_if_numbers(name, series, rare_share)
@@ -174,10 +181,9 @@ def _stored(cell: Any) -> str:
 
 
 def _unit_of(series: pd.Series) -> Unit | None:
-    kind = infer_dtype(series, skipna=True)
-    if kind in NUMBER_LIKE:
-        return "number"
-    return "date" if kind in _DATES else "duration" if kind in _DURATIONS else None
+    if (family := family_of(series)) is not None:
+        return _UNITS[family.split()[0]]
+    return "number" if infer_dtype(series, skipna=True) in NUMBER_LIKE else None
 
 
 def _as_floats(name: str, series: pd.Series, unit: Unit) -> Floats:
@@ -190,7 +196,7 @@ def _as_floats(name: str, series: pd.Series, unit: Unit) -> Floats:
         row = beyond.argmax()
         raise ValueError(
             f"Column {name!r} holds {'infinity' if np.isinf(values[row]) else values[row]} in row "
-            f"{row}. Replace it with a number within ±{LARGEST:g}, or with NaN for a gap."
+            f"{row}. Replace it with a number within ±{LARGEST:g}, or with NaN if it is missing."
         )
     return values
 
@@ -207,14 +213,8 @@ def _converted(name: str, series: pd.Series, unit: Unit) -> Floats:
             f"Column {name!r} held {unit}s in training, but here it holds {odd!r} "
             f"({series.dtype}). Give it the type that it had then."
         )
-    if unit == "number":
-        return series.to_numpy(dtype=float, na_value=np.nan)
-    series = series.astype(object) if isinstance(series.dtype, pd.ArrowDtype) else series
-    if unit == "date":
-        # Microseconds reach the year 9999, which often stands for "never".
-        moments = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
-        return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-    return pd.to_timedelta(series).to_numpy() / np.timedelta64(1, "s")
+    numbers = as_numbers(series)
+    return series.to_numpy(dtype=float, na_value=np.nan) if numbers is None else numbers
 
 
 def _as_labels(series: pd.Series) -> tuple[Any, list[str | None]]:
@@ -225,7 +225,7 @@ def _as_labels(series: pd.Series) -> tuple[Any, list[str | None]]:
         codes, labels = pd.factorize(series.map(str, na_action="ignore"), use_na_sentinel=False)
     labels = np.asarray(labels, dtype=object)
     pairs = zip(labels, pd.isna(labels), strict=True)
-    return codes, [None if gap else x if type(x) is str else _as_text(x) for x, gap in pairs]
+    return codes, [None if null else x if type(x) is str else _as_text(x) for x, null in pairs]
 
 
 def _as_text(label: Any) -> str:
@@ -239,7 +239,7 @@ def _warn_if_numbers(name: str, series: pd.Series, rare_share: float) -> None:
         odd = "" if is_number.all() else f", such as {cells[~is_number].iloc[0]!r},"
         warnings.warn(
             f"Column {name!r} holds numbers as labels, and {rare_share:.0%} of its rows are too "
-            f"rare to learn from. If they are amounts, make any other cells{odd} gaps and convert "
+            f"rare to learn from. If they are amounts, make any other cells{odd} NaN and convert "
             "it, with pd.to_numeric.",
             UserWarning,
             stacklevel=2,

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array
 from torch import Tensor
 
 from kinshap._runtime.arrays import Bools
-from kinshap.tables.containers import open_table
+from kinshap.tables.containers import is_one_row, open_table, row_as_frame
 from kinshap.tables.schema import column_names, find_columns
 from kinshap.via.features import Category, Feature, Quantity, encode, fit_feature
 from kinshap.via.rows import probe_rows
@@ -70,6 +70,7 @@ class TableReader:
 
     def open(self, X: Any, model: str) -> pd.DataFrame:
         """The model's columns of X, matched by name where both have names."""
+        X = row_as_frame(X).infer_objects() if is_one_row(X) else X
         frame, names = _open(X)
         wanted = self.names if self.has_names else _positions(len(self.features))
         given = names or _positions(frame.shape[1])

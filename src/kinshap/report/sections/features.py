@@ -1,4 +1,4 @@
-"""Which features matter, and in which direction."""
+"""The sections on features: their importance, their effects and their dependence."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from kinshap.plots import words
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject
+from kinshap.studies.feature_clusters import DEFAULT_THRESHOLD, feature_clusters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _LINES, _LINES_OF_SEVERAL = 12, 8
 _MAX_LISTED = 1000
 _SCATTERS, _SCATTER_INCHES = 4, (4.9, 3.7)
+_FEWEST_ROWS, _MOST_ROWS = 30, 5000
+_MOST_FEATURES = 30
 
 
 def lines_drawn(subject: Subject) -> int:
@@ -100,3 +103,46 @@ def _with_pixel_dots(plot: Callable[..., Axes], **options: Any) -> Axes:
     for artist in ax.collections:
         artist.set_rasterized(True)
     return ax
+
+
+def clusters_section(subject: Subject) -> Section:
+    title = "Which features go together"
+    features = subject.with_data[:_MOST_FEATURES]
+    if subject.n_rows < _FEWEST_ROWS or len(features) < 2:
+        return subject.section("clusters", title, figure=None, fewest_rows=_FEWEST_ROWS)
+    rows = np.sort(np.random.default_rng(0).permutation(len(subject.explanation))[:_MOST_ROWS])
+    sample = subject.explanation[rows, features]
+    clusters = feature_clusters(sample.data.rename(columns=str), groups=sample.feature_columns)
+    names = clusters.feature_names
+    return subject.section(
+        "clusters",
+        title,
+        figure=embed(clusters.plot, "Dendrogram of the association between features"),
+        clusters=[[names[k] for k in own] for own in clusters.members if len(own) > 1],
+        threshold=DEFAULT_THRESHOLD,
+        n_rows=len(rows),
+        n_features=len(features),
+    )
+
+
+def choice_section(subject: Subject) -> Section:
+    # Why a candidate wasn't scored stays out: such a message can quote rows and the model's errors.
+    selection = subject.info.get("selection") or {}
+    scores = selection.get("scores") or []
+
+    def texts(value: str, error: str, sign: str = "") -> list[str]:
+        numbers = np.array([[score[value], score[error]] for score in scores], dtype=float)
+        return words.column(numbers[:, 0], numbers[:, 1], sign) if scores else []
+
+    table = zip(
+        scores,
+        texts("mse_v", "std_error"),
+        texts("difference", "difference_std_error", "+"),
+        strict=True,
+    )
+    return subject.section(
+        "choice",
+        "The dependence model, and why it was chosen",
+        selection=selection,
+        table=list(table),
+    )

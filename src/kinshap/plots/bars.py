@@ -1,4 +1,4 @@
-"""Two explanations side by side, and where credit moves between them."""
+"""Plots with a bar for each feature: a waterfall, importance, and two explanations compared."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kinshap.plots import canvas, words
-from kinshap.plots.bar import FOLD_NOTE
-from kinshap.plots.selection import strongest
-from kinshap.results.text import counted, question
+from kinshap.plots.data import strongest, strongest_features
+from kinshap.results.text import counted, printable, question
 from kinshap.results.uncertainty import Z95
 
 if TYPE_CHECKING:
@@ -21,9 +20,14 @@ if TYPE_CHECKING:
 _NOTABLE = 0.1
 """A move is marked when it passes its errors and this share of the longest bar."""
 _BAND = "#FBF3DF"
+_FOLD_NOTE = "Other features are summed in each row first, so they can cancel."
+_HATCHES = ("", "////", "....", "xxxx")
+_TALLEST_LINE = 2.0
+_ROUNDING = 1e-5
+"""A float32 model's values add up no more closely than this share of its output."""
 
 
-def draw(pair: list[Explanation], one_row: bool, max_features: int, ax: Axes | None) -> Axes:
+def draw_beside(pair: list[Explanation], one_row: bool, max_features: int, ax: Axes | None) -> Axes:
     _check_comparable(pair, one_row)
     strengths = [pd.Series(np.abs(e.values).mean(axis=0), e.feature_names) for e in pair]
     strength = pd.concat(strengths, axis=1, sort=False).max(axis=1)
@@ -67,7 +71,7 @@ def draw(pair: list[Explanation], one_row: bool, max_features: int, ax: Axes | N
     known = not any(np.isnan(explanation.std_errors).any() for explanation in pair)
     notes = [f"Shaded: the change passes {'both errors and ' * known}a tenth of the longest bar."]
     notes += [note for e in pair for note in words.error_notes(e)]
-    notes += [FOLD_NOTE] * (rest > 0) + [note for e in pair for note in words.caveats(e, labels)]
+    notes += [_FOLD_NOTE] * (rest > 0) + [note for e in pair for note in words.caveats(e, labels)]
     title = f"Row {words.cell(pair[0].index[0])}: where" if one_row else "Where"
     subtitle = "  vs  ".join(dict.fromkeys(words.subtitle(e, named=False) for e in pair))
     xlabel = words.value_label(pair[0], f"{'' if one_row else 'Mean absolute '}Shapley value")
@@ -111,3 +115,65 @@ def _legend_labels(pair: list[Explanation]) -> list[str]:
     methods = [explanation.info["method"] for explanation in pair]
     details = methods if methods[0] != methods[1] else ["first", "second"]
     return [f"{questions[0]}, {detail}" for detail in details]
+
+
+def draw_bar(explanation: Explanation, max_features: int, ax: Axes | None) -> Axes:
+    kept = strongest_features(explanation, max_features)
+    shown = explanation.fold(kept)
+    labels, outputs = words.feature_labels(shown), shown.output_names
+    sizes, errors = shown.importance().to_numpy().T.reshape(2, len(labels), len(outputs))
+    ax = canvas.line_axes(ax, labels, np.clip(0.1 + 0.11 * len(outputs), 0.34, _TALLEST_LINE))
+    height = (0.8 if len(outputs) > 1 else 0.66) / len(outputs)
+    handles = []
+    for k in range(len(outputs)):
+        lines = np.arange(len(labels)) + (k - (len(outputs) - 1) / 2) * height
+        turn, color = divmod(k, len(canvas.PALETTE))
+        shade, hatch = canvas.PALETTE[color], _HATCHES[turn % len(_HATCHES)]
+        handles.append(ax.barh(lines, sizes[:, k], height, fc=shade, ec="white", lw=0, hatch=hatch))
+        canvas.error_bars(ax, sizes[:, k], lines, errors[:, k], floor=0)
+    if len(outputs) > 1:
+        canvas.legend(ax, handles, [printable(name, 24) for name in outputs], "Output")
+    else:
+        for bar in handles[0][len(kept) :]:
+            bar.set_facecolor(canvas.NEUTRAL)
+        for line, text in enumerate(words.column(sizes[:, 0], errors[:, 0])):
+            canvas.margin_text(ax, line, text)
+    canvas.zero_line(ax)
+    ax.set_xlim(left=0)
+    notes = words.error_notes(shown) + [_FOLD_NOTE] * (len(labels) > len(kept))
+    notes += words.caveats(shown, labels)
+    xlabel = words.value_label(shown, "Mean absolute Shapley value")
+    return canvas.caption(ax, "Feature importance", words.subtitle(shown), xlabel, notes)
+
+
+def draw_waterfall(row: Explanation, max_features: int, ax: Axes | None) -> Axes:
+    kept = strongest_features(row, max_features)
+    base, prediction = row.base_values[0], row.predictions[0]
+    shown = row.fold(kept)
+    whole = shown.with_remainder()
+    size = max(abs(base), np.abs(row.values).max())
+    if row.n_omitted or abs(whole.values[0, -1]) > _ROUNDING * size:
+        shown = whole
+    values, errors = shown.values[0], shown.std_errors[0]
+    labels = words.row_labels(shown)
+    ax = canvas.line_axes(ax, ["Base value", *labels, "Prediction"])
+
+    levels = base + np.concatenate([[0], np.cumsum(values)])
+    lines = np.arange(1, len(values) + 1)
+    colors = np.where(values > 0, canvas.RAISES, canvas.LOWERS)
+    colors[len(kept) :] = canvas.NEUTRAL
+    ax.use_sticky_edges = False
+    ax.barh(lines, values, left=levels[:-1], height=0.62, color=colors, zorder=2)
+    joints = np.arange(len(levels))
+    ax.vlines(levels, joints, joints + 1, color=canvas.MUTED, linewidth=0.6, zorder=1)
+    canvas.error_bars(ax, levels[1:], lines, errors)
+    for line, text in enumerate(words.column(values, errors, "+"), start=1):
+        canvas.margin_text(ax, line, text)
+
+    for line, level in ((0, base), (len(levels), prediction)):
+        ax.plot(level, line, "D", color=canvas.INK, markersize=5.5)
+        canvas.margin_text(ax, line, words.level(level, levels), fontweight="bold")
+        ax.get_yticklabels()[line].set_fontweight("bold")
+    title = f"Row {words.cell(row.index[0])}: from the base value to the prediction"
+    notes = words.error_notes(shown) + words.caveats(shown, labels)
+    return canvas.caption(ax, title, words.subtitle(row), words.value_label(row, "Output"), notes)

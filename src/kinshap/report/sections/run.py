@@ -1,0 +1,137 @@
+"""The sections on the run: its summary, its scope, its accuracy, and how to repeat it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import MISSING, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from markupsafe import Markup
+
+from kinshap.dependence import DEPENDENCES
+from kinshap.methods import METHODS, Stopping
+from kinshap.plots import canvas, words
+from kinshap.plots.words import level
+from kinshap.report.figures import embed
+from kinshap.report.page import Section, fill
+from kinshap.report.subject import Subject
+from kinshap.results.uncertainty import Z95
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LEADERS = 3
+_FEWEST_DRAWN, _BINS = 10, 30
+
+
+def lead(subject: Subject, notes: list[str]) -> Markup:
+    sizes = subject.sizes.sum(axis=1)
+    leaders = [k for k in subject.ranking[:_LEADERS] if sizes[k] > 0]
+    return fill(
+        "explanation/lead.html",
+        subject=subject,
+        notes=notes,
+        leaders=[subject.labels[k] for k in leaders],
+        share=1 - np.delete(sizes, leaders).sum() / (sizes.sum() or 1),
+        widest=Z95 * subject.row_errors.max(),
+    )
+
+
+def scope_section(subject: Subject) -> Section:
+    levels = {}
+    for k in subject.drawn:
+        predictions = subject.predictions[:, k]
+        ends = np.array([subject.base_values[0, k], predictions.min(), predictions.max()])
+        levels[subject.outputs[k]] = [level(end, ends) for end in ends]
+    groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
+    return subject.section("scope", "What was explained", levels=levels, groups=groups)
+
+
+def accuracy_section(subject: Subject) -> Section:
+    sampled = not (subject.exact or subject.biased)
+    measures = {"Largest value, without its sign": _largest_values(subject)}
+    if sampled:
+        measures["Widest 95% error of a value, ±"] = Z95 * subject.row_errors
+    if subject.explanation.n_evaluations.any() and not subject.learned:
+        measures["Model evaluations"] = subject.explanation.n_evaluations
+    figure = None
+    if sampled and subject.n_rows >= _FEWEST_DRAWN and subject.row_errors.any():
+        figure = embed(partial(_draw_errors, subject), "Histogram of each row’s widest error")
+    spreads = {
+        name: np.quantile(each, [0, 0.5, 1], method="nearest") for name, each in measures.items()
+    }
+    title = "Fidelity and accuracy" if subject.learned else "Convergence and accuracy"
+    return subject.section("accuracy", title, spreads=spreads, figure=figure)
+
+
+def _largest_values(subject: Subject) -> np.ndarray:
+    return np.maximum(subject.values.max(axis=(1, 2)), -subject.values.min(axis=(1, 2)))
+
+
+def _draw_errors(subject: Subject) -> Axes:
+    explanation, reach = subject.explanation, Z95 * subject.row_errors
+    ax = canvas.new_axes(None, 7.2, 2.9)
+    ax.grid(axis="y", color=canvas.FAINT, linewidth=0.7)
+    parts = [reach[explanation.converged], reach[~explanation.converged]]
+    edges = np.linspace(0, reach.max(), _BINS + 1).tolist()
+    ax.hist(parts, edges, stacked=True, color=canvas.PALETTE[:2], rwidth=0.9)
+    if subject.n_unconverged:
+        canvas.legend(ax, list(ax.containers), ["converged", "did not converge"])
+    ax.set_xlim(left=0)
+    ax.locator_params(axis="y", integer=True, nbins=4)
+    ax.set_ylabel("Rows", fontsize=9.5, color=canvas.INK)
+    xlabel = words.value_label(explanation, "The row’s widest 95% error, ±")
+    return canvas.caption(ax, subject.error.capitalize(), words.subtitle(explanation), xlabel, [])
+
+
+def repeat_section(subject: Subject, command: str | None) -> Section:
+    call = None if command else _python_call(subject)
+    return subject.section("repeat", "How to repeat this run", command=command, call=call)
+
+
+def _python_call(subject: Subject) -> str:
+    """The call that `info` records. `...` stands for what it doesn't hold."""
+    info = subject.info
+    if subject.learned:
+        return "model.explain(X)"
+    options: dict[str, str] = {}
+    if subject.question == "game":
+        function, inputs = "shapley_values", f"game, {subject.n_features}"
+    else:
+        function, inputs = "explain", "model, X, background"
+        chosen = "auto" if "selection" in info else info["dependence"]
+        settings = info.get("dependence_options", {})
+        options["dependence"] = _strategy("dependence", DEPENDENCES, chosen, settings)
+        options["output"] = repr(info["output"])
+    asked = info.get("method_asked", "auto")
+    options["method"] = _strategy("methods", METHODS, asked, info.get("method_options", {}))
+    groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
+    if groups:
+        options["groups"] = repr(groups)
+    if info.get("extra_features"):
+        options["extra_features"] = repr(info["extra_features"])
+    if info.get("weighted"):
+        options["weights"] = "weights"
+    options |= {name: repr(info[name]) for name in ("tolerance", "seed") if name in info}
+    # Some methods spend more when they are given a cap, even the default one.
+    if info.get("max_evaluations") not in (None, Stopping().cap):
+        options["max_evaluations"] = repr(info["max_evaluations"])
+    lines = [inputs, *(f"{name}={text}" for name, text in options.items())]
+    return f"kinshap.{function}(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+
+
+def _strategy(package: str, table: Mapping[str, Any], name: str, settings: dict[str, Any]) -> str:
+    """A dependence or a method: its name, or its object where a setting isn't the default."""
+    if name not in table or not settings:
+        return repr(name)
+    defaults = {field.name: field.default for field in fields(table[name])}
+    changed = [
+        f"{key}={'...' if value == 'given' else repr(value)}"
+        for key, value in settings.items()
+        if value != defaults.get(key, MISSING)
+    ]
+    return (
+        f"kinshap.{package}.{table[name].__name__}({', '.join(changed)})" if changed else repr(name)
+    )
