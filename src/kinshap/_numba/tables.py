@@ -1,7 +1,13 @@
-"""Looking bytes up in small tables, 32 rows at once. Unlike the rest, this needs AVX2."""
+"""Look-ups in small tables, for a vector of rows at once. Unlike the rest, these are not portable.
+
+Byte tables need AVX2, and are twice as wide with AVX-512. The others need AVX-512. Callers have a
+plain loop with the same results.
+"""
 
 from __future__ import annotations
 
+import math
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +18,7 @@ from kinshap._numba.compiling import (
     ADDRESS,
     INT32,
     INT64,
+    LANES,
     instruction,
     read,
     repeat,
@@ -20,14 +27,34 @@ from kinshap._numba.compiling import (
 )
 
 _CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
-HAS_BYTE_TABLES = "+avx2" in (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN)
-TABLE_ROWS = 32
-PAGE = 16
-"""The entries that one shuffle reads."""
+_FEATURES = (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
+HAS_BYTE_TABLES = "+avx2" in _FEATURES
+HAS_AVX512 = {"+avx512bw", "+avx512vl", "+avx512vbmi"} <= set(_FEATURES)
+TABLE_ROWS = 64 if HAS_AVX512 else 32
+PAGE = 64 if HAS_AVX512 else 16
+"""The bytes that one shuffle reads."""
+PAIRS = TABLE_ROWS // 2
 DIGITS = 4
 """The bytes of an entry."""
 
-_BYTES, _SUMS = ir.VectorType(ir.IntType(8), TABLE_ROWS), ir.VectorType(ir.IntType(16), PAGE)
+_BYTES, _SUMS = ir.VectorType(ir.IntType(8), TABLE_ROWS), ir.VectorType(ir.IntType(16), PAIRS)
+_WORDS, _SINGLES = ir.VectorType(INT32, 16), ir.VectorType(ir.FloatType(), 16)
+
+
+def _x86(builder: Any, name: str, *arguments: Any) -> Any:
+    signature = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+    return builder.call(function, arguments)
+
+
+def _shuffle_page(builder: Any, page: Any, indexes: Any) -> Any:
+    """Each index's byte of the page, modulo its length. A negative index gives 0."""
+    table = read(builder, page, PAGE)
+    if not HAS_AVX512:
+        both_halves = shuffle(builder, table, table, range(TABLE_ROWS))
+        return _x86(builder, "avx2.pshuf.b", both_halves, indexes)
+    found = _x86(builder, "avx512.permvar.qi.512", table, indexes)
+    return builder.select(builder.icmp_signed("<", indexes, _BYTES(None)), _BYTES(None), found)
 
 
 @instruction(types.none, ADDRESS, ADDRESS, types.int64, types.int64, ADDRESS, types.int64)
@@ -38,12 +65,10 @@ def add_entries(
 
     `pages` is (tables, pages, DIGITS, PAGE) bytes, each page XORed with the one before it. A
     table's `indexes` are below 128, and `stride` after those of the last. `sums` is (DIGITS, 2,
-    PAGE) uint16: the even rows' sum + 256 × the odd rows', and the odd rows'.
+    PAIRS) uint16: the even rows' sum + 256 × the odd rows', and the odd rows'.
     """
-    signature = ir.FunctionType(_BYTES, [_BYTES, _BYTES])
-    look_up = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pshuf.b")
-    places = [builder.gep(sums, [INT64(k * PAGE)]) for k in range(2 * DIGITS)]
-    totals = [cgutils.alloca_once_value(builder, read(builder, place, PAGE)) for place in places]
+    places = [builder.gep(sums, [INT64(k * PAIRS)]) for k in range(2 * DIGITS)]
+    totals = [cgutils.alloca_once_value(builder, read(builder, place, PAIRS)) for place in places]
     page = cgutils.alloca_once_value(builder, pages)
     with cgutils.for_range(builder, n_tables) as table:
         first = read(builder, builder.gep(indexes, [builder.mul(table.index, stride)]), TABLE_ROWS)
@@ -52,17 +77,97 @@ def add_entries(
         # A negative index gives 0, so the pages up to a row's own are XORed, which leaves its own.
         with cgutils.for_range(builder, n_pages):
             for k, digit in enumerate(digits):
-                half = read(builder, builder.gep(builder.load(page), [INT32(k * PAGE)]), PAGE)
-                both = shuffle(builder, half, half, range(TABLE_ROWS))
-                found = builder.call(look_up, [both, builder.load(index)])
+                of_digit = builder.gep(builder.load(page), [INT32(k * PAGE)])
+                found = _shuffle_page(builder, of_digit, builder.load(index))
                 builder.store(builder.xor(builder.load(digit), found), digit)
             lower = repeat(builder, _BYTES.element(PAGE), TABLE_ROWS)
             builder.store(builder.sub(builder.load(index), lower), index)
             builder.store(builder.gep(builder.load(page), [INT32(DIGITS * PAGE)]), page)
         for k, digit in enumerate(digits):
             pairs = builder.bitcast(builder.load(digit), _SUMS)
-            odd = builder.lshr(pairs, _SUMS([8] * PAGE))
+            odd = builder.lshr(pairs, _SUMS([8] * PAIRS))
             for total, addend in zip(totals[2 * k :], (pairs, odd), strict=False):
                 builder.store(builder.add(builder.load(total), addend), total)
     for place, total in zip(places, totals, strict=True):
         write(builder, place, builder.load(total))
+
+
+@instruction(types.none, ADDRESS, ADDRESS, types.int64, types.float64)
+def move_sums(builder: Any, totals: Any, sums: Any, bias: Any, unit: Any) -> None:
+    """Add (sum − bias) × unit to each of `TABLE_ROWS` doubles, and clear `add_entries`' sums."""
+    wide, doubles = ir.VectorType(INT64, LANES), ir.VectorType(ir.DoubleType(), LANES)
+    half, byte = LANES // 2, ir.VectorType(_SUMS.element, LANES // 2)([8] * (LANES // 2))
+    woven = [k // 2 + k % 2 * half for k in range(LANES)]
+    with cgutils.for_range_slice(builder, INT64(0), INT64(PAIRS), INT64(half)) as (pair, _):
+        whole = repeat(builder, builder.neg(bias))
+        for digit in range(DIGITS):
+            starts = (builder.add(pair, INT64((2 * digit + k) * PAIRS)) for k in (0, 1))
+            both, odd = (read(builder, builder.gep(sums, [start]), half) for start in starts)
+            rows = shuffle(builder, builder.sub(both, builder.shl(odd, byte)), odd, woven)
+            whole = builder.add(
+                whole, builder.shl(builder.zext(rows, wide), wide([8 * digit] * LANES))
+            )
+        place = builder.gep(totals, [builder.add(pair, pair)])
+        addend = builder.fmul(builder.sitofp(whole, doubles), repeat(builder, unit))
+        write(builder, place, builder.fadd(read(builder, place), addend))
+    for k in range(2 * DIGITS):
+        write(builder, builder.gep(sums, [INT64(k * PAIRS)]), _SUMS(None))
+
+
+@instruction(types.none, ADDRESS, types.int64, ADDRESS, ADDRESS)
+def spread_bits(builder: Any, lanes: Any, stride: Any, page: Any, indexes: Any) -> None:
+    """Look a byte up for `TABLE_ROWS` uint32 indexes, and write its eight bits `stride` apart."""
+    narrow = builder.trunc(read(builder, indexes, TABLE_ROWS), _BYTES)
+    found = _shuffle_page(builder, page, narrow)
+    for bit in range(8):
+        shifted = builder.lshr(found, _BYTES([bit] * TABLE_ROWS))
+        lane = builder.gep(lanes, [builder.mul(stride, INT64(bit))])
+        write(builder, lane, builder.and_(shifted, _BYTES([1] * TABLE_ROWS)))
+
+
+@instruction(types.boolean, ADDRESS, ADDRESS, ADDRESS, types.int64, types.uint32)
+def search_heap(builder: Any, ranks: Any, values: Any, heap: Any, depth: Any, of_nan: Any) -> Any:
+    """A binary search for 64 doubles at once, in single precision. Needs AVX-512.
+
+    `heap` is a complete search tree of float32 in breadth-first order, from position 1 on, and
+    has at least 32 entries. A value's uint32 rank is the number of entries below it, or `of_nan`.
+    Returns whether a value rounds to an entry, since the rank of that value may be too low.
+    """
+    parts = [INT64(16 * part) for part in range(4)]
+    keys = [builder.fptrunc(read(builder, builder.gep(values, [k]), 16), _SINGLES) for k in parts]
+    nodes = [cgutils.alloca_once_value(builder, _WORDS([1] * 16)) for _ in parts]
+    entries = [cgutils.alloca_once(builder, _SINGLES) for _ in parts]
+    uppers = [cgutils.alloca_once_value(builder, _SINGLES([math.inf] * 16)) for _ in parts]
+
+    def look_up(first: Any, node: Any) -> Any:
+        low, high = (builder.gep(heap, [builder.add(first, k)]) for k in parts[:2])
+        halves = read(builder, low, 16), builder.load(node), read(builder, high, 16)
+        return _x86(builder, "avx512.vpermi2var.ps.512", *halves)
+
+    with cgutils.for_range(builder, depth) as level:
+        # A shuffle reads 32 entries: the first five levels, or a part of a deeper one.
+        first = builder.and_(builder.shl(INT64(1), level.index), INT64(-32))
+        for node, entry in zip(nodes, entries, strict=True):
+            builder.store(look_up(first, node), entry)
+        others = builder.add(first, INT64(32)), builder.add(first, first), INT64(32)
+        with cgutils.for_range_slice(builder, *others) as (start, _):
+            lowest = repeat(builder, builder.trunc(start, INT32), 16)
+            for node, entry in zip(nodes, entries, strict=True):
+                is_here = builder.icmp_signed(">=", builder.load(node), lowest)
+                found = builder.select(is_here, look_up(start, node), builder.load(entry))
+                builder.store(found, entry)
+        for key, node, entry, upper in zip(keys, nodes, entries, uppers, strict=True):
+            is_above = builder.fcmp_ordered(">", key, builder.load(entry))
+            builder.store(builder.select(is_above, builder.load(upper), builder.load(entry)), upper)
+            left = builder.add(builder.load(node), builder.load(node))
+            builder.store(builder.add(left, builder.zext(is_above, _WORDS)), node)
+    first_leaf = repeat(builder, builder.trunc(builder.shl(INT64(1), depth), INT32), 16)
+    ties = []
+    for part, key, node, upper in zip(parts, keys, nodes, uppers, strict=True):
+        rank = builder.sub(builder.load(node), first_leaf)
+        is_nan = builder.fcmp_unordered("uno", key, key)
+        found = builder.select(is_nan, repeat(builder, of_nan, 16), rank)
+        write(builder, builder.gep(ranks, [part]), found)
+        ties.append(builder.fcmp_ordered("==", key, builder.load(upper)))
+    any_tie = builder.bitcast(reduce(builder.or_, ties), ir.IntType(16))
+    return builder.icmp_unsigned("!=", any_tie, any_tie.type(0))

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap._numba import WORD, all_equal, copy_marked, part_of_kernel, routine
+from kinshap._numba import WORD, aligned, all_equal, copy_marked, part_of_kernel, routine
+from kinshap._numba.tables import HAS_AVX512, search_heap
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.trees.ensemble import Ensemble
 
 _CELLS_PER_EDGE = 8
 _MOST_CELLS = 1 << 20
+_DEEPEST_HEAP = 10
+"""Beyond 1,023 edges, the cells are faster than a vector search."""
+_SEARCHED = 64
 _LONGEST_LAG, _LAG_TRIALS, _LAG_FEATURES = 128, 8, 16
 
 
@@ -29,6 +33,10 @@ class Guide(NamedTuple):
     """The lowest bin of each cell. A feature's last cell is that of NaN."""
     fences: Floats
     """Each feature's edges, and two infinities that stop every search."""
+    heap_shapes: Ints
+    """(features, 3) The start in `heaps`, the depth (0 without a heap), and the bin of NaN."""
+    heaps: Floats
+    """Each feature's edges as `search_heap` reads them, for processors with AVX-512."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +136,26 @@ def _build_guide(starts: Ints, edges: Floats) -> Guide:
         np.column_stack([cell_starts[:-1], fence_starts[:-1]]).astype(np.uint64),
         np.repeat(bins.astype(np.uint32), np.diff(last_cell, prepend=-1)),
         fences,
+        *_build_heaps(starts, edges),
     )
+
+
+def _build_heaps(starts: Ints, edges: Floats) -> tuple[Ints, Floats]:
+    counts = np.diff(starts)
+    depths = np.frexp(counts)[1].astype(np.int64)
+    depths[depths > _DEEPEST_HEAP] = 0
+    sizes = np.maximum(1 << depths, 32) * (depths > 0)
+    firsts = np.cumsum(sizes) - sizes
+    heaps = aligned((sizes.sum(),), np.float32)
+    heaps[:] = np.inf
+    owner = np.repeat(np.arange(len(counts)), counts)
+    kept = np.flatnonzero(depths[owner])
+    owner, rank = owner[kept], kept - starts[owner[kept]] + 1
+    # In a complete tree, the trailing zeros of a rank are its node's height.
+    node = (rank + (1 << depths[owner])) // (2 * (rank & -rank))
+    with np.errstate(over="ignore"):
+        heaps[firsts[owner] + node] = edges[kept]
+    return np.column_stack([firsts, depths, counts + 1]), heaps
 
 
 @part_of_kernel
@@ -144,7 +171,7 @@ def find_lag(columns: Floats) -> int:
     Samplers lay out the same rows again for each draw, and the known features don't change.
     """
     span = columns.shape[1] // _LAG_TRIALS
-    if span <= _LONGEST_LAG:
+    if HAS_AVX512 or span <= _LONGEST_LAG:
         return _LONGEST_LAG
     some = columns[:: -(-len(columns) // _LAG_FEATURES), : span * _LAG_TRIALS]
     windows = some.reshape(len(some), _LAG_TRIALS, span)[..., -_LONGEST_LAG - 1 :]
@@ -152,11 +179,26 @@ def find_lag(columns: Floats) -> int:
     return _LONGEST_LAG - int(repeats.argmax())
 
 
-@routine
-def bin_run(
+def _bin_by_vectors(
     columns: Floats, feature: int, start: int, size: int, guide: Guide, lag: int, out: Ints
 ) -> None:
-    """The bins of `size` values of one feature from row `start` on, into the uint32 `out`."""
+    shapes = guide.heap_shapes
+    heap, depth, of_nan = (shapes[feature, 0],), shapes[feature, 1], shapes[feature, 2]
+    step = _SEARCHED if depth and size >= _SEARCHED else size
+    for after in range(step, size + step, step):
+        # The last vector overlaps the one before it, so that it stays inside the column.
+        last = after if after < size else size
+        first, values = last - step, (feature, start + last - step)
+        is_unsure = step != _SEARCHED or not depth
+        if is_unsure or search_heap(
+            out, (first,), columns, values, guide.heaps, heap, depth, of_nan
+        ):
+            _search(columns, feature, start, np.uint64(first), np.uint64(last), guide, out)
+
+
+def _bin_by_repeats(
+    columns: Floats, feature: int, start: int, size: int, guide: Guide, lag: int, out: Ints
+) -> None:
     done: Any = np.int64(0)
     row = lag
     while done < size:
@@ -177,11 +219,15 @@ def bin_run(
         done = row
 
 
+bin_run = routine(_bin_by_vectors if HAS_AVX512 else _bin_by_repeats)
+"""The bins of `size` values of one feature from row `start` on, into the uint32 `out`."""
+
+
 @part_of_kernel
 def _search(
     columns: Floats, feature: int, start: int, first: Any, last: Any, guide: Guide, out: Ints
 ) -> None:
-    curves, starts, first_bin, fences = guide
+    curves, starts, first_bin, fences, _, _ = guide
     centre, spread, half = curves[feature, 0], curves[feature, 1], curves[feature, 2]
     cells, edges = starts[feature, 0], starts[feature, 1]
     gap_cell = np.float32(2 * half + 2)

@@ -37,6 +37,8 @@ _SECONDS_ONCE, _SECONDS_A_CALL = 0.04, 0.01
 """How much longer a check may take, to spare the first call the evaluator's compilation."""
 _TASK_SECONDS = 0.05
 _BATCH_ROWS = (1024, 32768)
+_BATCH_SCORES = 2**17
+"""So many stay in the processor's cache on their way through the link."""
 _CHECKED_ROWS = 4096
 
 Scorer = Callable[[Floats], Floats]
@@ -72,7 +74,8 @@ class TreeEvaluator(CompiledModel):
         self.seconds_per_row = seconds_per_row(ensemble)
         if transform is not None:
             self.seconds_per_row += transform.seconds_per_row
-        self.batch_rows = int(np.clip(_TASK_SECONDS / self.seconds_per_row, *_BATCH_ROWS))
+        most_rows = min(_TASK_SECONDS / self.seconds_per_row, _BATCH_SCORES / len(ensemble.offset))
+        self.batch_rows = int(np.clip(most_rows, *_BATCH_ROWS))
         self.precision = loaded.precision
         self.layout = ensemble.values.shape[1], tuple(map(id, transform.steps if transform else ()))
         """Trees with the same layout can be merged into one ensemble."""

@@ -1,4 +1,4 @@
-"""Trees of up to 256 leaves, as byte-wide compares and blends that the compiler vectorises.
+"""Trees of up to 256 leaves, as byte-wide compares and blends on vectors of rows.
 
 Every split becomes `lane[row] > limit` on a lane of signed bytes. A row's state in a tree is one
 byte too: the number of the leftmost leaf below its current node. A step takes all the rows that
@@ -10,8 +10,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
 
-from kinshap._numba import aligned, kernel, part_of_kernel, routine
+from kinshap._numba import aligned, kernel, routine
+from kinshap._numba.compiling import ADDRESS, INT64, instruction, read, repeat, write
+from kinshap._numba.tables import HAS_BYTE_TABLES, PAGE, TABLE_ROWS, spread_bits
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.trees.bins import Bins, Guide, bin_run
 from kinshap.trees.ensemble import Ensemble, Levels
@@ -96,7 +100,7 @@ def plan_blend(
     constants = np.column_stack([limit[splits], state[heaps[:, 7:]]])
     return BlendPlan(
         recipes,
-        sets.goes_right,
+        np.append(sets.goes_right, np.zeros(PAGE, np.uint8)),
         n_lanes,
         np.ascontiguousarray(steps, dtype=np.uint64),
         np.ascontiguousarray(constants, dtype=np.int8),
@@ -185,12 +189,17 @@ def _blend(
             if k == 0 or recipes[k, 0] != recipes[k - 1, 0]:
                 bin_run(columns, recipes[k, 0], start, size, guide, lag, run)
             _fill_lanes(recipes, k, goes_right, run, size, lanes)
-        # Whole vectors only. Any byte is a valid input, and the rows past `size` are not read.
-        padded = (size + 63) // 64 * 64
         for team in range(len(bounds) - 1):
             for k in range(len(states)):
                 states[k] = 0
-            _take_steps(steps, constants, bounds[team], bounds[team + 1], lanes, padded, states)
+            # Steps take whole vectors. Any byte is a valid input, and rows past `size` are unused.
+            for k in range(bounds[team], bounds[team + 1]):
+                if steps[k, 8] == _THREE_LEVELS:
+                    _take_three_levels(states, 0, lanes, 0, steps, (k, 0), constants, (k, 0), size)
+                elif steps[k, 8] == _TWO_LEVELS:
+                    _take_two_levels(states, 0, lanes, 0, steps, (k, 0), constants, (k, 0), size)
+                else:
+                    _take_symmetric(states, 0, lanes, 0, steps, (k, 0), constants, (k, 0), size)
             # Numba compiles only the branch whose argument is not None.
             if floats is not None:
                 add_floats(floats, team, states, start, size, scores)
@@ -209,6 +218,10 @@ def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, l
             level = np.int8(min(max(shifted, np.int32(_LOWEST)), np.int32(_HIGHEST)))
             lanes[at + row] = gap if run[row] == gap_bin else level
         return
+    if HAS_BYTE_TABLES and gap_bin < PAGE:
+        for row in range(0, size, TABLE_ROWS):
+            spread_bits(lanes, (np.int64(at) + row,), STRIDE, goes_right, (first,), run, (row,))
+        return
     for row in range(np.uint64(size)):
         lanes[at + row] = goes_right[np.uint64(first) + run[row]]
     for row in range(np.uint64(size)):
@@ -217,45 +230,44 @@ def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, l
             lanes[at + row + np.uint64(bit * STRIDE)] = (bits >> bit) & 1
 
 
-@routine
-def _take_steps(
-    steps: Ints, constants: Ints, first: int, last: int, lanes: Ints, size: int, states: Ints
-) -> None:
-    for k in range(first, last):
-        a0, a1, a2, a3 = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
-        a4, a5, a6, at = steps[k, 4], steps[k, 5], steps[k, 6], steps[k, 7]
-        t0, t1, t2, t3 = constants[k, 0], constants[k, 1], constants[k, 2], constants[k, 3]
-        t4, t5, t6 = constants[k, 4], constants[k, 5], constants[k, 6]
-        e0, e1, e2, e3 = constants[k, 7], constants[k, 8], constants[k, 9], constants[k, 10]
-        e4, e5, e6, e7 = constants[k, 11], constants[k, 12], constants[k, 13], constants[k, 14]
-        if steps[k, 8] == _THREE_LEVELS:
-            for row in range(np.uint64(size)):
-                state = states[at + row]
-                exit3 = _pick(lanes[a3 + row] > t3, e1, e0)
-                exit4 = _pick(lanes[a4 + row] > t4, e3, e2)
-                exit5 = _pick(lanes[a5 + row] > t5, e5, e4)
-                exit6 = _pick(lanes[a6 + row] > t6, e7, e6)
-                exit1 = _pick(lanes[a1 + row] > t1, exit4, exit3)
-                exit2 = _pick(lanes[a2 + row] > t2, exit6, exit5)
-                exit0 = _pick(lanes[a0 + row] > t0, exit2, exit1)
-                states[at + row] = _pick(state == e0, exit0, state)
-        elif steps[k, 8] == _TWO_LEVELS:
-            for row in range(np.uint64(size)):
-                state = states[at + row]
-                exit1 = _pick(lanes[a1 + row] > t1, e2, e0)
-                exit2 = _pick(lanes[a2 + row] > t2, e6, e4)
-                exit0 = _pick(lanes[a0 + row] > t0, exit2, exit1)
-                states[at + row] = _pick(state == e0, exit0, state)
-        else:
-            # All nodes of a level test the same, so each level sets one bit of the leaf's number.
-            for row in range(np.uint64(size)):
-                states[at + row] |= (
-                    _pick(lanes[a0 + row] > t0, e4, e0)
-                    | _pick(lanes[a1 + row] > t1, e2, e0)
-                    | _pick(lanes[a3 + row] > t3, e1, e0)
-                )
+def _step(levels: int, symmetric: bool = False) -> Any:
+    """An instruction that takes the rows at one node so many levels down.
+
+    Numba's own loops spend a third of their time on checking that the lanes don't overlap.
+    """
+
+    def take_step(
+        builder: Any, states: Any, lanes: Any, step: Any, constants: Any, size: Any
+    ) -> None:
+        def item(array: Any, position: int) -> Any:
+            return builder.load(builder.gep(array, [INT64(position)]))
+
+        starts = [builder.gep(lanes, [item(step, node)]) for node in range(7)]
+        own = builder.gep(states, [item(step, 7)])
+        spread = [repeat(builder, item(constants, k), TABLE_ROWS) for k in range(15)]
+        limits, exits = spread[:7], spread[7:]
+        with cgutils.for_range_slice(builder, INT64(0), size, INT64(TABLE_ROWS)) as (row, _):
+
+            def choose(node: int, left: Any, right: Any) -> Any:
+                lane = read(builder, builder.gep(starts[node], [row]), TABLE_ROWS)
+                return builder.select(builder.icmp_signed(">", lane, limits[node]), right, left)
+
+            def reached(node: int, depth: int) -> Any:
+                if depth == levels:
+                    return exits[(node + 1 << 3 - depth) - 8]
+                return choose(node, *(reached(2 * node + side, depth + 1) for side in (1, 2)))
+
+            state = read(builder, builder.gep(own, [row]), TABLE_ROWS)
+            if symmetric:
+                # All nodes of a level test the same, so each sets one bit of the leaf's number.
+                for node, bit in ((0, 4), (1, 2), (3, 1)):
+                    state = builder.or_(state, choose(node, exits[0], exits[bit]))
+            else:
+                is_here = builder.icmp_signed("==", state, exits[0])
+                state = builder.select(is_here, reached(0, 0), state)
+            write(builder, builder.gep(own, [row]), state)
+
+    return instruction(types.none, ADDRESS, ADDRESS, ADDRESS, ADDRESS, types.int64)(take_step)
 
 
-@part_of_kernel
-def _pick(condition: Any, yes: Any, no: Any) -> Any:
-    return yes if condition else no
+_take_two_levels, _take_three_levels, _take_symmetric = _step(2), _step(3), _step(3, symmetric=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kinshap._numba.tables import TABLE_ROWS
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.trees.bins import Bins, as_columns, find_lag
 from kinshap.trees.ensemble import Ensemble
@@ -43,13 +44,14 @@ class Evaluator:
     def __call__(self, matrix: Floats) -> Floats:
         """(rows, features) values to (outputs, rows) scores."""
         columns = as_columns(matrix, len(self._guide.curves))
-        scores = np.repeat(self._offset[:, None], len(matrix), axis=1)
+        # Kernels add to whole vectors of rows.
+        scores = np.repeat(self._offset[:, None], len(matrix) + -len(matrix) % TABLE_ROWS, axis=1)
         lag = find_lag(columns)
         if self._blend is not None:
             add_blended(columns, self._guide, lag, self._blend, scores)
         if self._walk is not None:
             add_walked(columns, self._guide, lag, self._walk, scores)
-        return scores
+        return scores[:, : len(matrix)]
 
 
 def seconds_per_row(ensemble: Ensemble) -> float:

@@ -1,7 +1,7 @@
 """Adding up the leaves that the rows of a block have reached, a team of trees at a time.
 
 Small trees' leaves are held in fixed point, finer than their library rounds, because one shuffle
-looks a byte up for 32 rows. Other leaves are looked up row by row.
+looks a byte up for 32 or 64 rows. Other leaves are looked up row by row.
 """
 
 from __future__ import annotations
@@ -10,8 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap._numba import aligned, part_of_kernel, routine
-from kinshap._numba.tables import DIGITS, HAS_BYTE_TABLES, PAGE, TABLE_ROWS, add_entries
+from kinshap._numba import aligned, routine
+from kinshap._numba.tables import (
+    DIGITS,
+    HAS_BYTE_TABLES,
+    PAGE,
+    PAIRS,
+    TABLE_ROWS,
+    add_entries,
+    move_sums,
+)
 from kinshap._runtime.arrays import Floats, Ints
 
 BLOCK = 1024
@@ -19,7 +27,9 @@ STRIDE = BLOCK + 64  # Lanes that are a power of two apart would evict each othe
 TEAM = 8
 
 _BIAS = 2**31
-_MOST_PAGES = 6  # With more to read for each tree, row by row is as fast.
+_MOST_SHUFFLES, _LEAVES_A_SHUFFLE = 6, 16
+"""With more for each tree, row by row is as fast under AVX2. AVX-512 takes the same choice, which
+keeps the values the same."""
 _MOST_SUMMED = 256 // TEAM  # So many teams' digits fit in 16 bits.
 
 
@@ -51,11 +61,11 @@ def plan_leaves(
     starts = np.where(sizes > 0, np.cumsum(sizes).reshape(sizes.shape) - sizes, len(values))
     padded = np.append(values, np.zeros_like(values[:1]), axis=0).T
     floats = FloatLeaves(starts.astype(np.uint64), outputs, np.ascontiguousarray(padded))
-    n_pages = -(-sizes.max(axis=1) // PAGE)
-    if HAS_BYTE_TABLES and n_pages.max() <= _MOST_PAGES:
+    n_shuffles = -(-sizes.max(axis=1) // _LEAVES_A_SHUFFLE)
+    if HAS_BYTE_TABLES and n_shuffles.max() <= _MOST_SHUFFLES:
         units = _units(floats.values, starts, sizes, outputs, precision)
-        if 0 < len(units) * n_pages.mean() <= _MOST_PAGES:
-            return None, _fix(floats.values, starts, sizes, n_pages, outputs, units)
+        if 0 < len(units) * n_shuffles.mean() <= _MOST_SHUFFLES:
+            return None, _fix(floats.values, starts, sizes, outputs, units)
     return floats, None
 
 
@@ -73,9 +83,8 @@ def _units(values: Floats, starts: Ints, sizes: Ints, outputs: Ints, precision: 
     return units[: fine[0] + 1 if len(fine) else 0]
 
 
-def _fix(
-    values: Floats, starts: Ints, sizes: Ints, n_pages: Ints, outputs: Ints, units: Floats
-) -> FixedLeaves:
+def _fix(values: Floats, starts: Ints, sizes: Ints, outputs: Ints, units: Floats) -> FixedLeaves:
+    n_pages = -(-sizes.max(axis=1) // PAGE)
     pages_of_tree = np.repeat(n_pages, TEAM)
     first_page = np.cumsum(pages_of_tree) - pages_of_tree
     tree = np.repeat(np.arange(sizes.size), pages_of_tree)
@@ -94,12 +103,14 @@ def _fix(
     n_summed = (np.arange(len(outputs)) - np.searchsorted(outputs, outputs)) % _MOST_SUMMED + 1
     is_last = np.append(n_summed[1:] == 1, True)
     teams = np.column_stack([first_page[::TEAM], n_pages, outputs, n_summed * is_last])
-    return FixedLeaves(teams, np.ascontiguousarray(digits).reshape(len(entries), -1), units)
+    pages = aligned(digits.shape, np.uint8)
+    pages[:] = digits
+    return FixedLeaves(teams, pages.reshape(len(entries), -1), units)
 
 
 def room_for_sums(leaves: FixedLeaves | None) -> Ints:
     n_words = 0 if leaves is None else len(leaves.pages)
-    return aligned((n_words, BLOCK // TABLE_ROWS, DIGITS, 2, PAGE), np.uint16)
+    return aligned((n_words, BLOCK // TABLE_ROWS, DIGITS, 2, PAIRS), np.uint16)
 
 
 @routine
@@ -109,29 +120,12 @@ def add_fixed(
     teams, pages, units = leaves
     first, n_pages, n_summed = teams[team, 0] * DIGITS * PAGE, teams[team, 1], teams[team, 3]
     for word in range(len(pages)):
-        for tile in range((size + TABLE_ROWS - 1) // TABLE_ROWS):
-            into, row = (word, tile, 0, 0, 0), tile * TABLE_ROWS
+        unit, output = units[word % len(units)], teams[team, 2] + word // len(units)
+        for row in range(0, size, TABLE_ROWS):
+            into = (word, row // TABLE_ROWS, 0, 0, 0)
             add_entries(sums, into, pages, (word, first), n_pages, TEAM, states, (row,), STRIDE)
-        if n_summed:
-            unit, output = units[word % len(units)], teams[team, 2] + word // len(units)
-            _move_sums(sums[word], n_summed * TEAM * _BIAS, unit, scores[output], start, size)
-
-
-@part_of_kernel
-def _move_sums(sums: Ints, bias: int, unit: float, totals: Floats, start: int, size: int) -> None:
-    for tile in range((size + TABLE_ROWS - 1) // TABLE_ROWS):
-        for pair in range(PAGE):
-            even = odd = np.int64(-bias)
-            for digit in range(DIGITS):
-                both, second = sums[tile, digit, 0, pair], sums[tile, digit, 1, pair]
-                sums[tile, digit, 0, pair] = sums[tile, digit, 1, pair] = 0
-                even += np.int64(np.uint16(both - (second << 8))) << 8 * digit
-                odd += np.int64(second) << 8 * digit
-            row = tile * TABLE_ROWS + 2 * pair
-            if row < size:
-                totals[np.uint64(start + row)] += even * unit
-            if row + 1 < size:
-                totals[np.uint64(start + row + 1)] += odd * unit
+            if n_summed:
+                move_sums(scores, (output, start + row), sums, into, n_summed * TEAM * _BIAS, unit)
 
 
 @routine
