@@ -321,3 +321,14 @@ def test_a_gaussian_refuses_infinity(ratios, in_background):
     X, background = (finite, table) if in_background else (table, finite)
     with pytest.raises(ValueError, match=r"infinite.*'x0'"):
         kinshap.explain(model, X[:2], background, dependence="gaussian")
+
+
+@pytest.mark.parametrize("is_linear", [False, True])
+def test_auto_takes_infinite_rows_on_a_normal_background(is_linear):
+    background = pd.DataFrame(truth.correlated(2000, 2, correlation=0.8), columns=["a", "ratio"])
+    model = Ridge().fit(background[["a"]], background["a"]) if is_linear else lambda T: T["a"]
+    X = pd.DataFrame({"a": [1.0, 1.0], "ratio": [np.inf, -np.inf]})
+    result = kinshap.explain(model, X, background, extra_features=["ratio"])
+    truth.assert_adds_up(result)
+    # Half of 0.8 times a score that lies beyond the background's.
+    assert (np.abs(result.values[:, 1] * [1, -1] - 2) < 1.2).all()

@@ -44,9 +44,9 @@ def test_an_infinite_value_is_the_most_extreme_one(dependence):
 
 def test_the_gaussian_refuses_infinite_values():
     background = fit(Marginal(), correlated(100, 3)).background
-    sampler = DEPENDENCES["gaussian"]().fit(background, 0)
+    explainer = kinshap.Explainer(lambda X: X[:, 0], background.matrix, dependence="gaussian")
     with pytest.raises(ValueError, match="infinite values in"):
-        sampler.unreadable(np.array([[0, np.inf, 0]]))
+        explainer(np.array([[0, np.inf, 0]]))
     background.matrix[5, 1] = np.inf
     with pytest.raises(NotApplicable, match="infinite ones in"):
         DEPENDENCES["gaussian"]().fit(background, 0)

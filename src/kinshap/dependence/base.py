@@ -40,6 +40,8 @@ class Dependence(ABC):
 
     name: ClassVar[str]
     question: ClassVar[str] = "conditional"
+    takes_infinity: ClassVar[bool] = True
+    """Whether rows with infinite values have a meaning under it, if the user asks for it."""
     in_auto: ClassVar[bool] = True
     """Whether `auto` may use it. It uses only those whose `question` is "conditional"."""
     reads_background: ClassVar[bool] = True

@@ -27,6 +27,7 @@ _NO_REFUSALS = (OSError, MemoryError)
 
 def predict_rows(problem: Problem, model: Model, table: Table) -> Floats:
     """`model` is the problem's, for the table's own schema."""
+    _check_infinity(problem, table)
     background = problem.background.matrix
     remembered = slice(None, None, -(-len(background) // _REMEMBERED_ROWS))
     try:
@@ -53,6 +54,18 @@ def predict_rows(problem: Problem, model: Model, table: Table) -> Floats:
     if SHARE.get() is None:
         _warn_of_unseen_labels(problem, model, table)
     return predictions
+
+
+def _check_infinity(problem: Problem, table: Table) -> None:
+    dependence = problem.dependence
+    if dependence is None or dependence.takes_infinity or problem.selection is not None:
+        return
+    infinite = np.isinf(table.matrix).any(axis=0) & ~problem.background.constant
+    if names := list(compress(table.schema.names, infinite)):
+        raise ValueError(
+            f'dependence="{dependence.name}" can\'t condition on the infinite values in '
+            f'{listed(names)}. Use dependence="auto", "copula" or "mixture".'
+        )
 
 
 def _widened(problem: Problem, model: Model) -> Iterator[tuple[int, Column, Column]]:

@@ -43,7 +43,7 @@ def probe(
         column = schema.columns[positions[0]]
         tried, values = _telling_values(column, [edges[k] for k in positions], len(base))
         edgy[:, np.array(positions)[tried]] = rng.permuted(values, axis=0)
-    gaps = (rng.random(base.shape) < 0.25) & [column.takes_gaps for column in schema.columns]
+    gaps = (rng.random(base.shape) < 0.25) & [column.takes_missing for column in schema.columns]
     gappy = np.where(gaps, np.nan, base)
     every_row = np.concatenate([edgy, gappy])
     if (expected := answer(predict, every_row)) is not None:

@@ -51,7 +51,8 @@ def set_ticks(axis: Any, column: pd.Series, most: int = 7) -> bool:
         axis.set_major_locator(locator := AutoDateLocator(minticks=most // 2, maxticks=most + 4))
         axis.set_major_formatter(ConciseDateFormatter(locator))
         return True
-    low, high, example = np.nanmin(numbers), np.nanmax(numbers), column.dropna().iloc[0]
+    low, high = float(np.nanmin(numbers)), float(np.nanmax(numbers))
+    example = column.dropna().iloc[0]
     name, unit = next((u for u in _DURATION_UNITS.items() if high - low >= 2 * u[1]), ("s", 1))
     is_period = isinstance(example, pd.Period)
     unit = 1 if is_period else unit
@@ -64,7 +65,7 @@ def set_ticks(axis: Any, column: pd.Series, most: int = 7) -> bool:
             return f"{words.number(place / unit, 6)} {name}"
         return f"{pd.Timestamp(round(place), unit='s'):%H:%M:%S}".removesuffix(":00" * (unit > 1))
 
-    axis.set_major_locator(FixedLocator(ticks * unit))
+    axis.set_major_locator(FixedLocator([tick * unit for tick in ticks]))
     axis.set_major_formatter(label)
     return True
 

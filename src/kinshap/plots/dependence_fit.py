@@ -227,7 +227,7 @@ def _panel(panel: Axes, fit: ColumnFit) -> None:
     if not is_category:
         for axis in (panel.xaxis, panel.yaxis):
             points, has_ticks = encoded_positions(axis, fit.points, fit.column, most=3)
-    ends = [0 if is_category else np.nanmin(points), np.nanmax(points)]
+    ends = np.array([0 if is_category else np.nanmin(points), np.nanmax(points)])
     panel.plot(ends, ends, color=canvas.NEUTRAL, linewidth=0.9)
     marker, size = ("s", 4) if is_category else ("o", 2.4)
     panel.plot(*points, marker, markersize=size, markeredgewidth=0, color=canvas.PALETTE[0])

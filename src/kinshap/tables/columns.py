@@ -68,7 +68,7 @@ class Column:
         return cls(name, "category", dtype, pd.Index(labels, dtype=dtype), missing)
 
     @property
-    def takes_gaps(self) -> bool:
+    def takes_missing(self) -> bool:
         return not (isinstance(self.dtype, np.dtype) and self.dtype.kind in "biu")
 
     @cached_property
@@ -133,7 +133,7 @@ class Column:
             return values.astype(self.number_dtype, copy=False).astype(float, copy=False), self
         missing = np.isnan(values)
         whole = np.all((values == np.floor(values)) | missing)
-        if whole and not outside.any() and (self.takes_gaps or not missing.any()):
+        if whole and not outside.any() and (self.takes_missing or not missing.any()):
             return values, self
         wider = self.dtype if self.dtype == np.dtype(object) else np.dtype(float)
         return values, replace(self, kind="real", dtype=wider)
@@ -163,7 +163,7 @@ class Column:
         if unseen:
             position.update({label: len(labels) + k for k, label in enumerate(unseen)})
             column = self._with_labels(pd.Index([*labels, *unseen], dtype=labels.dtype))
-        if (codes < 0).any() and not column.takes_gaps:
+        if (codes < 0).any() and not column.takes_missing:
             column = replace(column, dtype=np.dtype(object))
         return np.array([*(position[label] for label in present), np.nan])[codes], column
 
@@ -202,7 +202,7 @@ class Column:
         """The code -1 is a missing value."""
         if self.dtype == np.dtype(object):
             return np.append(choices.to_numpy(object), np.array([self.missing], object))[codes]
-        if not self.takes_gaps:
+        if not self.takes_missing:
             return choices.to_numpy()[codes]
         return choices.array.take(codes, allow_fill=True)
 

@@ -126,6 +126,13 @@ class Quantity:
         return dict(zip(exact, self.numbers.tolist(), strict=True))
 
     @cached_property
+    def _needs_no_originals(self) -> bool:
+        """Whether arithmetic restores every value, which is much faster than a search."""
+        if self.originals.dtype == object or self.family == "decimals":
+            return False
+        return bool(self._nearest(self.numbers).equals(self.originals))
+
+    @cached_property
     def _tick(self) -> int:
         return _tick(self.originals.dtype, self.originals.iloc[0])
 
@@ -159,13 +166,15 @@ class Quantity:
         wider = self
         if is_new.any() and not self._restores(numbers[is_new], exact[is_new]):
             wider = self._widened(present[is_new], exact[is_new])
-        numbers = list(map(wider._number_of.get, exact, numbers))
-        return np.array([*numbers, np.nan])[codes], wider
+        return np.array([*map(wider._number_of.get, exact, numbers), np.nan])[codes], wider
 
     def look_up(self, values: Floats) -> tuple[pd.Series, Ints]:
         """Values of the column's type, and each float's position among them; -1 for NaN."""
-        codes = self.numbers.searchsorted(values).clip(max=len(self.numbers) - 1)
         missing = np.isnan(values)
+        if self._needs_no_originals:
+            codes = np.where(missing, -1, np.arange(len(values)))
+            return self._nearest(np.where(missing, 0.0, values)), codes
+        codes = self.numbers.searchsorted(values).clip(max=len(self.numbers) - 1)
         drawn = (self.numbers[codes] != values) & ~missing
         codes[missing] = -1
         if not drawn.any():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable
 from kinshap.dependence.normal.conditioning import Normal
@@ -21,6 +21,7 @@ from kinshap.dependence.normal.latent import (
     regularise,
     split_covariance,
 )
+from kinshap.dependence.scores import TABLE_REACH
 from kinshap.tables.schema import find_columns, listed
 
 
@@ -50,6 +51,7 @@ class Gaussian(Dependence):
     covariance: Any = None
 
     name = "gaussian"
+    takes_infinity = False
 
     def fit(self, background: Background, seed: int) -> GaussianSampler:
         columns = numeric_columns(background, self.name)
@@ -81,17 +83,10 @@ class Gaussian(Dependence):
 
 
 class GaussianSampler(LatentSampler):
-    def unreadable(self, rows: Floats) -> Bools:
-        infinite = np.isinf(rows[:, self.columns]).any(axis=0)
-        if names := [self.background.schema.names[k] for k in self.columns[infinite]]:
-            raise ValueError(
-                f"A Gaussian can't condition on the infinite values in {listed(names)}. Use "
-                'dependence="copula" or "mixture", which go by ranks.'
-            )
-        return super().unreadable(rows)
-
     def scores(self, rows: Floats) -> Floats:
-        return (rows[:, self.columns] - self.decoder.shift) / self.decoder.stretch
+        scores = (rows[:, self.columns] - self.decoder.shift) / self.decoder.stretch
+        # Only where `auto` chose this model: infinity counts as the farthest score of a copula.
+        return np.where(np.isinf(scores), np.copysign(TABLE_REACH, scores), scores)
 
     @property
     def is_unclipped(self) -> bool:

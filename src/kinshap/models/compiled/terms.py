@@ -92,7 +92,9 @@ class LinearTerms(ColumnTerms):
         """(columns, outputs)"""
 
     def terms(self, rows: Floats) -> Floats:
-        return (rows - self.reference)[:, :, None] * self.slopes
+        # Infinity in an unread column gives NaN, which sends its row down the general path.
+        with np.errstate(invalid="ignore"):
+            return (rows - self.reference)[:, :, None] * self.slopes
 
     def mean_terms(self, background: Background) -> Floats:
         first = background.matrix[0]
@@ -161,7 +163,9 @@ def _slots(column: Column, points: list[float], seen: Floats) -> tuple[Floats, I
         line = _two_points(column, numbers, set(listed))
         line_batch = _UNLISTED_NUMBERS if points else _TAKEN
         gap_batch = _ENCODED_GAPS if points else _PLAIN_GAPS
-    gap_batch = _TAKEN if len(numbers) < len(seen) else gap_batch if column.takes_gaps else _SKIPPED
+    gap_batch = (
+        _TAKEN if len(numbers) < len(seen) else gap_batch if column.takes_missing else _SKIPPED
+    )
     present = set(np.unique(numbers)) if len(listed) else set()
     batches = [_TAKEN if value in present else _UNSEEN for value in listed]
     return np.array([*line, np.nan, *listed]), np.array([line_batch] * 2 + [gap_batch, *batches])

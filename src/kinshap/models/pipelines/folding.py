@@ -104,7 +104,7 @@ def _look_up(
     source = np.array([trace.source for trace in traces], dtype=int)[owner]
     first = np.cumsum([0, *counts])
     tables = [np.full((len(probes[trace]), len(outputs_of[trace])), np.nan) for trace in traces]
-    gaps_fit = np.array([column.takes_gaps for column in transform.input.columns])
+    gaps_fit = np.array([column.takes_missing for column in transform.input.columns])
     possible = np.flatnonzero(gaps_fit[source] | ~np.isnan(values))
     batches: list[Ints] = np.array_split(possible, len(possible) // _PROBES_PER_ROUND + 1)
     refusals = 0
