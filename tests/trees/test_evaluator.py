@@ -1,6 +1,10 @@
 """Bins and the evaluator against the ensemble's rule, followed node by node."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from hypothesis import strategies as st
 from tree_zoo import fitted
 
 from kinshap._numba import kernel
+from kinshap._numba.tables import HAS_AVX512
 from kinshap.trees.bins import Bins, bin_run
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders.assembly import DOUBLE, SINGLE
@@ -84,7 +89,7 @@ def assign(columns, feature, guide, out):
 @given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=40))
 def test_bins_equal_a_binary_search(pool):
     bins = Bins.of(grow(np.random.default_rng(0), [60], np.array(pool), set_share=0.2))
-    values = np.append(around(np.array(pool)), [-np.inf, 0, np.inf])
+    values = np.append(around(np.array(pool)), [-np.inf, 0, np.inf] * 30)
     for k in range(FEATURES):
         found = np.empty(len(values), np.uint32)
         assign(np.tile(values, (FEATURES, 1)), k, bins.guide, found)
@@ -137,6 +142,40 @@ def test_rows_that_repeat_in_some_columns(period, sizes):
     matrix[changed] = rng.choice(around(pool), changed.sum())
     scores = Evaluator(trees, Bins.of(trees), DOUBLE)(matrix)
     np.testing.assert_allclose(scores.T, follow_the_rule(trees, matrix), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_edges", [1, 15, 31, 32, 33, 64, 200, 600, 1023, 1024])
+def test_bins_of_values_between_and_at_any_number_of_edges(n_edges):
+    rng = np.random.default_rng(n_edges)
+    trees = grow(rng, [2] * n_edges, pool := rng.normal(size=n_edges))
+    trees.feature[:], trees.threshold[trees.roots] = 0, pool
+    values = np.append(rng.normal(size=3000), around(pool))
+    values[:3000:7] = np.nan
+    found = np.empty(len(values), np.uint32)
+    assign(values[None], 0, Bins.of(trees).guide, found)
+    np.testing.assert_array_equal(found, np.sort(pool).searchsorted(values) + np.isnan(values))
+
+
+SCORES_AS_TEXT = """
+import numpy as np, hashlib, random_trees
+from kinshap.trees.bins import Bins
+from kinshap.trees.predict.evaluator import Evaluator
+
+rng = np.random.default_rng(0)
+trees = random_trees.random_ensemble(rng, 6, n_trees=60, depth=7, n_outputs=3, stop=0.1)
+rows = random_trees.random_rows(rng, 1500, 6) + (rng.random((1500, 1)) < 0.9) / 3
+digest = hashlib.sha256(Evaluator(trees, Bins.of(trees), 1e-7)(rows).tobytes()).hexdigest()
+"""
+
+
+@pytest.mark.skipif(not HAS_AVX512, reason="The processor has nothing to switch off.")
+def test_avx2_gives_the_same_bits_as_avx512():
+    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [sys.executable, "-c", SCORES_AS_TEXT + "print(digest)"]
+    folder = Path(__file__).parents[1]
+    theirs = subprocess.check_output(command, env=os.environ | older, cwd=folder, text=True)
+    exec(SCORES_AS_TEXT, ours := {})
+    assert theirs.strip() == ours["digest"]
 
 
 def test_another_number_of_columns_is_refused():

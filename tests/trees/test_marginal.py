@@ -53,6 +53,30 @@ def test_equals_enumeration(seed):
     assert_allclose(values, truth, atol=1e-12)
 
 
+@pytest.mark.parametrize("depth", [2, 6, 8])
+@pytest.mark.parametrize("most_copies", [1, 4])
+def test_many_rows_of_shallow_trees_equal_enumeration_and_single_rows(depth, most_copies):
+    """Large tables are counted as sets of bits, share their splits, and come in several blocks."""
+    rng = np.random.default_rng(depth)
+    ensemble = random_ensemble(rng, 7, n_trees=40, depth=depth, n_outputs=2, stop=0.15)
+    rows, background = random_rows(rng, 6200, 7), random_rows(rng, 2500, 7)
+    # The background repeats a few rows, so that enumeration is quick.
+    distinct, picks = background[:6], rng.integers(6, size=len(background))
+    weights = rng.integers(1, most_copies + 1, size=len(picks)) / 5000
+    engine = engine_of(ensemble, distinct[picks], weights)
+    assert engine._is_shallow
+    values, some = explain(engine, rows), [0, 2047, 2048, 6199]
+    merged = np.bincount(picks, weights)
+    truth = enumerated(ensemble, np.arange(7), 7, rows[some], distinct, merged)
+    assert_allclose(values[some], truth, atol=1e-11)
+    assert_array_equal(
+        explain(engine_of(ensemble, distinct[picks], weights), rows[some]), values[some]
+    )
+    expected = weights.sum() * raw_score(ensemble, rows) - weights @ raw_score(ensemble, background)
+    found = explain(engine.against(background, weights), rows, 2)
+    assert_allclose(found.sum(axis=1), expected, atol=1e-10)
+
+
 @pytest.mark.usefixtures("route")
 def test_a_row_has_the_same_bits_alone_in_a_batch_and_on_threads():
     rng = np.random.default_rng(0)

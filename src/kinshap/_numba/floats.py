@@ -1,4 +1,7 @@
-"""Vectors of float64 or float32, which also take +, -, * and /. Lanes never mix in arithmetic."""
+"""Vectors of float64 or float32, which also take +, -, * and /. Lanes never mix in arithmetic.
+
+Vectors of integers take &, | and ^.
+"""
 
 from __future__ import annotations
 
@@ -49,6 +52,9 @@ _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
+_define_operator(operator.and_, "and_")
+_define_operator(operator.or_, "or_")
+_define_operator(operator.xor, "xor")
 
 
 def _call(builder: Any, name: str, *arguments: Any) -> Any:
@@ -91,6 +97,21 @@ def add_scaled(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
 def add_one_scaled(builder: Any, total: Any, scale: Any, value: Any) -> Any:
     """`add_scaled` for single floats, with the same rounding."""
     return _call(builder, "fmuladd", scale, value, total)
+
+
+@instruction(_DOUBLES, ANY_VECTOR)
+def count_lanes(builder: Any, words: Any) -> Any:
+    """The number of set bits in each lane of uint64."""
+    return builder.uitofp(_call(builder, "ctpop", words), ir.VectorType(ir.DoubleType(), LANES))
+
+
+@instruction(types.float64, _DOUBLES)
+def sum_lanes(builder: Any, vector: Any) -> Any:
+    """By halves, in the same order on every processor."""
+    while (half := vector.type.count // 2) > 0:
+        low, high = (shuffle(builder, vector, vector, range(k, k + half)) for k in (0, half))
+        vector = builder.fadd(low, high)
+    return builder.extract_element(vector, INT64(0))
 
 
 @instruction(_DOUBLES, types.uint64, _DOUBLES, _DOUBLES)

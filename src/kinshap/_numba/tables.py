@@ -171,3 +171,34 @@ def search_heap(builder: Any, ranks: Any, values: Any, heap: Any, depth: Any, of
         ties.append(builder.fcmp_ordered("==", key, builder.load(upper)))
     any_tie = builder.bitcast(reduce(builder.or_, ties), ir.IntType(16))
     return builder.icmp_unsigned("!=", any_tie, any_tie.type(0))
+
+
+def _add_from_pages(n_pages: int) -> Any:
+    def add_from_table(
+        builder: Any, totals: Any, scale: Any, table: Any, entries: Any, n_rows: Any
+    ) -> None:
+        doubles, wide = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(INT64, LANES)
+        halves = [read(builder, builder.gep(table, [INT64(k * LANES)])) for k in range(2 * n_pages)]
+        fuse = ir.FunctionType(doubles, [doubles] * 3)
+        fuse = cgutils.get_or_insert_function(builder.module, fuse, "llvm.fmuladd.v8f64")
+        with cgutils.for_range_slice(builder, INT64(0), n_rows, INT64(LANES)) as (row, _):
+            index = builder.zext(read(builder, builder.gep(entries, [row])), wide)
+            pages = zip(halves[::2], halves[1::2], strict=True)
+            found = [_x86(builder, "avx512.vpermi2var.pd.512", a, index, b) for a, b in pages]
+            for bit in (16, 32)[: n_pages.bit_length() - 1]:
+                is_even = builder.icmp_unsigned(
+                    "==", builder.and_(index, wide([bit] * LANES)), wide(None)
+                )
+                pairs = zip(found[::2], found[1::2], strict=True)
+                found = [builder.select(is_even, even, odd) for even, odd in pairs]
+            place = builder.gep(totals, [row])
+            total = builder.call(fuse, [repeat(builder, scale), found[0], read(builder, place)])
+            write(builder, place, total)
+
+    kinds = ADDRESS, types.float64, ADDRESS, ADDRESS, types.int64
+    return instruction(types.none, *kinds)(add_from_table)
+
+
+add_from_16, add_from_32, add_from_64 = map(_add_from_pages, (1, 2, 4))
+"""totals += scale × table[entries], for uint32 entries of a table of so many doubles, and whole
+vectors of rows. They round as `add_scaled` does, and need AVX-512."""

@@ -33,7 +33,7 @@ _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""
 _MOST_TRANSFORMED_CELLS = 2**27
 """Exact values hold the whole transformed background in memory."""
-_SECONDS_ONCE, _SECONDS_A_CALL = 0.04, 0.01
+_SECONDS_ONCE, _SECONDS_A_CALL = 0.003, 0.003
 """How much longer a check may take, to spare the first call the evaluator's compilation."""
 _TASK_SECONDS = 0.05
 _BATCH_ROWS = (1024, 32768)

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from kinshap._numba import aligned
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import Workers
 from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.exact.bit_counts import RowSets
 from kinshap.trees.exact.blocks import Block, padded
 from kinshap.trees.exact.pattern_values import (
     MOST_STORED_SLOTS,
@@ -36,6 +38,8 @@ _COUNTED_A_RUN = 40_000_000
 _PAIRS_A_RUN = 10**10
 _FEWEST_ROWS, _MOST_ROWS = 1024, 16384
 _USUAL_ROWS = 1000
+_CACHED_ROWS = 2048
+"""Where tables are stored, a block can be so small that its values stay in the cache."""
 
 
 class MarginalTreeValues:
@@ -74,10 +78,11 @@ class MarginalTreeValues:
                 f"The background has shape {background.shape}. It needs {walk.n_features} "
                 f"features and a row for each of the {len(weights)} weights, and can't be empty."
             )
-        for derived in ("seconds_per_row", "_background_block"):
+        for derived in ("seconds_per_row", "_background_block", "_row_sets"):
             self.__dict__.pop(derived, None)
         self._background = background
         self._weights = np.require(weights, np.float64, ["C", "W", "A"])
+        self._is_shallow = RowSets.pays(walk.n_slots, self._weights)
         n_rows, has_term = len(weights), walk.has_term
         entries = np.minimum(1 << np.minimum(walk.n_slots, 30), n_rows) * has_term
         least = max(1 / _MOST_STEPS, n_rows / _COUNTED_A_RUN)
@@ -91,6 +96,7 @@ class MarginalTreeValues:
         self._tables: dict[int, Tables] = {}
         # Pruning visits about the square root of a tree's steps, at a higher cost for each.
         self._pruned_rows = int(0.08 * np.sqrt(len(entries) / max(1, self._n_trees)))
+        self._pruned_rows *= not self._is_shallow
         self._visited: set[int] = set()
 
     @cached_property
@@ -113,19 +119,30 @@ class MarginalTreeValues:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**self.__dict__, "_kept": {}, "_n_kept": 0, "_tables": {}, "_visited": set()}
-        state.pop("_background_block", None)
+        for derived in ("_background_block", "_row_sets"):
+            state.pop(derived, None)
         return state
 
     def values(self, rows: Floats, workers: Workers) -> Floats:
         """(rows, players, outputs)"""
         n_runs, affordable = len(self._capacity), _PAIRS_A_RUN // self._capacity.max(initial=1)
         most_rows = min(max(int(affordable), _FEWEST_ROWS), _MOST_ROWS)
+        if (
+            self._is_shallow
+            and self._keeps
+            and self._stored_slots >= min(self._n_slots, MOST_STORED_SLOTS)
+        ):
+            most_rows = _CACHED_ROWS
         rows, prepared = np.asfortranarray(self._features(rows)), len(self._tables) == n_runs
         return self._walk.add_runs(self._run, n_runs, rows, most_rows, workers, prepared)
 
     @cached_property
     def _background_block(self) -> Block:
         return Block.of(self._background)
+
+    @cached_property
+    def _row_sets(self) -> RowSets:
+        return RowSets.of(self._walk, self._background, self._weights)
 
     @cached_property
     def _stored_slots(self) -> int:
@@ -160,12 +177,15 @@ class MarginalTreeValues:
         return walk.steps, walk.terms, walk.edges, self._bounds[run], self._bounds[run + 1]
 
     def _count(self, run: int, only_for: Block | None = None) -> Counts:
+        if self._is_shallow:
+            return self._row_sets.count(self._steps(run), self._n_levels, self._n_slots)
         background, capacity = self._background_block, int(self._capacity[run])
         room = Room.for_rows(background.n_rows, self._n_levels, self._n_slots)
         return count_patterns(self._steps(run), background, self._weights, room, capacity, only_for)
 
     def _values(self, run: int, counts: Counts, block: Block, tables: Tables = NO_TABLES) -> Floats:
         room = Room.for_rows(block.n_rows, self._n_levels, self._n_slots)
-        out = np.zeros((len(self._walk.mean), self._walk.n_players + 1, padded(block.n_rows)))
+        shape = len(self._walk.mean), self._walk.n_players + 1, padded(block.n_rows)
+        out = aligned(shape, np.float64)
         add_values(self._steps(run), counts, tables, block, room, self._n_slots, out)
         return out

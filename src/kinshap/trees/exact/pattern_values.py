@@ -29,6 +29,7 @@ from kinshap._numba import (
     splat,
     store,
 )
+from kinshap._numba.tables import HAS_AVX512, add_from_16, add_from_32, add_from_64
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.trees.exact.blocks import Block
 from kinshap.trees.exact.patterns import Counts, Room, descend, find_distinct
@@ -37,6 +38,8 @@ _BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(np.floa
 _SURE_HITS = 4
 _SPILL = 4 * LANES
 MOST_STORED_SLOTS = 8
+_MOST_SHUFFLED = 64
+"""With AVX-512, so many patterns' values for one slot are looked up in registers."""
 
 
 class Tables(NamedTuple):
@@ -75,6 +78,7 @@ def add_values(
         np.empty(len(counts.weights) + _SURE_HITS, np.uint32),
         np.empty(n_rows * (n_slots + 1) + _SPILL),
         np.empty(n_slots + 1, np.int64),
+        np.zeros(_MOST_SHUFFLED),
     )
     constants = _shapley_weights(n_slots), _BITS_OF_BYTE
     _add_values(run, counts, tables, block, room, constants, scratch, out)
@@ -102,7 +106,7 @@ def _add_values(
     out: Floats,
 ) -> None:
     steps, terms, edges, start, stop = run
-    patterns, hits, own_table, players = scratch
+    patterns, hits, own_table, players, column = scratch
     masks, n_rows, waste = room.masks, block.n_rows, out.shape[1] - 1
     at = start - steps[start].position
     while at < stop:
@@ -119,9 +123,7 @@ def _add_values(
             stored = len(tables.starts) > 0 and tables.starts[own] >= 0
             table = tables.values[tables.starts[own] :] if stored else own_table
             entries = masks[level, 0]
-            if stored and tables.filled:
-                n_patterns = 0
-            elif stored or (n_slots < WORD and 8 << n_slots <= n_rows):
+            if stored or (n_slots < WORD and 8 << n_slots <= n_rows):
                 n_patterns = 1 << int(n_slots)
                 for pattern in range(n_patterns):
                     patterns[0, pattern] = pattern
@@ -129,13 +131,26 @@ def _add_values(
                 n_patterns = find_distinct(room, level, n_rows, n_slots, patterns, np.int64(0))
                 entries = room.entries
             stride = n_slots + (n_slots & 1)
-            for pattern in range(n_patterns):
+            for pattern in range(0 if stored and tables.filled else n_patterns):
                 n_hits = _find_hits(counts.patterns, first, last, patterns, pattern, n_slots, hits)
                 _weigh(counts, hits, n_hits, patterns, pattern, n_slots, stride, constants, table)
             players[n_slots] = waste
             for output in range(terms.shape[1]):
                 term, into = terms[at, output], step.first_output + output
-                if term != 0:
+                if term == 0:
+                    continue
+                if HAS_AVX512 and n_patterns <= _MOST_SHUFFLED and 4 * n_patterns <= n_rows:
+                    for slot in range(n_slots):
+                        for pattern in range(n_patterns):
+                            column[np.uint64(pattern)] = table[np.uint64(pattern * stride + slot)]
+                        totals = into, players[slot], 0
+                        if n_patterns <= 16:
+                            add_from_16(out, totals, term, column, 0, entries, 0, n_rows)
+                        elif n_patterns <= 32:
+                            add_from_32(out, totals, term, column, 0, entries, 0, n_rows)
+                        else:
+                            add_from_64(out, totals, term, column, 0, entries, 0, n_rows)
+                else:
                     _look_up(table, stride, entries, n_rows, term, players, into, out)
         at += 1
 

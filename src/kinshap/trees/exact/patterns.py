@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap._numba import SCAN, WORD, copy_marked, count_bits, kernel, part_of_kernel, routine
+from kinshap._numba import (
+    SCAN,
+    WORD,
+    aligned,
+    copy_marked,
+    count_bits,
+    kernel,
+    part_of_kernel,
+    routine,
+)
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.trees.exact.blocks import Block, condition, missed_rows, padded
 
@@ -49,8 +58,7 @@ class Room(NamedTuple):
 
     @classmethod
     def for_rows(cls, n_rows: int, n_levels: int, n_slots: int) -> Room:
-        masks = np.empty((n_levels, -(-n_slots // WORD), padded(n_rows)), np.uint32)
-        masks[0] = 0
+        masks = aligned((n_levels, -(-n_slots // WORD), padded(n_rows)), np.uint32)
         table = max(4 * n_rows, min(_MOST_DIRECT, 256 * n_rows, 1 << n_slots))
         return cls(masks, np.zeros(padded(n_rows), np.uint32), np.zeros(table, np.uint32))
 
@@ -89,7 +97,7 @@ def count_patterns(
 @part_of_kernel
 def _misses(test: Any, edges: Floats, columns: Floats, row: int) -> int:
     """`missed_rows` for a single row: 1 if it fails the condition, else 0."""
-    feature, first_edge, n_edges, flip, gap_flip = test
+    feature, first_edge, n_edges, flip, gap_flip, _ = test
     value = columns[feature, row]
     if n_edges == 1:
         odd = int(value > edges[np.uint64(first_edge)])
@@ -170,7 +178,7 @@ def _descend_pruned(
     level, parent, test = step.level, step.parent_level, condition(step)
     own, bit = np.uint32(step.slot // WORD), step.slot % WORD
     barred, kept = guide_masks[level, own, 0], np.uint64(0)
-    feature, first_edge, n_edges, flip, gap_flip = test
+    feature, first_edge, n_edges, flip, gap_flip, _ = test
     if n_edges == 1 and masks.shape[1] == 1:
         # The usual case is nearly twice as fast with nothing left to decide inside its loop.
         threshold, flip, gap_flip = edges[first_edge], flip & 1 << bit, gap_flip & 1 << bit

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from kinshap._numba import WORD, kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import Workers, slices
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.exact.blocks import Block, padded
+from kinshap.trees.exact.blocks import Block, answer_splits, padded
 
 _STEP = np.dtype(
     [
@@ -38,6 +39,7 @@ _STEP = np.dtype(
         ("first_output", "u4"),
         ("flip", "u4"),  # all ones if a number with an even count of edges below it misses the step
         ("gap_flip", "u4"),  # all ones if a gap goes the other way than such a number
+        ("split", "u4"),  # among the distinct ones, once `Walk.block` has numbered them
         ("level", "u1"),  # of a stack on which a last child replaces its parent
         ("parent_level", "u1"),
         ("has_term", "?"),
@@ -45,6 +47,7 @@ _STEP = np.dtype(
     align=True,
 )
 _FEW_STEPS = 50_000
+_FEWEST_SHARING_ROWS, _MOST_SHARING_STEPS, _MOST_ANSWERS = 1500, 200_000, 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,30 @@ class Walk:
         fields = shapes[0], shapes[1], has_term, n_levels
         return cls(steps, *fields, terms, edges, mean, e.n_features, n_players)
 
+    def block(self, matrix: Floats) -> Block:
+        """Boosted trees repeat their splits, so for many rows each distinct one is tested once."""
+        block = Block.of(matrix)
+        if len(matrix) < _FEWEST_SHARING_ROWS or len(self.steps) > _MOST_SHARING_STEPS:
+            return block
+        shape = len(self._distinct), padded(len(matrix)) // WORD
+        if 3 * shape[0] > len(self.steps) or shape[0] * shape[1] > _MOST_ANSWERS:
+            return block
+        answer_splits(self._distinct, self.edges, block, answers := np.empty(shape, np.uint32))
+        return block._replace(answers=answers)
+
+    @cached_property
+    def _distinct(self) -> Any:
+        """A step for each distinct split. Sets count as distinct unless their nodes are one."""
+        steps, is_plain = self.steps, self.steps["n_edges"] == 1
+        # A complex number sorts as a pair. Its parts are set apart, since 1j × inf has a NaN.
+        keys = np.empty(len(steps), complex)
+        keys.real = 2 * (steps["feature"] + self.n_features * steps["n_edges"].astype(float))
+        keys.real += steps["gap_flip"] & 1
+        keys.imag = steps["first_edge"]
+        keys.imag[is_plain] = self.edges[steps["first_edge"][is_plain]]
+        _, firsts, steps["split"] = np.unique(keys, return_index=True, return_inverse=True)
+        return steps[firsts]
+
     def cut(self, cost: Floats) -> Ints:
         """The bounds of runs of steps that each cost about 1. Runs fix the order of summation."""
         spent = np.cumsum(cost)
@@ -121,7 +148,7 @@ class Walk:
         most_rows = min(most_rows, max(WORD, (1 << 21) * len(rows) // total.size))
         n_blocks = -(-len(rows) // most_rows)
         size = min(most_rows, padded(-(-len(rows) // n_blocks)))
-        blocks = ((part, Block.of(rows[part])) for part in slices(len(rows), size))
+        blocks = ((part, self.block(rows[part])) for part in slices(len(rows), size))
         tasks = ((run, *block) for block in blocks for run in range(n_runs))
 
         def task(item: tuple[int, slice, Block]) -> tuple[slice, Floats]:
