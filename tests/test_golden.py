@@ -8,7 +8,8 @@ MOVED: dict[str, str] = {}
 """Cases that only have to agree within their errors, each with the reason."""
 
 
-@pytest.mark.parametrize("name", CASES)
+# "auto" was one model then, whose errors left out its fit. test_committee.py has today's.
+@pytest.mark.parametrize("name", [name for name in CASES if name != "auto"])
 def test_a_route_gives_its_golden_values(name):
     values, errors = np.load(FILE)[name]
     found = CASES[name]()

@@ -14,7 +14,7 @@ from kinshap.engine.reporting import build_explanation
 from kinshap.explanation import Explanation
 from kinshap.game import Game, Request
 from kinshap.methods import METHODS, Method, Stopping
-from kinshap.methods.base import DEFAULT_TOLERANCE, check_count
+from kinshap.methods.base import check_count
 from kinshap.tables.containers import MAX_COLUMNS
 
 
@@ -24,7 +24,7 @@ def shapley_values(
     method: str | Method = "auto",
     *,
     names: Sequence[str] | None = None,
-    tolerance: float = DEFAULT_TOLERANCE,
+    tolerance: float | None = None,
     max_evaluations: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -42,7 +42,7 @@ def shapley_values(
         One for each player.
     tolerance : float
         The largest standard error, as a share of the largest value or of the total gain,
-        whichever is larger.
+        whichever is larger. By default 0.005.
     max_evaluations, seed, progress
         As in `explain`.
 

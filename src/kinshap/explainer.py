@@ -22,7 +22,6 @@ from kinshap.engine.reporting import build_explanation
 from kinshap.engine.selection import fit_dependence, read_dependence
 from kinshap.explanation import Explanation
 from kinshap.methods import METHODS, Method, Stopping
-from kinshap.methods.base import DEFAULT_TOLERANCE
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
 
@@ -30,37 +29,26 @@ _FEWEST_OWN_ROWS = 30
 
 
 class Explainer:
-    """Fit once to a model and a background; call it on rows. Picklable and thread-safe.
+    """Fit once to a model and a background, and then call it on rows.
+
+    An explainer can be pickled, and called from several threads.
 
     Parameters
     ----------
-    model : a fitted scikit-learn estimator or Pipeline, an XGBoost, LightGBM or CatBoost model
-        or booster, or a function of a table.
-    background : table (rows, columns)
-        The population that rows are compared with. All of it is used.
-    dependence : str or kinshap.dependence.Dependence
-        How unknown features are filled in.
-    method : str or kinshap.methods.Method
-        How coalitions are chosen and combined.
-    output : "prediction" or "raw"
-        The prediction or probability, or the margin before the link.
-    groups : {name: [columns]}
-        Columns that act as one player.
-    extra_features : [columns]
-        Columns that the model doesn't read but that take part as players.
-    weights : array (background rows,)
-        Weight 2 means the row twice.
-    tolerance : float
-        A row is done when its largest standard error is at most this share of the standard
-        deviation of the model's output on the background.
-    max_evaluations : int
-        The cap on model evaluations a row; 5,000,000 by default.
-    seed : int
-        Fixes all sampling.
-    n_jobs : int
-        kinshap's own threads; all usable cores by default.
-    progress : bool
-        By default, a bar on long work in a terminal or notebook.
+    model, background
+        As in `explain`.
+    dependence, method, output, groups, extra_features, weights, subjects
+        What to explain, and how; see `explain`.
+    tolerance, max_evaluations, seed, n_jobs, progress
+        When to stop, and how to run; see `explain`.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> background = [[0.0, 0.0], [2.0, 4.0]]
+    >>> explainer = kinshap.Explainer(lambda X: X.sum(axis=1), background, dependence="marginal")
+    >>> explainer([[3.0, 3.0]]).values
+    array([[2., 1.]])
     """
 
     def __init__(
@@ -74,7 +62,8 @@ class Explainer:
         groups: Mapping[str, Iterable[Any]] | None = None,
         extra_features: Iterable[Any] | None = None,
         weights: Any = None,
-        tolerance: float = DEFAULT_TOLERANCE,
+        subjects: Any = None,
+        tolerance: float | None = None,
         max_evaluations: int | None = None,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -92,6 +81,7 @@ class Explainer:
                 groups=groups,
                 extra_features=extra_features,
                 weights=weights,
+                subjects=subjects,
             )
             problem = replace(Problem.of(*inputs), method=method, stopping=stopping)
             self.planner = Planner(fit_dependence(problem, asked))
@@ -135,7 +125,16 @@ class Explainer:
         return other
 
     def __call__(self, X: Any) -> Explanation:
-        """Explain the rows of a table that has the background's columns."""
+        """Explain the rows of a table that has the background's columns.
+
+        Parameters
+        ----------
+        X : table (rows, columns)
+
+        Returns
+        -------
+        Explanation
+        """
         if type(X).__module__.startswith("dask.dataframe"):
             raise TypeError("X is a Dask frame. Use kinshap.batch.explain_dask(explainer, X).")
         problem = self.problem
@@ -186,9 +185,62 @@ class Explainer:
 
 
 def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Explanation:
-    """Shapley values of the model's predictions for the rows of `X`.
+    """Shapley values of a model's predictions for the rows of `X`, with their standard errors.
 
-    `background` defaults to `X`. The options are those of `Explainer`.
+    Parameters
+    ----------
+    model : fitted model or function
+        From scikit-learn (Pipelines too), XGBoost, LightGBM, CatBoost, statsmodels or torch, or a
+        function of a table. Pass the model itself and not its `predict`, which is slower.
+    X : table (rows, columns)
+        A NumPy array, a pandas or polars frame, an Arrow table, a sparse matrix or a tensor.
+    background : table, optional
+        The population that rows are compared with, usually the training data. All of it is used.
+        By default it is `X`.
+    dependence : str or kinshap.dependence.Dependence, default "auto"
+        How unknown features are filled in. "auto" builds a "committee" of conditional models,
+        whose errors count the doubt about the fit. One such model alone is "gaussian", "copula",
+        "mixture", "empirical", "ctree" or "cluster_gaussian". "marginal" and "tree_path" ignore
+        dependence, and say what the model did with each feature.
+    method : str or kinshap.methods.Method, default "auto"
+        How coalitions are chosen and combined: "auto", "exact", "kernel", "permutation" or
+        "divisive".
+    output : "prediction" or "raw", default "prediction"
+        The prediction or probability, or the margin before the link.
+    groups : {name: [columns]}, optional
+        Columns that act as one feature.
+    extra_features : list of columns, optional
+        Columns that the model doesn't read but that take part, to find proxies.
+    weights : array (background rows,), optional
+        Weight 2 means the row twice.
+    subjects : str or array (background rows,), optional
+        A column's name, or one label a background row. Rows of one subject stay together in every
+        split and resample. Without it, rows that share rare exact values do.
+    tolerance : float, optional
+        A row is done when its largest `sampling_errors` is at most this share of the standard
+        deviation of the model's output on the background. By default a committee stops once
+        sampling adds about 5% to its total error, and anything else at 0.005.
+    max_evaluations : int, default 5,000,000
+        The cap on model evaluations a row.
+    seed : int, default 0
+        Fixes all sampling.
+    n_jobs : int, optional
+        kinshap's own threads; all usable cores by default.
+    progress : bool, optional
+        By default, a bar on long work in a terminal or notebook.
+
+    Returns
+    -------
+    Explanation
+        `base_values + values.sum(axis=1)` is the model's prediction.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> background = [[0.0, 0.0], [2.0, 4.0]]
+    >>> model = lambda X: X.sum(axis=1)
+    >>> kinshap.explain(model, [[3.0, 3.0]], background, dependence="marginal").values
+    array([[2., 1.]])
     """
     explainer = Explainer(model, X if background is None else background, **options)
     if background is None and explainer.problem.sampler is not None:

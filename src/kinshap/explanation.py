@@ -86,6 +86,7 @@ class Explanation:
         data: pd.DataFrame,
         info: Mapping[str, Any],
         error_draws: ArrayLike | None = None,
+        sampling_errors: ArrayLike | None = None,
         feature_columns: Mapping[str, Sequence[Any]] | None = None,
         n_omitted: int = 0,
     ) -> None:
@@ -101,6 +102,10 @@ class Explanation:
             "converged": frozen("converged", converged, bool, shape[:1]),
             "n_evaluations": frozen("n_evaluations", n_evaluations, np.int64, shape[:1]),
         }
+        if sampling_errors is not None:
+            self._arrays["sampling_errors"] = frozen(
+                "sampling_errors", sampling_errors, float, shape
+            )
         if error_draws is not None:
             draws_shape = shape + np.shape(error_draws)[-1:]
             self._arrays["error_draws"] = frozen(
@@ -151,6 +156,11 @@ class Explanation:
     def info(self) -> dict[str, Any]:
         """A copy of the record of how the values were computed."""
         return json.loads(self._info)
+
+    @property
+    def sampling_errors(self) -> NDArray[np.float64]:
+        """Shaped like `values`: the part of `std_errors` that is the computation's."""
+        return self._arrays.get("sampling_errors", self.std_errors).view()
 
     @property
     def error_draws(self) -> NDArray[np.float32] | None:
@@ -417,6 +427,8 @@ class Explanation:
         for member, line in (("values", values), ("std_errors", errors), ("error_draws", draws)):
             if line is not None:
                 parts[member] = np.concatenate([parts[member][:, kept], line[:, None]], axis=1)
+        if (own := parts.get("sampling_errors")) is not None:
+            parts["sampling_errors"] = np.concatenate([own[:, kept], errors[:, None]], axis=1)
         while name in parts["feature_names"]:
             name += " "
         parts["feature_names"].append(name)
@@ -434,7 +446,7 @@ class Explanation:
             parts["output_names"] = self._outputs[outputs[0]]
         dropped = bool(outputs) and axes.is_single(keys[2])
         for name, array in self._arrays.items():
-            by_feature = name in ("values", "std_errors", "error_draws")
+            by_feature = name in ("values", "std_errors", "sampling_errors", "error_draws")
             picked_axes = picks if by_feature else picks[::2][: array.ndim]
             last = len(picked_axes) - 1
             picked = array[np.ix_(*picked_axes)]

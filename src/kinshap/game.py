@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -33,6 +33,8 @@ class Request:
         Uniform on [0, 1). Coalitions with equal streams share draws, and others are independent.
     key : hashable, optional
         Equal for equal requests, so that a game can keep its work on them.
+    members : int array (coalitions,), optional
+        Which member of a committee plays each coalition. Without it, they all share its draws.
 
     Examples
     --------
@@ -46,6 +48,7 @@ class Request:
     draws: Ints | None = None
     streams: Floats | None = None
     key: Hashable = None
+    members: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,8 @@ class Walks:
     key: Hashable = None
     both_ways: bool = True
     """Whether each permutation is also walked in reverse, on the same draws."""
+    members: Ints | None = None
+    """(permutations,) Which member of a committee plays each."""
 
     @property
     def n_steps(self) -> int:
@@ -136,6 +141,10 @@ class Game(ABC):
     """(outputs,) What `tolerance` is a share of. Zero where the game has no scale of its own."""
     exact_draws: int | None = 1
     """The evaluations that one exact payoff costs, or None where it can only be sampled."""
+    members: Sequence[Game] = ()
+    """If it is a committee: the rival accounts of one game, of which it is the mean."""
+    shares: Floats = np.empty(0)
+    """(members,) Their weights in that mean."""
     hints = Hints()
 
     @property
@@ -152,7 +161,8 @@ class Game(ABC):
         request = Request(walks, key=walks.key)
         if not self.is_deterministic:
             streams = walks.streams.repeat(walks.n_coalitions)
-            request = Request(walks, np.full(len(walks), walks.draws), streams, walks.key)
+            members = None if walks.members is None else walks.members.repeat(walks.n_coalitions)
+            request = Request(walks, np.full(len(walks), walks.draws), streams, walks.key, members)
         payoffs = self.payoffs(request, rows).reshape(n_orders, walks.n_coalitions, len(rows), -1)
         ends = np.broadcast_to(self.full[rows], payoffs[:, :1].shape)
         steps = np.diff(payoffs[:, :n], axis=1, append=ends)

@@ -2,6 +2,7 @@
 
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler, SamplingHints
+from kinshap.dependence.committee import Committee
 from kinshap.dependence.marginal import Marginal
 from kinshap.dependence.mixture import Mixture
 from kinshap.dependence.neighbours.ctree import CTree
@@ -9,22 +10,16 @@ from kinshap.dependence.neighbours.empirical import Empirical
 from kinshap.dependence.normal.cluster_gaussian import ClusterGaussian
 from kinshap.dependence.normal.copula import Copula
 from kinshap.dependence.normal.gaussian import Gaussian
+from kinshap.dependence.registry import DEPENDENCES
 
-DEPENDENCES: dict[str, type[Dependence]] = {
-    "marginal": Marginal,
-    "gaussian": Gaussian,
-    "cluster_gaussian": ClusterGaussian,
-    "copula": Copula,
-    "mixture": Mixture,
-    "empirical": Empirical,
-    "ctree": CTree,
-}
+DEPENDENCES[Committee.name] = Committee
 
 __all__ = [
     "DEPENDENCES",
     "Background",
     "CTree",
     "ClusterGaussian",
+    "Committee",
     "Copula",
     "Dependence",
     "Empirical",

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,10 @@ class Dependence(ABC):
     """Whether rows with infinite values have a meaning under it, if the user asks for it."""
     in_auto: ClassVar[bool] = True
     """Whether `auto` may use it. It uses only those whose `question` is "conditional"."""
+    is_reserve: ClassVar[bool] = False
+    """Whether `auto` turns to it only when fewer than two of the usual models apply."""
+    assumes_normality: ClassVar[bool] = False
+    """Whether `auto` takes it, alone, for a background that passes tests of joint normality."""
     reads_background: ClassVar[bool] = True
     """False for a question that the model answers by itself. Such a dependence is never fitted."""
     counts_neighbours: ClassVar[bool] = False
@@ -81,12 +85,25 @@ class SamplingHints:
         return None if self.priority is None else self.priority.argsort()[columns].argsort()
 
 
+class Member(NamedTuple):
+    """One fit in a committee."""
+
+    sampler: Sampler
+    share: float
+    rows: Ints
+    """The distinct rows of the committee's background that it was fitted to."""
+    weights: Floats
+    """Their probabilities."""
+
+
 class Sampler(ABC):
     """A fitted dependence. It is picklable, and several threads use it at once."""
 
     background: Background
     exact_draws: int | None = None
     """The number of rows, if unknown values always come from one fixed set of weighted rows."""
+    members: tuple[Member, ...] = ()
+    """The fits that it averages, if it is a committee. Their disagreement counts as error."""
     ignores_known: bool = False
     """Whether a draw is a background row whatever is known, so that `drawn` gives it."""
     usual_draws: int = 2

@@ -28,6 +28,7 @@ def read_inputs(
     groups: Mapping[str, Iterable[Any]] | None = None,
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
+    subjects: Any = None,
 ) -> tuple[Model, Background, dict[str, Any]]:
     """The checked model and background, and what `info` says of them. No fit is made."""
     if (shape := getattr(background, "shape", ())) and isinstance(shape[0], int):
@@ -37,6 +38,13 @@ def read_inputs(
     extras = [] if extras is None else list(extras)
     available = column_names(background, "The background")
     read = predictor.input_names(available)
+    if isinstance(subjects, str):
+        name = subjects
+        find_columns([name], available or [], "For subjects, the background")
+        subjects = read_table(background, "The background", keep=[name]).frame.iloc[:, 0].to_numpy()
+        if read is None and available is not None and predictor.n_inputs != len(available):
+            # A model that doesn't name its columns is taken not to read the subject.
+            read = [column for column in available if column != name and column not in extras]
     keep, n_inputs = None, predictor.n_inputs
     if available is not None and read is not None:
         dropped = dropped_columns(model)
@@ -64,7 +72,9 @@ def read_inputs(
         "extra_features": extras,
         "ignored_columns": [name for name in available or () if name not in names],
     }
-    distribution = Background.from_table(table, Players.from_groups(names, groups), weights)
+    distribution = Background.from_table(
+        table, Players.from_groups(names, groups), weights, subjects
+    )
     return Model(predictor, table.schema, positions), distribution, info
 
 

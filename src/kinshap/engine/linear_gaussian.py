@@ -11,6 +11,7 @@ from kinshap.dependence.normal.gaussian import GaussianSampler
 from kinshap.engine.problem import Problem
 from kinshap.engine.routes import AdditiveRoute
 from kinshap.game import Game, Hints, Request
+from kinshap.games.committee import CommitteeGame
 from kinshap.games.row_groups import by_active_players
 from kinshap.methods import Auto, Estimate, Exact, Stopping
 from kinshap.models.compiled import LinearTerms
@@ -21,43 +22,68 @@ MAX_EXACT_PLAYERS = 18
 
 
 class LinearGaussianRoute(AdditiveRoute):
-    def __init__(self, problem: Problem, terms: LinearTerms, sampler: GaussianSampler) -> None:
+    def __init__(self, problem: Problem, terms: LinearTerms, fits: list[GaussianSampler]) -> None:
+        """`fits` has the problem's Gaussian, or that of each member of its committee."""
         super().__init__(problem, terms)
-        self.sampler, self.slopes = sampler, terms.slopes
-        self.centre, self.units = problem.background.matrix[0].copy(), np.ones(len(self.slopes))
-        self.centre[sampler.columns] = sampler.decoder.shift
-        self.units[sampler.columns] = sampler.decoder.stretch
-        self.at_centre = terms.start + terms.terms(self.centre[None])[0].sum(axis=0)
+        assert problem.sampler is not None
+        self.sampler = problem.sampler
+        self.shares = np.array([member.share for member in self.sampler.members])
+        bases = problem.member_bases if self.sampler.members else [problem.base]
+        self.fits = [_Conditionals(problem, terms, fit, bases[k], k) for k, fit in enumerate(fits)]
 
     def solve(self, rows: Floats, predictions: Floats) -> Estimate:
         estimate = self.zeros(len(rows))
-        scores = (rows - self.centre) / self.units
         for some, active in by_active_players(self.sampler, rows):
             players = self.problem.players.keep(active)
-            # A given mean need not be the background's, and the empty coalition's payoff stays.
-            offset = self.at_centre - self.base
-            if len(players) <= MAX_EXACT_PLAYERS:
-                values = product(scores[some], self._matrix(players))
-                shape = (len(some), len(players), len(offset))
-                part = Estimate.exact(values.reshape(shape) + offset / max(1, len(players)))
-                current_workers().advance(len(some))
-            else:
-                game = _LinearGame(self, players, scores[some])
-                part = Auto().solve(game, self.problem.stopping)
-                part.values += offset / len(players)
-            estimate.place(some, np.flatnonzero(active), part)
+            solve = self._exact if len(players) <= MAX_EXACT_PLAYERS else self._sampled
+            estimate.place(some, np.flatnonzero(active), solve(players, rows[some]))
         estimate.method = self.form.name
         return estimate
 
-    def _matrix(self, players: Players) -> Floats:
-        """(columns, players × outputs) The values of each unit row, from which all follow."""
+    def _exact(self, players: Players, rows: Floats) -> Estimate:
+        parts = [Estimate.exact(fit.values(players, rows)) for fit in self.fits]
+        current_workers().advance(len(rows))
+        return Estimate.of_committee(parts, self.shares) if len(self.shares) else parts[0]
 
-        def build() -> Floats:
+    def _sampled(self, players: Players, rows: Floats) -> Estimate:
+        origin = self.fits[0].at_centre
+        games = [_LinearGame(fit, players, fit.scores(rows), origin) for fit in self.fits]
+        game = CommitteeGame(games, self.shares) if len(self.shares) else games[0]
+        estimate = Auto().solve(game, self.problem.stopping)
+        estimate.values += (origin + game.empty[0] - self.base) / len(players)
+        return estimate
+
+
+class _Conditionals:
+    """The model's expected output under one Gaussian, given any columns."""
+
+    def __init__(
+        self, problem: Problem, terms: LinearTerms, sampler: GaussianSampler, base: Floats, key: int
+    ) -> None:
+        self.problem, self.sampler, self.slopes, self.key = problem, sampler, terms.slopes, key
+        self.centre, self.units = sampler.background.matrix[0].copy(), np.ones(len(self.slopes))
+        self.centre[sampler.columns] = sampler.decoder.shift
+        self.units[sampler.columns] = sampler.decoder.stretch
+        self.at_centre = terms.start + terms.terms(self.centre[None])[0].sum(axis=0)
+        # A given mean need not be the background's, and the empty coalition's payoff stays.
+        self.offset = self.at_centre - base
+
+    def scores(self, rows: Floats) -> Floats:
+        return (rows - self.centre) / self.units
+
+    def values(self, players: Players, rows: Floats) -> Floats:
+        """Exact values: one product with those of the unit rows."""
+
+        def of_unit_rows() -> Floats:
             with current_workers().counting(0):
-                game = _LinearGame(self, players, np.eye(len(self.centre)))
+                game = _LinearGame(self, players, np.eye(len(self.centre)), self.at_centre)
                 return Exact().solve(game, Stopping()).values.reshape(len(self.centre), -1)
 
-        return self.problem.memo.get(("linear", players.of_column.tobytes()), build)
+        matrix = self.problem.memo.get((self.key, players.of_column.tobytes()), of_unit_rows)
+        values = product(self.scores(rows), matrix).reshape(
+            len(rows), len(players), len(self.offset)
+        )
+        return values + self.offset / max(1, len(players))
 
     def coefficients(self, known: Bools) -> Floats:
         """(coalitions, outputs, columns) The payoff of a unit score in each column."""
@@ -70,15 +96,17 @@ class LinearGaussianRoute(AdditiveRoute):
 
 
 class _LinearGame(Game):
-    """Payoffs relative to the output at the Gaussian's mean."""
+    """Payoffs relative to an `origin` among the outputs."""
 
-    def __init__(self, route: LinearGaussianRoute, players: Players, scores: Floats) -> None:
-        self.route, self.players, self.scores = route, players, scores
-        self.n_players, self.scale = len(players), route.problem.scale
-        self.hints = Hints(key=("linear", players.of_column.tobytes()))
-        playing = (players.of_column >= 0)[:, None]
-        self.full = product(scores, route.slopes * route.units[:, None] * playing)
-        self.empty = np.zeros_like(self.full)
+    def __init__(
+        self, fit: _Conditionals, players: Players, scores: Floats, origin: Floats
+    ) -> None:
+        self.fit, self.players, self.scores = fit, players, scores
+        self.n_players, self.scale = len(players), fit.problem.scale
+        self.hints = Hints(key=("linear", fit.key, players.of_column.tobytes()))
+        gains = product(scores, fit.slopes * fit.units[:, None] * (players.of_column >= 0)[:, None])
+        self.empty = np.broadcast_to(fit.at_centre - origin, gains.shape)
+        self.full = self.empty + gains
 
     def payoffs(self, request: Request, rows: Ints) -> Floats:
         scores = np.ascontiguousarray(self.scores[rows].T)
@@ -89,9 +117,11 @@ class _LinearGame(Game):
         def evaluate(part: slice) -> None:
             known = self.players.known_columns(request.coalitions[part])
             key = (request.key, self.hints.key, part.start)
-            coefficients = self.route.problem.memo.get(key, lambda: self.route.coefficients(known))
+            coefficients = self.fit.problem.memo.get(key, lambda: self.fit.coefficients(known))
             sums = product(coefficients.reshape(-1, n_columns), scores)
-            payoffs[part] = sums.reshape(len(known), n_outputs, -1).transpose(0, 2, 1)
+            payoffs[part] = (
+                sums.reshape(len(known), n_outputs, -1).transpose(0, 2, 1) + self.empty[0]
+            )
 
         workers = current_workers()
         for _ in workers.stream(evaluate, parts):

@@ -13,6 +13,7 @@ import numpy as np
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import slices
+from kinshap.dependence import Sampler
 from kinshap.dependence.normal.gaussian import GaussianSampler
 from kinshap.engine.linear_gaussian import LinearGaussianRoute
 from kinshap.engine.predicting import predict_rows
@@ -127,9 +128,16 @@ def _plan(problem: Problem, earlier: Route | None = None) -> Route:
         closed_form = _exact_trees(problem, forms.tree_sum, earlier)
     elif sampler.ignores_known and forms.column_terms:
         closed_form = AdditiveRoute(problem, forms.column_terms)
-    elif isinstance(sampler, GaussianSampler) and sampler.is_unclipped and forms.linear_terms:
-        closed_form = LinearGaussianRoute(problem, forms.linear_terms, sampler)
+    elif (normals := _plain_normals(sampler)) and forms.linear_terms:
+        closed_form = LinearGaussianRoute(problem, forms.linear_terms, normals)
     return closed_form or SampledRoute(problem)
+
+
+def _plain_normals(sampler: Sampler) -> list[GaussianSampler]:
+    """The sampler or its members, if each is a Gaussian whose draws no column's type clips."""
+    fits = [member.sampler for member in sampler.members] or [sampler]
+    normals = [fit for fit in fits if isinstance(fit, GaussianSampler) and fit.is_unclipped]
+    return normals if len(normals) == len(fits) else []
 
 
 def _tree_paths(problem: Problem) -> Route:

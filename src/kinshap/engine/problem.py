@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from kinshap._runtime.options import settings_of
 from kinshap._runtime.workers import current_workers
 from kinshap.dependence import Background, Dependence, Sampler, SamplingHints
 from kinshap.dependence.base import FIT_SEED
+from kinshap.game import Game
+from kinshap.games.committee import CommitteeGame
 from kinshap.games.hints import sampling_hints
 from kinshap.games.model import ModelGame
 from kinshap.methods import Auto, Method, Stopping
-from kinshap.models import Model
+from kinshap.models import Evaluator, Model
 from kinshap.models.compiled import Compilation, compile_model
 from kinshap.tables import Players, Schema
 
@@ -100,24 +103,31 @@ class Problem:
         players: Players | None = None,
         *,
         compiled: bool = True,
-    ) -> ModelGame:
+        guard: Callable[[Evaluator], Evaluator] | None = None,
+    ) -> Game:
         """v(S) = E[f(X) | X_S = x_S] for some encoded rows, given the model's own predictions.
 
-        The compiled model evaluates it, if there is one and `compiled` allows it.
+        The compiled model evaluates it, if there is one and `compiled` allows it. `guard` wraps
+        whichever does.
         """
         assert self.sampler is not None
         form = self.compilation.compiled if compiled else None
-        return ModelGame(
-            form or self.model,
-            self.sampler,
-            self.players if players is None else players,
-            rows,
-            # With both ends in the compiled model's own rounding, an unused feature gets exactly 0.
-            empty=self._compiled_base if form and self.sampler.exact_draws else self.base,
+        # With both ends in the compiled model's own rounding, an unused feature gets exactly 0.
+        play = partial(
+            ModelGame,
+            guard(form or self.model) if guard else form or self.model,
+            players=self.players if players is None else players,
+            rows=rows,
             full=form.predict(rows) if form else predictions,
             scale=self.scale,
             rare_event_size=self._rare_event_size,
         )
+        if members := self.sampler.members:
+            pairs = zip(members, self.member_bases, strict=True)
+            games = [play(member.sampler, empty=base) for member, base in pairs]
+            return CommitteeGame(games, np.array([member.share for member in members]))
+        is_exact = form is not None and self.sampler.exact_draws is not None
+        return play(self.sampler, empty=self._compiled_base if is_exact else self.base)
 
     @property
     def players(self) -> Players:
@@ -132,6 +142,14 @@ class Problem:
         """(outputs,) The mean prediction."""
         return self.background.mean(self.outputs)
 
+    @cached_property
+    def member_bases(self) -> Floats:
+        """(members, outputs) The mean prediction on each member's rows, centred on `base`."""
+        members = self.sampler.members if self.sampler else ()
+        centred = self.outputs - self.base
+        means = np.array([np.einsum("r,rk->k", m.weights, centred[m.rows]) for m in members])
+        return self.base + means - np.einsum("m,mk->k", [m.share for m in members], means)
+
     @property
     def info(self) -> dict[str, Any]:
         """The part of `Explanation.info` that doesn't depend on the rows."""
@@ -145,7 +163,8 @@ class Problem:
             info |= {"dependence": self.dependence.name, "question": self.dependence.question}
         if self.sampler is not None:
             info |= {"dependence_options": settings_of(self.dependence), **self.sampler.info}
-        return info
+        by_fit = self.stopping.tolerance is None and self.sampler and self.sampler.members
+        return info | {"tolerance": None if by_fit else self.stopping.bound}
 
     @cached_property
     def _compiled_base(self) -> Floats:

@@ -10,18 +10,29 @@ import numpy as np
 from kinshap._runtime.arrays import Floats
 from kinshap.explanation import Explanation
 from kinshap.methods import Estimate, Stopping
+from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS
 from kinshap.version import __version__
 
 
 class ConvergenceWarning(UserWarning):
-    """Some rows used up `max_evaluations` before their errors were within the tolerance."""
+    """Some rows used up `max_evaluations` before their errors were within the tolerance.
+
+    Examples
+    --------
+    >>> import warnings, kinshap
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", kinshap.ConvergenceWarning)  # to stop a script instead
+    """
 
 
-def warn_unconverged(count: int, n_rows: int, cap: int, tolerance: float) -> None:
+def warn_unconverged(count: int, n_rows: int, cap: int, tolerance: float | None) -> None:
+    goal = (
+        "sampling added little to their errors" if tolerance is None else f"tolerance={tolerance:g}"
+    )
     warnings.warn(
         f"{count:,} of {n_rows:,} rows reached max_evaluations={cap:,} before "
-        f"tolerance={tolerance:g}. Their errors are larger, and `converged` marks them. Raise "
-        "either option to finish.",
+        f"{goal}. Their errors are larger, and `converged` marks them. Raise either "
+        "max_evaluations or tolerance to finish.",
         ConvergenceWarning,
         stacklevel=3,
     )
@@ -36,23 +47,36 @@ def build_explanation(
     **labels: Any,
 ) -> Explanation:
     """The result, without an axis for a single output. Warns once if any row hit the cap."""
+    info = {"tolerance": stopping.bound, **info, "max_evaluations": stopping.cap}
     if estimate.hit_cap:
         count = int((~estimate.converged).sum())
-        warn_unconverged(count, len(predictions), stopping.cap, stopping.tolerance)
+        warn_unconverged(count, len(predictions), stopping.cap, info["tolerance"])
 
     def shaped(array: Floats, axis: int) -> Floats:
         return array.squeeze(axis) if predictions.shape[1] == 1 else array
 
-    draws = estimate.error_draws
-    options = {"tolerance": stopping.tolerance, "max_evaluations": stopping.cap}
+    errors, draws = estimate.std_errors, estimate.error_draws
+    if (fit := estimate.fit_draws) is not None:
+        draws = np.concatenate([_of_length(draws, errors), fit], axis=-1)
+        errors = np.sqrt(errors**2 + np.square(fit, dtype=float).sum(axis=-1))
     return Explanation(
         values=shaped(estimate.values, 2),
-        std_errors=shaped(estimate.std_errors, 2),
+        std_errors=shaped(errors, 2),
+        sampling_errors=None if fit is None else shaped(estimate.std_errors, 2),
         error_draws=None if draws is None else shaped(draws, 2),
         base_values=shaped(np.broadcast_to(base, predictions.shape), 1),
         predictions=shaped(predictions, 1),
         converged=estimate.converged,
         n_evaluations=estimate.n_evaluations,
-        info={**info, **options, "seed": int(stopping.seed), "version": __version__},
+        info={**info, "seed": int(stopping.seed), "version": __version__},
         **labels,
     )
+
+
+def _of_length(draws: Floats | None, errors: Floats) -> Floats:
+    """Draws as long as their errors, to stand beside the fit's. Unknown ones all move together."""
+    alike = np.full((*errors.shape, N_ERROR_DRAWS), N_ERROR_DRAWS**-0.5, np.float32)
+    if draws is not None:
+        lengths = np.sqrt(np.square(draws, dtype=float).sum(axis=-1, keepdims=True))
+        np.divide(draws, lengths, out=alike, where=lengths > 0, casting="unsafe")
+    return (alike * np.nan_to_num(errors)[..., None]).astype(np.float32)

@@ -18,9 +18,18 @@ class Auto(Method):
 
     Orders win where a draw is a background row, because each step then changes one player's
     columns and nothing else. Regression wins everywhere else.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> from kinshap.methods import Auto
+    >>> result = kinshap.shapley_values(lambda S: S.sum(axis=1) ** 2, 3, Auto())
+    >>> result.info["method"]
+    'exact'
     """
 
     name = "auto"
+    samples_members = True
 
     def choose(self, game: Game, stopping: Stopping) -> Exact | Kernel | Permutation:
         if exact_cost(game) <= min(stopping.cap, stopping.usual_evaluations):

@@ -4,36 +4,54 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import current_workers
 from kinshap.game import Game
+from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, FitError
 
-N_ERROR_DRAWS = 8
 DEFAULT_TOLERANCE = 0.005
 DEFAULT_MAX_EVALUATIONS = 5_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stopping:
-    """When a row is done, and the seed of the sampling."""
+    """When a row is done, and the seed of the sampling.
 
-    tolerance: float = DEFAULT_TOLERANCE
+    Parameters
+    ----------
+    tolerance, max_evaluations, seed
+        As in `kinshap.explain`.
+
+    Examples
+    --------
+    >>> from kinshap.methods import Stopping
+    >>> Stopping().bound, Stopping().cap
+    (0.005, 5000000)
+    """
+
+    tolerance: float | None = None
+    """None stops a committee once sampling adds little to its error, and is else the default."""
     max_evaluations: int | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.tolerance, int | float | np.number) and self.tolerance >= 0):
+        if not (isinstance(self.bound, int | float | np.number) and self.bound >= 0):
             raise ValueError(
                 f"tolerance is {self.tolerance!r}. Pass a positive share of the output's standard "
-                f"deviation, such as {DEFAULT_TOLERANCE}."
+                f"deviation, such as {DEFAULT_TOLERANCE}, or None."
             )
         if self.max_evaluations is not None:
             check_count("max_evaluations", self.max_evaluations, least=2)
         check_count("seed", self.seed, least=0)
+
+    @property
+    def bound(self) -> float:
+        """The error of the computation, as a share of the scale, at which a row is always done."""
+        return DEFAULT_TOLERANCE if self.tolerance is None else self.tolerance
 
     @property
     def cap(self) -> int:
@@ -42,12 +60,26 @@ class Stopping:
     @property
     def usual_evaluations(self) -> float:
         """About the most that sampling takes for a row, whatever the number of players."""
-        return 1.7 / self.tolerance**2 if self.tolerance > 1e-100 else np.inf
+        return 1.7 / self.bound**2 if self.bound > 1e-100 else np.inf
 
 
 @dataclass(eq=False)
 class Estimate:
-    """Shapley values of a game's rows."""
+    """What a method found for a game's rows.
+
+    Parameters
+    ----------
+    values, std_errors : array (rows, terms, outputs)
+    error_draws : array (rows, terms, outputs, 8) or None
+    n_evaluations, converged : array (rows,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.methods import Estimate
+    >>> Estimate.exact(np.ones((2, 3, 1))).converged.tolist()
+    [True, True]
+    """
 
     values: Floats
     """(rows, terms, outputs) The terms are the players, unless the method says otherwise."""
@@ -60,6 +92,9 @@ class Estimate:
     """The method that did the work, where the one that was asked for passed it on."""
     hit_cap: bool = False
     """Whether some row stopped short of the tolerance for want of evaluations."""
+    fit_draws: Floats | None = None
+    """Shaped like `error_draws`: stand-ins for the error of a committee's fit, whose length is that
+    error. `std_errors` and `error_draws` are always the computation's alone."""
 
     @classmethod
     def exact(cls, values: Floats, n_evaluations: int = 0, method: str | None = None) -> Estimate:
@@ -75,22 +110,58 @@ class Estimate:
         self.n_evaluations[rows], self.converged[rows] = part.n_evaluations, part.converged
         self.method = self.method or part.method
         self.hit_cap |= part.hit_cap
-        if part.error_draws is not None:
-            if self.error_draws is None:
-                self.error_draws = np.zeros((*self.values.shape, N_ERROR_DRAWS), np.float32)
-            self.error_draws[cells] = part.error_draws
+        for name in ("error_draws", "fit_draws"):
+            if (draws := getattr(part, name)) is not None:
+                if getattr(self, name) is None:
+                    setattr(self, name, np.zeros((*self.values.shape, N_ERROR_DRAWS), np.float32))
+                getattr(self, name)[cells] = draws
+
+    @classmethod
+    def of_committee(cls, parts: list[Estimate], shares: Floats) -> Estimate:
+        """From each member's own estimate. They share a seed, so their errors add up plainly."""
+
+        def mean(arrays: list[Any]) -> Floats:
+            return sum(share * array for share, array in zip(shares, arrays, strict=True))
+
+        values, draws = mean([part.values for part in parts]), [part.error_draws for part in parts]
+        deviations = np.stack([part.values - values for part in parts], axis=-1)
+        return cls(
+            values,
+            mean([part.std_errors for part in parts]),
+            None if any(each is None for each in draws) else mean(draws),
+            np.sum([part.n_evaluations for part in parts], axis=0),
+            np.all([part.converged for part in parts], axis=0),
+            parts[0].method,
+            any(part.hit_cap for part in parts),
+            FitError(deviations, np.zeros(values.shape), shares).draws(),
+        )
 
 
 class Method(ABC):
-    """A way to choose coalitions and combine their payoffs. It knows only the game."""
+    """A way to choose coalitions and combine their payoffs. It knows only the game.
+
+    To add one, subclass this and implement `estimate`, as docs/architecture.md shows.
+
+    Examples
+    --------
+    >>> from kinshap.methods import METHODS, Method
+    >>> issubclass(METHODS["kernel"], Method)
+    True
+    """
 
     name: ClassVar[str]
+    samples_members: ClassVar[bool] = False
+    """Whether it deals its draws among a committee's members. If not, it solves each in turn."""
 
     @property
     def adds_up(self) -> bool:
         return True
 
     def solve(self, game: Game, stopping: Stopping) -> Estimate:
+        if game.members and not (self.samples_members and game.n_players > 1):
+            with current_workers().counting(1 / len(game.members)):
+                parts = [self.solve(member, stopping) for member in game.members]
+            return Estimate.of_committee(parts, game.shares)
         if game.n_players > 1:
             return self.estimate(game, stopping)
         current_workers().advance(len(game.full))

@@ -25,9 +25,18 @@ class Exact(Method):
 
     Marginal payoffs are averaged over the whole background where the evaluations allow it. Other
     payoffs are sampled until the tolerance is met, and the standard errors count that.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> from kinshap.methods import Exact
+    >>> result = kinshap.shapley_values(lambda S: S.sum(axis=1) ** 2, 3, Exact())
+    >>> result.values[0].round(6).tolist()
+    [3.0, 3.0, 3.0]
     """
 
     name = "exact"
+    samples_members = True
 
     def estimate(self, game: Game, stopping: Stopping) -> Estimate:
         n_players = game.n_players
@@ -51,7 +60,7 @@ class Exact(Method):
 
         def build(budget: int, rng: np.random.Generator) -> Design:
             strata = sampled_strata(n_players, budget, draws, rng, enumerate_all=True)
-            return RegressionDesign.of(strata, rng, exact_payoffs=False)
+            return RegressionDesign.of(strata, rng, game.shares, exact_payoffs=False)
 
         return run_until_converged(game, stopping, Schedule(self, max(1024, 3 * least // 2), build))
 
@@ -68,7 +77,9 @@ def exact_design(game: Game) -> Design:
 
     def build() -> Design:
         strata = all_strata(game.n_players)
-        design = RegressionDesign.of(strata, np.random.default_rng(0), exact_payoffs=True)
+        design = RegressionDesign.of(
+            strata, np.random.default_rng(0), game.shares, exact_payoffs=True
+        )
         design.request = replace(design.request, key=key)
         return design
 

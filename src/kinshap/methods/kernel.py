@@ -16,6 +16,8 @@ from kinshap.methods.strata import all_strata, random_coalitions, sampled_strata
 _PILOT_UNITS_PER_PLAYER = 16
 _PILOT_EVALUATIONS = 4096
 """A smaller pilot misses the rare draws that carry the variance of a confident classifier."""
+_AMPLE_UNITS_PER_PLAYER = 12
+_MOST_SHARED_DRAWS = 64
 MAX_PLAYERS = 2000
 MAX_DRAWS = 1_000_000
 
@@ -24,9 +26,23 @@ MAX_DRAWS = 1_000_000
 class Kernel(Method):
     """KernelSHAP. By default it is stratified by size and paired, and stops adaptively.
 
-    `n_coalitions` fixes the number of coalitions instead, sampled with replacement from the
-    Shapley kernel. `n_draws` is the number of draws a coalition; by default it is small, since
-    an evaluation tells more on a new coalition. `paired` takes each coalition's complement too.
+    Parameters
+    ----------
+    n_coalitions : int, optional
+        Fixes the number of coalitions instead, sampled with replacement from the Shapley kernel.
+    n_draws : int, optional
+        The draws a coalition. By default it is small, since an evaluation tells more on a new
+        coalition.
+    paired : bool, default True
+        Whether each coalition comes with its complement.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> from kinshap.methods import Kernel
+    >>> result = kinshap.shapley_values(lambda S: S.sum(axis=1) ** 2, 20, Kernel(n_coalitions=100))
+    >>> int(result.n_evaluations[0])
+    100
     """
 
     n_coalitions: int | None = None
@@ -34,6 +50,7 @@ class Kernel(Method):
     paired: bool = True
 
     name = "kernel"
+    samples_members = True
 
     def __post_init__(self) -> None:
         if self.n_coalitions is not None:
@@ -62,11 +79,15 @@ class Kernel(Method):
 
         def build(budget: int, rng: np.random.Generator) -> Design:
             noise = None if game.is_deterministic else draws
+            if game.members and self.n_draws is None:
+                noise = _draws_within(budget, draws, n_players)
             if self.paired and budget >= min(8 * n_players, 2 ** (n_players + 1)) * draws:
                 strata = sampled_strata(n_players, budget, noise, rng)
             else:
                 strata = [self._random_stratum(n_players, budget // draws, draws, rng)]
-            return RegressionDesign.of(strata, rng, exact_payoffs=game.is_deterministic)
+            return RegressionDesign.of(
+                strata, rng, game.shares, exact_payoffs=game.is_deterministic
+            )
 
         units = max(4 * n_players, min(_PILOT_UNITS_PER_PLAYER * n_players, 8192))
         pilot = max(_PILOT_EVALUATIONS, 2 * draws * units)
@@ -89,7 +110,9 @@ class Kernel(Method):
                 strata = all_strata(n_players, draws // replicates, replicates)
             else:
                 strata = [self._random_stratum(n_players, budget // draws, draws, rng)]
-            return RegressionDesign.of(strata, rng, exact_payoffs=game.is_deterministic)
+            return RegressionDesign.of(
+                strata, rng, game.shares, exact_payoffs=game.is_deterministic
+            )
 
         return Schedule(self, cost, build, single=True)
 
@@ -101,6 +124,12 @@ class Kernel(Method):
         kernel = 1 / (sizes * (n_players - sizes))
         drawn = rng.choice(sizes, n_coalitions // sides, p=kernel / kernel.sum())
         return Stratum(random_coalitions(n_players, drawn, rng), 1.0, (draws,) * sides)
+
+
+def _draws_within(budget: int, least: int, n_players: int) -> int:
+    """Conditioning costs as much as many draws, so a design with coalitions to spare takes more."""
+    spare = budget / (2 * least * _AMPLE_UNITS_PER_PLAYER * n_players)
+    return max(least, min(_MOST_SHARED_DRAWS, least * 2 ** int(np.log2(max(spare, 1)))))
 
 
 def _check_affordable(cost: int, stopping: Stopping) -> None:

@@ -10,8 +10,9 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Game, Walks
 from kinshap.methods.adaptive.design import Combined, Design
+from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, deal_members
 from kinshap.methods.adaptive.schedule import Schedule, run_until_converged
-from kinshap.methods.base import N_ERROR_DRAWS, Estimate, Method, Stopping
+from kinshap.methods.base import Estimate, Method, Stopping
 
 _PILOT_ORDERS = (64, 512)
 """An effect too rare for the pilot to meet has to be about as small as the tolerance."""
@@ -31,9 +32,18 @@ class Permutation(Method):
 
     One draw serves both walks, so most of its noise cancels in each step. Under marginal
     dependence, a feature that the model ignores gets exactly 0.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> from kinshap.methods import Permutation
+    >>> result = kinshap.shapley_values(lambda S: S.sum(axis=1) ** 2, 3, Permutation())
+    >>> result.values[0].round(6).tolist()
+    [3.0, 3.0, 3.0]
     """
 
     name = "permutation"
+    samples_members = True
 
     def estimate(self, game: Game, stopping: Stopping) -> Estimate:
         return run_until_converged(game, stopping, self.schedule(game, stopping))
@@ -46,7 +56,7 @@ class Permutation(Method):
                 f"needs {2 * steps} evaluations a row. Raise it."
             )
         draws = max(1, min(game.hints.usual_draws, stopping.cap // (_PILOT_ORDERS[0] * steps)))
-        orders = int(np.clip(1 / max(stopping.tolerance * draws, 1e-9), *_PILOT_ORDERS))
+        orders = int(np.clip(1 / max(stopping.bound * draws, 1e-9), *_PILOT_ORDERS))
 
         def build(budget: int, rng: np.random.Generator) -> Design:
             return _PermutationDesign.of(game, budget // (2 * steps * draws), draws, rng)
@@ -73,6 +83,8 @@ class _PermutationDesign(Design):
     mean: Floats
     """(orders,) The weights of a plain mean."""
     draws_match_empty: bool
+    shares: Floats
+    """Those of a committee's members."""
 
     @classmethod
     def of(
@@ -96,9 +108,12 @@ class _PermutationDesign(Design):
         leverage = np.einsum("pto,pot->po", solver[:, 1:], basis[:, :, 1:])
         student = stdtrit(n_strata, 0.975) / ndtri(0.975)
         error_weights = student * solver[:, 0] / np.maximum(1 - leverage, 0.05)
-        walks = Walks(ranks, draws, streams)
+        members = deal_members(game.shares, n_orders, rng) if game.members else None
+        walks = Walks(ranks, draws, streams, members=members)
         mean = weights / weights.sum()
-        return cls(walks, basis, solver, error_weights, mean, game.hints.draws_match_empty)
+        return cls(
+            walks, basis, solver, error_weights, mean, game.hints.draws_match_empty, game.shares
+        )
 
     def watching(self, players: Ints) -> Design | None:
         walks = replace(self.request, watched=players)
@@ -114,6 +129,7 @@ class _PermutationDesign(Design):
         n_players, contributions = len(observed), np.ascontiguousarray(observed)
         coefficients = product(self.solver, contributions)
         contributions -= product(self.basis, coefficients)
+        by_member = self._deviations(contributions) if len(self.shares) else ()
         contributions *= self.error_weights[:, :, None]
         errors: Floats = contributions[:, ::2] - contributions[:, 1::2]
         values: Floats = coefficients[:, 0]
@@ -123,7 +139,16 @@ class _PermutationDesign(Design):
         values += shares * residual
         buckets = np.arange(errors.shape[1]) % N_ERROR_DRAWS == np.arange(N_ERROR_DRAWS)[:, None]
         draws = product(np.tile(buckets, (n_players, 1, 1)), errors).transpose(1, 0, 2)
-        return Combined(values, _sum_orders(np.square(errors, out=errors)), draws)
+        return Combined(values, _sum_orders(np.square(errors, out=errors)), draws, *by_member)
+
+    def _deviations(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Each member's mean residual, and what sampling adds to their squares."""
+        residuals = residuals - _sum_first(residuals) / len(residuals)
+        share, n_players = self.shares[self.request.members], len(residuals)
+        weights = (self.request.members == np.arange(len(self.shares))[:, None]) * self.mean / share
+        noise = np.tile(self.mean**2 * (1 / share - 1), (n_players, 1, 1))
+        deviations = product(np.tile(weights, (n_players, 1, 1)), residuals).swapaxes(0, 1)
+        return deviations, product(noise, np.square(residuals))[:, 0]
 
     def _share_residual(
         self, residual: Floats, errors: Floats, values: Floats

@@ -7,7 +7,7 @@ out, and the spread between replicates of one coalition for the share that was t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Request
 from kinshap.methods.adaptive.design import Combined, Design
-from kinshap.methods.base import N_ERROR_DRAWS
+from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, deal_members
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,41 @@ class Stratum:
         return len(self.draws) * (n_replicated * self.replicates + self.n_single)
 
 
+@dataclass(frozen=True, eq=False)
+class _Replicates:
+    """The replicates of all units, sorted by the member of a committee that plays them."""
+
+    units: Ints
+    spread_at: Ints
+    """Where each replicate of a replicated unit stands, in the order of the strata."""
+    influences: list[Floats]
+    """For each member, (players, its replicates), as if it had played them all."""
+    noise_weights: Floats
+    """(players, replicates)"""
+
+    @classmethod
+    def of(
+        cls, strata: list[Stratum], members: Ints, shares: Floats, influence: Floats
+    ) -> _Replicates:
+        repeats = np.concatenate([stratum.repeats for stratum in strata])
+        units = np.repeat(np.arange(len(repeats)), repeats)
+        order = np.argsort(members, kind="stable")
+        spread_at = np.argsort(order)[repeats[units] > 1]
+        units, share = units[order], shares[members[order]]
+        own = influence[:, units] / (repeats[units] * share)
+        firsts = np.cumsum(np.bincount(members, minlength=len(shares)))[:-1]
+        influences = [part.copy() for part in np.split(own, firsts, axis=1)]
+        return cls(units, spread_at, influences, np.square(own) * (share * (1 - share)))
+
+    def deviations(self, residuals: Floats, spreads: list[Floats]) -> tuple[Floats, Floats]:
+        """A member's residuals, put through the regression, are its values less the mean."""
+        own = residuals[self.units]
+        own[self.spread_at] += np.concatenate(spreads)
+        firsts = np.cumsum([each.shape[1] for each in self.influences])[:-1]
+        deviations = list(map(product, self.influences, np.split(own, firsts)))
+        return np.stack(deviations), product(self.noise_weights, np.square(own, out=own))
+
+
 @dataclass(eq=False)
 class RegressionDesign(Design):
     strata: list[Stratum]
@@ -57,10 +92,12 @@ class RegressionDesign(Design):
     residual_scale: Floats
     """(units,) Turns a residual into the unit's share of the coalition error; NaN if unknown."""
     signs: Floats
+    replicates: _Replicates | None = None
+    """Who plays what, in a committee."""
 
     @classmethod
     def of(
-        cls, strata: list[Stratum], rng: np.random.Generator, *, exact_payoffs: bool
+        cls, strata: list[Stratum], rng: np.random.Generator, shares: Floats, *, exact_payoffs: bool
     ) -> RegressionDesign:
         parts, part_weights = zip(*map(_regressors, strata), strict=True)
         counts = [len(stratum.coalitions) for stratum in strata]
@@ -83,7 +120,13 @@ class RegressionDesign(Design):
             scale[:] = np.nan
         signs = rng.choice([-1.0, 1.0], len(scale))
         request = _request(strata, None if exact_payoffs else rng)
-        return cls(strata, request, regressors, influence, scale, signs)
+        if not len(shares):
+            return cls(strata, request, regressors, influence, scale, signs)
+        members = [deal_members(shares, stratum.repeats.sum(), rng) for stratum in strata]
+        sides = (np.tile(own, len(s.draws)) for own, s in zip(members, strata, strict=True))
+        request = replace(request, members=np.concatenate(list(sides)))
+        replicates = _Replicates.of(strata, np.concatenate(members), shares, influence)
+        return cls(strata, request, regressors, influence, scale, signs, replicates)
 
     @property
     def is_exact(self) -> bool:
@@ -93,13 +136,12 @@ class RegressionDesign(Design):
         n_units, n_players = self.regressors.shape
         responses = np.empty((n_units, len(full)))
         variances, errors = np.zeros_like(responses), np.zeros_like(responses)
-        cell = unit = 0
+        cell, unit, spreads = 0, 0, []
         for stratum in self.strata:
             units = slice(unit, unit + len(stratum.coalitions))
             cells = observed[cell : cell + stratum.n_cells]
-            _summarise(
-                stratum, cells, empty, full, responses[units], variances[units], errors[units]
-            )
+            summary = responses[units], variances[units], errors[units]
+            spreads.append(_summarise(stratum, cells, empty, full, *summary))
             cell, unit = cell + stratum.n_cells, units.stop
         departures = product(self.influence, responses)
         values = departures + (full - empty) / n_players
@@ -107,12 +149,13 @@ class RegressionDesign(Design):
             return Combined(values, np.zeros_like(values), np.zeros((N_ERROR_DRAWS, *values.shape)))
 
         responses -= product(self.regressors, departures)
+        by_member = self.replicates.deviations(responses, spreads) if self.replicates else ()
         responses *= (self.residual_scale * self.signs)[:, None]
         errors += responses
         variances += np.square(responses, out=responses)
         buckets = [slice(k, None, N_ERROR_DRAWS) for k in range(N_ERROR_DRAWS)]
         draws = np.stack([product(self.influence[:, units], errors[units]) for units in buckets])
-        return Combined(values, product(np.square(self.influence), variances), draws)
+        return Combined(values, product(np.square(self.influence), variances), draws, *by_member)
 
 
 def _regressors(stratum: Stratum) -> tuple[Floats, float]:
@@ -148,8 +191,11 @@ def _summarise(
     responses: Floats,
     variances: Floats,
     errors: Floats,
-) -> None:
-    """Fill in each unit's response, and the variance and a stand-in for its draws' error."""
+) -> Floats:
+    """Fill in each unit's response, and the variance and a stand-in for its draws' error.
+
+    Returns each replicate of the replicated units, less its unit's mean.
+    """
     n_units, replicates = len(stratum.coalitions), stratum.replicates
     paired = len(stratum.draws) == 2
     half = len(cells) // 2
@@ -164,12 +210,13 @@ def _summarise(
         # About Student's widening: each player's variance rests on about half the replicates.
         share *= 1 + 5 / (n_replicated * (replicates - 1) + 5)
         errors[:n_replicated] = _sum_replicates(observed[:, ::2]) * (2 * share**0.5 / replicates)
-        squares = _sum_replicates(np.square(observed, out=observed))
+        squares = _sum_replicates(np.square(observed))
         variances[:n_replicated] = squares * (share / (replicates * (replicates - 1)))
     if stratum.centred:
         responses -= product(np.full((1, n_units), 1 / n_units), responses)
     else:
         responses -= (stratum.coalitions.mean(axis=1, keepdims=True) - 0.5) * (full - empty)
+    return observed.reshape(-1, len(full))[: n_replicated * replicates]
 
 
 def _sum_replicates(observed: Floats) -> Floats:

@@ -5,24 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from kinshap._runtime.options import resolve, settings_of
-from kinshap._runtime.workers import Workers, count_threads
-from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable
+from kinshap._runtime.workers import Workers, count_threads, current_workers
+from kinshap.dependence import DEPENDENCES, Background, Dependence, NotApplicable
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.problem import Problem
+from kinshap.engine.selection import fit_dependence
 from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
     LEAST_ROWS,
     HeldOut,
     check_enough,
-    count_to_hold_out,
 )
-from kinshap.engine.selection.scoring import Candidate, ModelFailure, Scorer
+from kinshap.engine.selection.scoring import ModelFailure, Residuals, Scorer
 from kinshap.methods.base import check_count
 from kinshap.results.text import counted, printable
 
@@ -86,6 +87,7 @@ def compare_dependence(
     groups: Mapping[str, Iterable[Any]] | None = None,
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
+    subjects: Any = None,
     max_rows: int = 2000,
     n_coalitions: int = 16,
     seed: int = 0,
@@ -112,33 +114,32 @@ def compare_dependence(
     check_count("seed", seed, least=0)
     n_threads = count_threads(n_jobs)
     options: dict[str, Any] = {"groups": groups, "extra_features": extra_features}
-    inputs = read_inputs(model, background, output=output, weights=weights, **options)
+    inputs = read_inputs(
+        model, background, output=output, weights=weights, subjects=subjects, **options
+    )
     with Workers(n_threads):
         problem = Problem.of(*inputs)
     outputs = problem.outputs
     check_enough(problem.background)
     passes = -(-int(n_coalitions) // BLOCK_COALITIONS)
-    n_rows = min(int(max_rows), count_to_hold_out(problem.background))
     # With two folds every row is in some fit, so no row that a candidate refuses goes unseen.
-    held_out = HeldOut(problem.background, int(seed), n_rows=n_rows, passes=passes, least_folds=2)
+    held_out = HeldOut(
+        problem.background, int(seed), n_rows=int(max_rows), passes=passes, least_folds=2
+    )
+    n_rows = held_out.n_rows
 
     scored, skipped = {}, {}
     total = n_rows * passes * len(named)
+    scorer = Scorer(problem, held_out, _DRAWS, np.full(outputs.shape[1], 1 / outputs.shape[1]))
     with Workers(n_threads, rows=total, progress=progress, label="Comparing") as workers:
-        evaluator = problem.compilation.evaluator
-        equally = np.full(outputs.shape[1], 1 / outputs.shape[1])
-        scorer = Scorer(problem, evaluator, held_out, workers, _DRAWS, equally)
         for name, dependence in named.items():
-            candidate = Candidate(dependence)
             try:
-                scorer.extend(candidate, len(held_out.blocks))
-                scored[name] = candidate
+                scored[name] = scorer.across_folds(partial(_fit_part, problem, dependence))
             except (NotApplicable, ModelFailure) as failure:
                 if candidates is not None:
                     raise type(failure)(f"{name} can't be scored. {failure}") from failure
                 skipped[name] = str(failure)
                 workers.advance(n_rows * passes)
-            candidate.samplers.clear()
     if not scored:
         raise ValueError(f"No dependence can be scored. marginal: {skipped['marginal']}")
     info = {
@@ -153,7 +154,12 @@ def compare_dependence(
     return DependenceComparison(score_table(scorer, scored), skipped, info)
 
 
-def score_table(scorer: Scorer, scored: Mapping[str, Candidate]) -> pd.DataFrame:
+def _fit_part(problem: Problem, dependence: Dependence, part: Background) -> Problem:
+    with current_workers().counting(0):
+        return fit_dependence(problem.with_background(part, part.rows), dependence)
+
+
+def score_table(scorer: Scorer, scored: Mapping[str, Residuals]) -> pd.DataFrame:
     scores = {name: scorer.mse_v(candidate) for name, candidate in scored.items()}
     order = sorted(scores, key=lambda name: scores[name].value)
     return pd.DataFrame(

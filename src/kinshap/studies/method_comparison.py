@@ -265,7 +265,7 @@ def _find_reference(fitted: Explainer, X: Any, runs: list[_Runs], seed: int) -> 
             return own.explanations[0]
     costliest = max(int(own.explanations[0].n_evaluations.max()) for own in runs)
     cap = max(DEFAULT_MAX_EVALUATIONS, 50 * costliest)
-    tolerance = max(fitted.problem.stopping.tolerance, 1e-3)
+    tolerance = max(fitted.problem.stopping.bound, 1e-3)
     for _ in range(_MOST_REFERENCES):
         reference = _vary(fitted, tolerance=tolerance, max_evaluations=cap, seed=seed)(X)
         noise = _implied_error(reference)
@@ -273,7 +273,7 @@ def _find_reference(fitted: Explainer, X: Any, runs: list[_Runs], seed: int) -> 
         if noise * _PRECISION <= least or not reference.converged.any():
             break
         # From the errors reached, since a first design may be well within the tolerance.
-        reached = reference.std_errors.max() / (fitted.problem.scale.max() or np.inf)
+        reached = reference.sampling_errors.max() / (fitted.problem.scale.max() or np.inf)
         tolerance = min(tolerance, reached) * 0.9 * least / (noise * _PRECISION)
     return reference
 
@@ -295,13 +295,13 @@ def _beyond_rounding(size: float, reference: Explanation) -> float:
 
 
 def _implied_error(explanation: Explanation) -> float:
-    return float(_ERROR_OF_NORMAL * explanation.std_errors.mean())
+    return float(_ERROR_OF_NORMAL * explanation.sampling_errors.mean())
 
 
 def _check_reference_kind(reference: Any) -> None:
     if reference is None:
         return
-    if not isinstance(reference, Explanation) or np.isnan(reference.std_errors).any():
+    if not isinstance(reference, Explanation) or np.isnan(reference.sampling_errors).any():
         raise ValueError(
             "reference must be an Explanation of X by a method that is not biased. Leave it out "
             "to have one computed."

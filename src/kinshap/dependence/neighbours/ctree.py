@@ -49,6 +49,7 @@ class CTree(LayeredDependence):
     min_leaf_size: float = 7
 
     name = "ctree"
+    is_reserve = True
 
     def __post_init__(self) -> None:
         number = int | float | np.number

@@ -55,6 +55,7 @@ class Copula(LayeredDependence):
     """
 
     name = "copula"
+    is_reserve = True
 
     def check(self, background: Background) -> None:
         numeric_columns(background, self.name)

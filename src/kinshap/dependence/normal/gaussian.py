@@ -52,6 +52,7 @@ class Gaussian(Dependence):
 
     name = "gaussian"
     takes_infinity = False
+    assumes_normality = True
 
     def fit(self, background: Background, seed: int) -> GaussianSampler:
         columns = numeric_columns(background, self.name)

@@ -59,6 +59,7 @@ def of(problem: Problem) -> Ingredients:
         "matrix": background.matrix,
         "weights": background.weights,
         "size": background.size,
+        "subjects": background.subjects,
         "columns": [_spell_column(column) for column in schema.columns],
         "container": _spell(schema.container, _CONTAINERS),
         "named": schema.named,
@@ -94,7 +95,7 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     # Copies, since joblib may have mapped them read-only.
     matrix, weights = np.array(kept["matrix"], order="F"), np.array(kept["weights"])
     model = Model(predictor_of(kept), schema, np.array(kept["model_columns"]))
-    background = Background(matrix, weights, kept["size"], schema, players)
+    background = Background(matrix, weights, kept["size"], schema, players, kept.get("subjects"))
     info = {key: kept[key] for key in _INFO} | {"model": kept["model_name"]}
     dependence = read_dependence(_build(kept["dependence"], DEPENDENCES))
     with Workers(count_threads(n_jobs)):
@@ -107,7 +108,7 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
         except NotApplicable:
             if kept["selection"] is None:
                 raise
-            return Planner(fit_dependence(problem, None))
+            return Planner(fit_dependence(problem, read_dependence("auto")))
 
 
 def _spell_column(column: Column) -> dict[str, Any]:
@@ -134,6 +135,8 @@ def _from_format_1(kept: Ingredients) -> Ingredients:
 
 def _spell(value: Any, table: Mapping[str, type]) -> Any:
     """An object of one of the table's dataclasses as (name, options); any other as it is."""
+    if isinstance(value, list):
+        return [_spell(each, table) for each in value]
     name = next((name for name, kind in table.items() if type(value) is kind), None)
     if name is None or not is_dataclass(value):
         return value
@@ -142,6 +145,8 @@ def _spell(value: Any, table: Mapping[str, type]) -> Any:
 
 def _build(spelled: Any, table: Mapping[str, type]) -> Any:
     match spelled:
+        case list():
+            return [_build(each, table) for each in spelled]
         case tuple((str(name), dict(options))):
             return table[name](**{key: _build(value, table) for key, value in options.items()})
     return spelled

@@ -1,4 +1,4 @@
-"""Choosing the dependence for `dependence="auto"`."""
+"""From the `dependence` option to a fit. For "auto", held-out scores weigh a committee."""
 
 from __future__ import annotations
 
@@ -7,209 +7,209 @@ from typing import Any
 
 import numpy as np
 
+from kinshap._runtime.arrays import Floats
 from kinshap._runtime.options import resolve
-from kinshap._runtime.workers import Workers, current_workers
-from kinshap.dependence import DEPENDENCES, Dependence, NotApplicable, Sampler
+from kinshap.dependence import DEPENDENCES, Committee, Dependence, NotApplicable
 from kinshap.dependence.base import FIT_SEED
+from kinshap.dependence.committee import Pair, auto_candidates, fit_pairs
 from kinshap.engine.problem import Problem
 from kinshap.engine.routes import TreePath
 from kinshap.engine.selection.held_out import (
     BLOCK_COALITIONS,
+    BLOCK_ROWS,
     LEAST_ROWS,
     HeldOut,
     count_to_hold_out,
     varying_players,
 )
 from kinshap.engine.selection.normality import check_gaussian_draws, looks_normal
-from kinshap.engine.selection.race import Race, slowness
-from kinshap.engine.selection.scoring import Candidate, Scorer
-from kinshap.models import Evaluator
-from kinshap.models.compiled import CompiledModel
+from kinshap.engine.selection.scoring import ModelFailure, Residuals, Scorer
 
-_HELD_OUT_ROWS = 4096
-_MANY_ROWS = 1500
-_FEW_SCORED_ROWS = 128
-_DRAWS = 32
-_TRAINING_ROWS = 2**15
-_BUDGETS = (2**19, 2**22)
-"""The evaluations for a model of unknown speed, and the most for fast trees."""
-_TREE_SECONDS = 2.0
-_EVALUATIONS_A_ROW = 1024
+_SCORED_ROWS = 1024
+_DRAWS = 16
 _USUAL_COLUMNS = 64
-_CLEARLY_NOT_NORMAL = 4.0
-_NO_DONORS = "It is tried only where empirical, which also draws background rows, scores best."
+"""Wider tables are scored on fewer rows, since a draw costs more."""
+_LEAST_KINDS = 2
+"""One kind alone can't show its own bias."""
+_WEIGHT_STEPS = 20
+"""Weights are multiples of one part in so many, so that rounding in the scores can't move them."""
+_LEAST_WEIGHT = 0.1
+_PRIOR_SPREAD = 0.25
+"""How far a weight is from an equal share, as far as we know before scoring."""
+
+_NORMAL = "The background passes tests of joint normality, so no other model can gain."
+_NOT_NORMAL = "The background fails tests of joint normality."
+_IN_RESERVE = f"It is tried only where fewer than {_LEAST_KINDS} other models apply."
 
 
-def read_dependence(given: str | Dependence) -> Dependence | None:
-    """The object that a user's option stands for, or None for "auto"."""
-    if isinstance(given, str) and given == "auto":
-        return None
-    known: dict[str, type[Dependence]] = {TreePath.name: TreePath, **DEPENDENCES}
-    return resolve("dependence", given, Dependence, known, "auto")  # type: ignore[type-abstract]
+def read_dependence(given: str | Dependence) -> Dependence:
+    """The object that a user's option stands for."""
+    known: dict[str, type[Dependence]] = {"auto": Committee, TreePath.name: TreePath, **DEPENDENCES}
+    return resolve("dependence", given, Dependence, known)  # type: ignore[type-abstract]
 
 
-def fit_dependence(problem: Problem, dependence: Dependence | None) -> Problem:
-    """The problem under this dependence, or under the one that "auto" builds for None."""
-    if dependence is not None:
+def fit_dependence(problem: Problem, dependence: Dependence) -> Problem:
+    """The problem under this dependence. A committee without weights gets them from its scores."""
+    if not isinstance(dependence, Committee) or dependence.weights is not None:
         return problem.with_dependence(dependence)
-    chosen, sampler, record = choose_dependence(
-        problem, problem.compilation.evaluator, current_workers()
-    )
-    return replace(
-        problem.with_dependence(chosen, sampler.with_hints(problem.hints)), selection=record
-    )
-
-
-def choose_dependence(
-    problem: Problem, model: Evaluator, workers: Workers
-) -> tuple[Dependence, Sampler, dict[str, Any]]:
-    """The dependence, fitted to the whole background, and the record of the choice."""
-    rng = np.random.default_rng([FIT_SEED, *b"normality"])
-    candidates = _candidates()
-    names = list(candidates)
-    failures: dict[str, Exception] = {}
-    try:
-        check_gaussian_draws(problem, model, rng)
-    except NotApplicable as failure:
-        failures["gaussian"] = failure
-        names.remove("gaussian")
-    normal = "gaussian" in names and looks_normal(problem.background, rng)
-
-    race = None
-    ranking: list[Candidate] = []
-    n_rows = count_to_hold_out(problem.background)
-    if why := _nothing_to_score(problem, n_rows):
-        order = [name for name in names if normal or name != "gaussian"]
+    selection = _Selection(problem)
+    if dependence.members is None:
+        selection.enter_defaults()
     else:
-        race = Race(_scorer(problem, model, workers, n_rows), _budget(problem, model, n_rows))
-        ranking, why = _run(race, names, normal)
-        failures |= race.failures
-        order = [candidate.dependence.name for candidate in ranking]
-        order += [name for name in names if name not in order and name not in failures]
+        selection.enter(dependence.kinds)
+    committee, pairs, record = selection.finish()
+    sampler = committee.fit_rest(problem.background, FIT_SEED, pairs).with_hints(problem.hints)
+    record["default_members"] = dependence.members is None
+    return replace(problem.with_dependence(committee, sampler), selection=record)
 
-    fitted = {candidate.dependence.name: candidate.whole for candidate in ranking}
-    for name in order:
-        dependence = DEPENDENCES[name]()
-        try:
-            sampler = fitted.get(name) or dependence.fit(problem.background, FIT_SEED)
-        except NotApplicable as failure:
-            failures[name] = failure
-            continue
-        ranking = [each for each in ranking if each.dependence.name not in failures]
+
+class _Selection:
+    """Fits each candidate to two halves, and scores each half's fit on the other half."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.reason = problem, _nothing_to_score(problem)
+        self.kinds: list[Dependence] = []
+        self.pairs: list[Pair] = []
+        self.residuals: list[Residuals] = []
+        self.failures: dict[str, Exception] = {}
+        self.not_tried: dict[str, str] = {}
+        self.scorer = None if self.reason else _scorer(problem)
+
+    def enter_defaults(self) -> None:
+        candidates = auto_candidates()
+        normal = [kind for kind in candidates if kind.assumes_normality]
+        others = [kind for kind in candidates if not kind.assumes_normality]
+        if obstacle := self._against_normality():
+            self.not_tried = {kind.name: obstacle for kind in normal}
+        else:
+            self.enter(normal)
+        if self.kinds:
+            self.reason, self.not_tried = _NORMAL, {kind.name: _NORMAL for kind in others}
+            return
+        self.enter([kind for kind in others if not kind.is_reserve])
+        for kind in (kind for kind in others if kind.is_reserve):
+            if len(self.kinds) < _LEAST_KINDS:
+                self.enter([kind])
+            else:
+                self.not_tried[kind.name] = _IN_RESERVE
+
+    def enter(self, kinds: list[Dependence]) -> None:
+        pairs = fit_pairs([(kind, 0) for kind in kinds], self.problem.background, FIT_SEED)
+        for kind, pair in zip(kinds, pairs, strict=True):
+            try:
+                if isinstance(pair, NotApplicable):
+                    raise pair
+                if self.scorer is not None:
+                    self.residuals.append(self.scorer.across_halves(pair))
+            except (NotApplicable, ModelFailure) as failure:
+                self.failures[kind.name] = failure
+            else:
+                self.kinds.append(kind)
+                self.pairs.append(pair)
+
+    def finish(self) -> tuple[Committee, dict[int, Pair], dict[str, Any]]:
+        """The committee, the fits that its members have already, and the record of the choice."""
+        if not self.kinds:
+            reasons = "".join(f"\n  {name}: {why}" for name, why in self.failures.items())
+            raise NotApplicable(
+                "The committee has no conditional model for this background and model. Have the "
+                "model handle any mix of the columns' values, or use "
+                f'dependence="marginal".{reasons}'
+            ) from list(self.failures.values())[-1]
+        weights: Floats = np.full(len(self.kinds), 1 / len(self.kinds))
+        scores = []
+        if self.scorer is not None:
+            weights = _stack(self.scorer, self.residuals)
+            scores = self._scores(self.scorer, weights)
+        kept = np.flatnonzero(weights)
+        committee = Committee([self.kinds[k] for k in kept], weights[kept].tolist())
+        shares = ", ".join(f"{self.kinds[k].name} {weights[k]:.0%}" for k in kept)
         record = {
-            "choice": name,
-            "reason": why or _verdict(race, ranking),
-            **_scores(race, ranking),
+            "choice": committee.name,
+            "reason": self.reason
+            or f"Its members are weighed by their scores on held-out rows: {shares}.",
+            "scores": scores,
+            "not_scored": self.not_tried | {name: str(why) for name, why in self.failures.items()},
+            "n_evaluations": 0 if self.scorer is None else self.scorer.n_evaluations,
         }
-        record["not_scored"] = {
-            other: str(failures.get(other) or why or _NO_DONORS)
-            for other in candidates
-            if other not in (name, *(each.dependence.name for each in ranking))
-        }
-        return dependence, sampler, record
-    reasons = "".join(f"\n  {name}: {failure}" for name, failure in failures.items())
-    raise ValueError(
-        'dependence="auto" found no conditional model for this background and model. Have the '
-        f'model handle any mix of the columns\' values, or use dependence="marginal".{reasons}'
-    ) from list(failures.values())[-1]
+        return committee, {place: self.pairs[k] for place, k in enumerate(kept)}, record
+
+    def _against_normality(self) -> str | None:
+        rng = np.random.default_rng([FIT_SEED, *b"normality"])
+        try:
+            check_gaussian_draws(self.problem, rng)
+        except NotApplicable as failure:
+            return str(failure)
+        return None if looks_normal(self.problem.background, rng) else _NOT_NORMAL
+
+    def _scores(self, scorer: Scorer, weights: Floats) -> list[dict[str, Any]]:
+        """The committee's first. Each model's is that of one fit to half of the background."""
+        mean = np.tensordot(weights, self.residuals, 1)
+        names = [Committee.name, *(kind.name for kind in self.kinds)]
+        scores = []
+        for name, weight, own in zip(names, [1.0, *weights], [mean, *self.residuals], strict=True):
+            score, difference = scorer.mse_v(own), scorer.difference(own, mean)
+            scores.append(
+                {
+                    "dependence": name,
+                    "weight": float(weight),
+                    "mse_v": score.value,
+                    "std_error": score.std_error,
+                    "difference": difference.value,
+                    "difference_std_error": difference.std_error,
+                    "n_rows": scorer.held_out.n_rows,
+                    "n_coalitions": BLOCK_COALITIONS * len(scorer.held_out.blocks),
+                }
+            )
+        return scores
 
 
-def _candidates() -> list[str]:
-    return [
-        name
-        for name, kind in DEPENDENCES.items()
-        if kind.in_auto and kind.question == "conditional"
-    ]
-
-
-def _nothing_to_score(problem: Problem, n_rows: int) -> str | None:
-    if n_rows < LEAST_ROWS:
-        return "The background has too few distinct rows to hold any out, so speed alone decides."
+def _nothing_to_score(problem: Problem) -> str | None:
+    outcome = "so its members count equally."
+    if count_to_hold_out(problem.background) < LEAST_ROWS:
+        return f"The background has too few distinct rows to hold any out, {outcome}"
     if varying_players(problem.background).sum() < 2:
-        return "Fewer than two features vary, so speed alone decides."
+        return f"Fewer than two features vary, {outcome}"
     if not problem.scale.any():
-        return "The model is constant on the background, so speed alone decides."
+        return f"The model is constant on the background, {outcome}"
     return None
 
 
-def _scorer(problem: Problem, model: Evaluator, workers: Workers, n_rows: int) -> Scorer:
-    background = problem.background
-    n_columns = background.matrix.shape[1]
-    # On small or wide tables the fits cost more than the scoring, so they get fewer folds.
-    folds = 3 if n_rows < _MANY_ROWS else 5
-    scored = min(_HELD_OUT_ROWS, n_rows if n_columns <= _USUAL_COLUMNS else n_rows // folds)
-    passes = max(min(2, _HELD_OUT_ROWS // scored), min(4, _FEW_SCORED_ROWS // scored))
-    held_out = HeldOut(background, FIT_SEED, n_rows=scored, passes=passes, most_folds=folds)
+def _scorer(problem: Problem) -> Scorer:
+    """Its size rests on shapes alone, so that neither timings nor the tolerance move a weight."""
+    background, scale = problem.background, problem.scale
+    wanted = max(
+        2 * BLOCK_ROWS, int(_SCORED_ROWS * min(1, _USUAL_COLUMNS / background.matrix.shape[1]))
+    )
+    passes = int(np.clip(wanted // count_to_hold_out(background), 1, 4))
+    held_out = HeldOut(background, FIT_SEED, n_rows=wanted, passes=passes, most_folds=1)
     # Every output that varies counts the same, whatever its units.
-    variances = np.where(problem.scale > 0, problem.scale**2, np.inf)
-    weights = np.mean(problem.scale**2) / variances / np.count_nonzero(problem.scale)
-    return Scorer(problem, model, held_out, workers, _DRAWS, weights, _TRAINING_ROWS)
+    weights = np.mean(scale**2) / np.where(scale > 0, scale**2, np.inf) / np.count_nonzero(scale)
+    return Scorer(problem, held_out, _DRAWS, weights)
 
 
-def _budget(problem: Problem, model: Evaluator, n_rows: int) -> int:
-    """It rests on shapes alone, so that neither timings nor the tolerance change the choice."""
-    budget = float(_BUDGETS[0])
-    if isinstance(model, CompiledModel) and model.name == "trees":
-        budget = np.clip(_TREE_SECONDS / model.seconds_per_row, *_BUDGETS)
-    n_columns = problem.background.matrix.shape[1]
-    return int(min(budget * min(1, _USUAL_COLUMNS / n_columns), _EVALUATIONS_A_ROW * n_rows))
+def _stack(scorer: Scorer, residuals: list[Residuals]) -> Floats:
+    """The weights of the mean with the lowest MSE_v (Breiman's stacking), shrunk towards equal."""
+    from scipy.optimize import minimize
 
-
-def _run(race: Race, names: list[str], normal: bool) -> tuple[list[Candidate], str | None]:
-    """The candidates from the winner down, and the reason if it is not their scores."""
-    waiting = {name: Candidate(DEPENDENCES[name]()) for name in names}
-    if normal:
-        # No model can beat the right one, so the costly ones are fitted only if doubt arises.
-        gaussian, copula = waiting.pop("gaussian"), waiting.pop("copula")
-        race.enter(gaussian)
-        race.enter(copula)
-        if not race.failures and not race.beats(copula, gaussian, _CLEARLY_NOT_NORMAL):
-            reason = "The background passes tests of joint normality, so no other model can gain."
-            return [gaussian, copula], reason
-    # ctree is by far the slowest, and it gains where other donors of rows do.
-    ctree = waiting.pop("ctree")
-    # The mixture's fit is most of the set-up, and it usually wins.
-    race.scorer.fit_ahead(waiting["mixture"])
-    for candidate in waiting.values():
-        race.enter(candidate)
-    race.run(reserve=ctree, like=waiting["empirical"])
-    return race.ranking(), None
-
-
-def _verdict(race: Race | None, ranking: list[Candidate]) -> str:
-    if race is None or len(ranking) < 2:
-        return "It is the only candidate that applies."
-    gaps = {each: race.scorer.difference(each, ranking[0]) for each in ranking[1:]}
-    rival = min(gaps, key=lambda each: gaps[each].value)
-    gap, name = gaps[rival], rival.dependence.name
-    if gap.value > 2 * gap.std_error:
-        return f"It scores best on held-out rows, clearly ahead of {name}."
-    if gap.value > 0:
-        return f"It scores best on held-out rows, although {name} is within the error."
-    if race.is_refuted(rival):
-        return f"It ties with {name} on held-out rows, and the background shows {name} to be wrong."
-    faster = ", and is faster" if slowness(ranking[0]) < slowness(rival) else ""
-    return f"It ties with {name} on held-out rows{faster}."
-
-
-def _scores(race: Race | None, ranking: list[Candidate]) -> dict[str, Any]:
-    """Those that left early saw fewer rows, so scores are the choice's plus a paired difference."""
-    if race is None or not ranking:
-        return {"scores": [], "n_evaluations": 0}
-    scorer, choice = race.scorer, ranking[0]
-    scores = []
-    for candidate in ranking:
-        gap = scorer.difference(candidate, choice)
-        blocks = scorer.held_out.blocks[: len(candidate.losses)]
-        scores.append(
-            {
-                "dependence": candidate.dependence.name,
-                "mse_v": scorer.mse_v(choice).value + gap.value,
-                "std_error": scorer.mse_v(candidate).std_error,
-                "difference": gap.value,
-                "difference_std_error": gap.std_error,
-                "n_rows": len(np.unique(np.concatenate([block.observations for block in blocks]))),
-                "n_coalitions": BLOCK_COALITIONS * len(blocks),
-            }
-        )
-    return {"scores": scores, "n_evaluations": race.n_evaluations}
+    n = len(residuals)
+    if n == 1:
+        return np.ones(1)
+    mean = np.mean(residuals, axis=0)
+    unit = abs(scorer.mse_v(mean).value) or 1.0
+    products = np.array([[scorer.product(a, b).value for a in residuals] for b in residuals]) / unit
+    # Curvature of the score between two kinds, and the noise in its slope.
+    curvature = np.mean([scorer.mse_v(own - mean).value for own in residuals]) / unit
+    noise = np.mean([scorer.product(own - mean, mean).std_error for own in residuals]) / unit
+    ridge = (noise / _PRIOR_SPREAD) ** 2 / max(curvature, noise, 1e-12) + 1e-9
+    form = products + ridge * np.eye(n)
+    weights = minimize(
+        lambda w: w @ form @ w / max(curvature, ridge),
+        np.full(n, 1 / n),
+        bounds=[(0, 1)] * n,
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1},
+    ).x
+    kept = weights >= _LEAST_WEIGHT / 2
+    kept[np.lexsort([np.diag(products), -weights.round(6)])[:_LEAST_KINDS]] = True
+    weights = np.rint(np.where(kept, weights.clip(_LEAST_WEIGHT), 0) * _WEIGHT_STEPS)
+    return weights / weights.sum()

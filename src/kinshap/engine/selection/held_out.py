@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Block:
 
 
 class HeldOut:
-    """Folds of observations, so that a row's duplicates are never on the other side.
+    """Folds of observations. A row's duplicates and its subject's rows stay on its side.
 
     The exception is a table with so few possible rows that they repeat by chance. Its new rows
     are repeats too, and holding a row out with all its copies would punish a true fit.
@@ -53,13 +54,19 @@ class HeldOut:
         self.background = background
         rng = np.random.default_rng([seed, *b"held out"])
         copies = _copies(background)
-        self._rows = np.repeat(np.arange(len(copies)), copies)
+        self._rows, self.units = background.shuffled(copies, rng)
         self.weights = (background.weights / copies)[self._rows]
-        """(observations,)"""
-        self._order = rng.permutation(len(self._rows))
-        n_rows = min(n_rows, len(self._order))
-        n_folds = max(least_folds, -(-most_folds * n_rows // len(self._order)))
-        self._folds = np.array_split(np.arange(n_rows), n_folds)
+        """(observations,) They stand unit after unit, in random order."""
+        total = len(self._rows)
+        n_rows = min(n_rows, total)
+        n_folds = max(least_folds, -(-most_folds * n_rows // total))
+        # A fold ends where a unit does.
+        ends = np.cumsum([len(fold) for fold in np.array_split(np.arange(n_rows), n_folds)])
+        ends = np.unique(self.units.searchsorted(self.units[ends - 1], side="right"))
+        if len(ends) == 1 and ends[0] == total and least_folds > 1:
+            ends = np.array([self.units.searchsorted(self.units[-1]), total])
+        self._folds = [np.arange(*span) for span in pairwise([0, *ends])]
+        self.n_rows = int(ends[-1])
         varying = varying_players(background)
         self.blocks = [
             Block(
@@ -71,12 +78,12 @@ class HeldOut:
             )
             for _ in range(passes)
             for fold, places in enumerate(self._folds)
-            for some in np.array_split(self._order[places], -(-len(places) // BLOCK_ROWS))
+            for some in np.array_split(places, -(-len(places) // BLOCK_ROWS))
         ]
 
-    def training(self, fold: int, most_rows: int | None = None) -> Background:
+    def training(self, fold: int) -> Background:
         """The background without a fold's rows."""
-        kept = np.delete(self._order, self._folds[fold])[:most_rows]
+        kept = np.delete(np.arange(len(self._rows)), self._folds[fold])
         weights = np.bincount(self._rows[kept], self.weights[kept], len(self.background.weights))
         return self.background.reweight(weights.astype(float))
 
@@ -91,8 +98,8 @@ class HeldOut:
 
 
 def count_to_hold_out(background: Background) -> int:
-    """The observations that `HeldOut` deals into folds."""
-    return int(_copies(background).sum())
+    """The independent observations that `HeldOut` deals into folds."""
+    return int(min(_copies(background).sum(), np.ceil(background.n_observations)))
 
 
 def _copies(background: Background) -> Ints:

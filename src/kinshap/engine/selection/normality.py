@@ -12,7 +12,6 @@ from kinshap.dependence import Background, NotApplicable
 from kinshap.dependence.normal.latent import numeric_columns
 from kinshap.engine.problem import Problem
 from kinshap.engine.selection.scoring import Guarded, ModelFailure
-from kinshap.models import Evaluator
 from kinshap.models.compiled.compilation import is_affine
 from kinshap.tables.schema import listed
 
@@ -26,7 +25,7 @@ _MOST_COLUMNS_FOR_PAIRS = 512
 _MOST_COLUMNS_FOR_TRIPLES = 32
 
 
-def check_gaussian_draws(problem: Problem, model: Evaluator, rng: np.random.Generator) -> None:
+def check_gaussian_draws(problem: Problem, rng: np.random.Generator) -> None:
     """Raise `NotApplicable` if a Gaussian could draw rows that the data or the model rule out."""
     background = problem.background
     columns = numeric_columns(background, "gaussian")
@@ -50,7 +49,7 @@ def check_gaussian_draws(problem: Problem, model: Evaluator, rng: np.random.Gene
     probes = mean + reach * np.vstack([one_column, -one_column, mixed])
     try:
         for part in slices(len(probes), 1024):
-            Guarded(model, problem).predict(np.asfortranarray(probes[part]))
+            Guarded(problem.compilation.evaluator, problem).predict(np.asfortranarray(probes[part]))
     except ModelFailure as failure:
         raise NotApplicable("The model fails on rows far out in its tails.") from failure
 

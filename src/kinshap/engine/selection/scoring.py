@@ -6,16 +6,17 @@ without knowing the truth.
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kinshap._runtime.arrays import Floats
-from kinshap._runtime.workers import Workers
-from kinshap.dependence import Background, Dependence, NotApplicable, Sampler
-from kinshap.dependence.base import FIT_SEED
+from kinshap._runtime.workers import Workers, current_workers
+from kinshap.dependence import Background
+from kinshap.dependence.base import Member
 from kinshap.engine.problem import Problem
 from kinshap.engine.selection.held_out import BLOCK_COALITIONS, Block, HeldOut
 from kinshap.game import Request
@@ -33,90 +34,84 @@ class Mean(NamedTuple):
     std_error: float
 
 
+Residuals = Floats
+"""(2, coalitions, scored rows, outputs) f(x) − v(S, x), from two independent sets of draws."""
+
+
 @dataclass(eq=False)
-class Candidate:
-    """A dependence, and its losses on the first so many blocks."""
-
-    dependence: Dependence
-    samplers: dict[int, Sampler] = field(default_factory=dict)
-    losses: list[Floats] = field(default_factory=list)
-    """One (coalitions, rows) array a block."""
-    whole: Sampler | None = None
-    """Its fit to the whole background, if that was made ahead."""
-
-
-@dataclass(frozen=True, eq=False)
 class Scorer:
-    """Scores candidates on the same rows, coalitions and random streams."""
+    """Scores fits on the same rows, coalitions and random streams."""
 
     problem: Problem
-    model: Evaluator
     held_out: HeldOut
-    workers: Workers
     n_draws: int
     """For one row and coalition, over both streams."""
     output_weights: Floats
-    most_training_rows: int | None = None
+    n_evaluations: int = 0
 
-    def extend(self, candidate: Candidate, n_blocks: int) -> None:
-        """Score the first `n_blocks` blocks. Raises `NotApplicable` or `ModelFailure`."""
-        blocks = self.held_out.blocks[len(candidate.losses) : n_blocks]
-        for fold in sorted({block.fold for block in blocks} - set(candidate.samplers)):
-            candidate.samplers[fold] = self._fit(candidate, self._training(fold))
+    def across_folds(self, fit: Callable[[Background], Problem]) -> Residuals:
+        """Each fold is scored by what `fit` makes of the rest. Raises `ModelFailure`."""
+        blocks, found = self.held_out.blocks, {}
+        for fold in sorted({block.fold for block in blocks}):
+            fitted = fit(self.held_out.training(fold))
+            own = [k for k, block in enumerate(blocks) if block.fold == fold]
+            scored = self._each(partial(self._residuals, fitted), [blocks[k] for k in own])
+            found |= dict(zip(own, scored, strict=True))
+        return np.concatenate([found[k] for k in range(len(blocks))], axis=2)
 
-        def score(block: Block) -> Floats:
-            return self._losses(candidate.samplers[block.fold], block)
+    def across_halves(self, pair: Sequence[Member]) -> Residuals:
+        """Each row is scored by the fit that saw less of it. Raises `ModelFailure`."""
+        hints, seen = self.problem.hints.take(), np.zeros((2, len(self.problem.outputs)))
+        fits = [replace(self.problem, sampler=m.sampler.with_hints(hints)) for m in pair]
+        for own, member in zip(seen, pair, strict=True):
+            own[member.rows] = member.weights
 
-        each = self.workers.stream if self.model.thread_safe else map
-        for losses in each(score, blocks):
-            candidate.losses.append(losses)
-            self.workers.advance(losses.shape[1])
+        def score(block: Block) -> Residuals:
+            judge = seen[:, block.rows].argmin(axis=0)
+            residuals = np.empty((2, BLOCK_COALITIONS, len(judge), len(self.output_weights)))
+            for k in np.unique(judge):
+                some = replace(block, rows=block.rows[judge == k])
+                residuals[:, :, judge == k] = self._residuals(fits[k], some)
+            return residuals
 
-    def fit_ahead(self, candidate: Candidate) -> None:
-        """With a thread to spare, fit the whole background beside the first fold."""
-        if self.workers.n_threads > 1:
-            with suppress(NotApplicable):
-                candidate.samplers[0], candidate.whole = self.workers.map(
-                    lambda rows: self._fit(candidate, rows),
-                    [self._training(0), self.problem.background],
-                )
+        return np.concatenate(self._each(score, self.held_out.blocks), axis=2)
 
-    def _fit(self, candidate: Candidate, rows: Background) -> Sampler:
-        return candidate.dependence.fit(rows, FIT_SEED).with_hints(self.problem.hints.take())
+    def mse_v(self, residuals: Residuals) -> Mean:
+        return self.product(residuals, residuals)
 
-    def _training(self, fold: int) -> Background:
-        return self.held_out.training(fold, self.most_training_rows)
+    def difference(self, first: Residuals, second: Residuals) -> Mean:
+        """The first's score less the second's."""
+        return self.product(first - second, first + second)
 
-    def evaluations(self, start: int, stop: int) -> int:
-        """What some blocks cost one candidate."""
-        n_rows = sum(len(block.rows) for block in self.held_out.blocks[start:stop])
-        return n_rows * BLOCK_COALITIONS * self.n_draws
+    def product(self, first: Residuals, second: Residuals) -> Mean:
+        """Residuals from independent draws are multiplied, which leaves out the draws' noise."""
+        products = (first[0] * second[1] + first[1] * second[0]) / 2
+        return self._mean((products * self.output_weights).sum(axis=2))
 
-    def mse_v(self, candidate: Candidate) -> Mean:
-        return self._mean(candidate.losses)
+    def _each(self, score: Callable[[Block], Residuals], blocks: list[Block]) -> list[Residuals]:
+        workers, found = current_workers(), []
+        each = workers.stream if self.problem.compilation.evaluator.thread_safe else map
+        for residuals in each(score, blocks):
+            found.append(residuals)
+            self.n_evaluations += residuals.shape[2] * BLOCK_COALITIONS * self.n_draws
+            workers.advance(residuals.shape[2])
+        return found
 
-    def difference(self, candidate: Candidate, other: Candidate) -> Mean:
-        """The first's score less the second's, on the blocks that both have."""
-        return self._mean([a - b for a, b in zip(candidate.losses, other.losses, strict=False)])
-
-    def _losses(self, sampler: Sampler, block: Block) -> Floats:
-        """The product of two independent residuals: their square, less the noise of the draws."""
+    def _residuals(self, fitted: Problem, block: Block) -> Residuals:
         problem = self.problem
         rows, outputs = problem.background.matrix[block.rows], problem.outputs[block.rows]
         draws = np.full(block.streams.size, self.n_draws // 2)
         request = Request(np.repeat(block.coalitions, 2, axis=0), draws, block.streams.ravel())
-        game = replace(problem, sampler=sampler).game(rows, outputs)
-        game.model = Guarded(game.model, problem)
         with Workers(shared=False):
+            game = fitted.game(rows, outputs, guard=partial(Guarded, problem=problem))
             residuals = outputs - game.payoffs(request, np.arange(len(rows)))
-        return (residuals[0::2] * residuals[1::2] * self.output_weights).sum(axis=2)
+        return np.stack([residuals[0::2], residuals[1::2]])
 
-    def _mean(self, losses: list[Floats]) -> Mean:
-        """The error is clustered both by row and by pair of coalitions."""
-        blocks = self.held_out.blocks[: len(losses)]
+    def _mean(self, losses: Floats) -> Mean:
+        """The error is clustered both by subject and by pair of coalitions."""
+        blocks = self.held_out.blocks
         rows = np.concatenate([block.observations for block in blocks])
-        cells = np.hstack(losses).reshape(BLOCK_COALITIONS // 2, 2, -1).sum(axis=1)
-        cells /= BLOCK_COALITIONS
+        cells = losses.reshape(BLOCK_COALITIONS // 2, 2, -1).sum(axis=1) / BLOCK_COALITIONS
         weights = self.held_out.weights[rows]
         weights = weights / weights.sum()
         value = float((cells * weights).sum())
@@ -124,8 +119,8 @@ class Scorer:
         unit = np.abs(deviations).max() or 1.0
         deviations /= unit
         starts = np.cumsum([0, *(len(block.rows) for block in blocks[:-1])])
-        row_sums = np.bincount(np.unique(rows, return_inverse=True)[1], deviations.sum(axis=0))
-        by_row = _variance_of_sum(row_sums.astype(float))
+        subjects = np.unique(self.held_out.units[rows], return_inverse=True)[1]
+        by_row = _variance_of_sum(np.bincount(subjects, deviations.sum(axis=0)).astype(float))
         by_pair = _variance_of_sum(np.add.reduceat(deviations, starts, axis=1))
         variance = max(by_row + by_pair - _variance_of_sum(deviations), by_row, by_pair)
         return Mean(value, float(unit * np.sqrt(variance)))

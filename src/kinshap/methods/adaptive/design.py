@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import current_workers, slices
 from kinshap.game import Game, Request, Walks
-from kinshap.methods.base import N_ERROR_DRAWS
 
 _PAYOFF_CELLS = 2**23
 _COMBINE_CELLS = 2**19
@@ -24,6 +23,10 @@ class Combined(NamedTuple):
     variances: Floats
     error_draws: Floats
     """(N_ERROR_DRAWS, terms, games)"""
+    deviations: Floats | None = None
+    """(members, terms, games) Each member of a committee's values less the mean."""
+    deviation_noise: Floats | None = None
+    """(terms, games) What sampling adds to their weighted mean square."""
 
 
 class Design(ABC):
@@ -53,21 +56,23 @@ class Design(ABC):
             return len(self.request.coalitions) * (game.exact_draws or 1)
         return int(self.request.draws.sum())
 
-    def run(self, game: Game, rows: Ints, progress: float) -> tuple[Floats, Floats, Floats]:
-        """Values and variances, (rows, terms, outputs), and error draws with one more axis."""
+    def run(self, game: Game, rows: Ints, progress: float) -> Combined:
+        """The result, with each array as (rows, terms, outputs) and then any further axis."""
         request, n_outputs = self.request, game.full.shape[1]
         size = 2 * request.ranks.size if isinstance(request, Walks) else len(request.coalitions)
         results = []
         for part in slices(len(rows), _PAYOFF_CELLS // (size * n_outputs)):
             some = rows[part]
             results += self._run_some(game, some, progress * len(some) / len(rows), size)
-        shape = (-1, len(rows), n_outputs)
-        values, variances, draws = (np.concatenate(r, axis=-1) for r in zip(*results, strict=True))
-        return (
-            values.reshape(shape).transpose(1, 0, 2),
-            variances.reshape(shape).transpose(1, 0, 2),
-            draws.reshape(N_ERROR_DRAWS, *shape).transpose(2, 1, 3, 0),
-        )
+
+        def by_row(parts: tuple[Any, ...]) -> Any:
+            if parts[0] is None:
+                return None
+            array = np.concatenate(parts, axis=-1)
+            array = array.reshape(*array.shape[:-1], len(rows), n_outputs)
+            return np.moveaxis(array, (-2, -3, -1), (0, 1, 2))
+
+        return Combined(*map(by_row, zip(*results, strict=True)))
 
     def _run_some(self, game: Game, rows: Ints, progress: float, size: int) -> list[Combined]:
         with current_workers().counting(progress / len(rows)):

@@ -9,10 +9,15 @@ from kinshap._runtime.linalg import product
 from kinshap.game import Game
 from kinshap.methods.adaptive.design import Design
 from kinshap.methods.adaptive.error_floor import ErrorFloor
-from kinshap.methods.base import N_ERROR_DRAWS, Estimate
+from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, FitError
+from kinshap.methods.base import Estimate, Stopping
 
 _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
+_NEGLIGIBLE = 1.05**2 - 1
+"""A variance of this share of the fit's adds 5% to the total error."""
+_MOST_GROWTH = 4.0
+"""An early estimate of the fit's error is rough, so the work grows by at most this much a round."""
 
 
 class RunningEstimate:
@@ -29,6 +34,8 @@ class RunningEstimate:
         """(rows, terms) The evaluations of the whole designs in which the term took part."""
         self.n_evaluations = np.zeros(n_rows, dtype=np.int64)
         self.is_exact = np.zeros(n_rows, dtype=bool)
+        self.deviations = np.zeros((*shape, len(game.members)))
+        self.deviation_noise = np.zeros(shape if game.members else 0)
 
     def add(
         self, rows: Ints, design: Design, progress: float, part: tuple[Design, Ints] | None = None
@@ -36,7 +43,7 @@ class RunningEstimate:
         """Run a design, or only a part of it that serves some players."""
         run, players = part or (design, np.arange(self.values.shape[1]))
         found = run.run(self.game, rows, progress)
-        values, variances, error_draws = (array[:, : len(players)] for array in found)
+        values, variances, error_draws = (array[:, : len(players)] for array in found[:3])
         cells = rows if part is None else np.ix_(rows, players)
         size = design.n_evaluations(self.game)
         self.n_evaluations[rows] += run.n_evaluations(self.game)
@@ -51,13 +58,24 @@ class RunningEstimate:
         self.variances[cells] = old**2 * self.variances[cells] + new**2 * variances
         self.error_draws[cells] *= old[..., None]
         self.error_draws[cells] += new[..., None] * error_draws
+        if found.deviations is not None:
+            self.deviations[cells] *= old[..., None]
+            self.deviations[cells] += new[..., None] * found.deviations
+            self.deviation_noise[cells] *= old**2
+            self.deviation_noise[cells] += new**2 * found.deviation_noise
 
-    def shortfall(self, tolerance: float) -> Floats:
+    def shortfall(self, stopping: Stopping) -> Floats:
         """(rows, terms) The largest variance as a multiple of the one allowed."""
         floor = self._floor()
         errors = np.sqrt(self.variances + self._unseen(floor) ** 2)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(errors == 0, 0.0, errors / (tolerance * floor.scale)).max(axis=2) ** 2
+            relative = np.where(errors == 0, 0.0, errors / floor.scale)
+            shortfall = np.where(errors == 0, 0.0, relative / stopping.bound).max(axis=2) ** 2
+            if stopping.tolerance is not None or not self.game.members:
+                return shortfall
+            allowed = _NEGLIGIBLE * (self._fit_error().variances / floor.scale**2).sum(axis=(1, 2))
+            beside_fit = np.square(relative).sum(axis=(1, 2)) / allowed
+            return np.fmin(shortfall, np.minimum(beside_fit, _MOST_GROWTH)[:, None])
 
     def estimate(self, converged: Bools) -> Estimate:
         unseen, draws = self._unseen(self._floor()), None
@@ -67,7 +85,15 @@ class RunningEstimate:
             directions = np.random.default_rng(0).choice([-1, 1], shape) / N_ERROR_DRAWS**0.5
             draws = (self.error_draws + unseen[..., None] * directions).astype(np.float32)
         errors = np.sqrt(self.variances + unseen**2)
-        return Estimate(self.values, errors, draws, self.n_evaluations, converged)
+        fit = self._fit_error().draws() if self.game.members else None
+        return Estimate(self.values, errors, draws, self.n_evaluations, converged, fit_draws=fit)
+
+    def _fit_error(self) -> FitError:
+        """Designs see only differences between players. A member's own base moves them all."""
+        game = self.game
+        bases = np.stack([game.empty - member.empty for member in game.members], axis=-1)
+        deviations = self.deviations + bases[:, None] / game.n_players
+        return FitError(deviations, self.deviation_noise, game.shares)
 
     def _floor(self) -> ErrorFloor:
         return ErrorFloor.of(self.game, self.values, self.variances, self.evidence)

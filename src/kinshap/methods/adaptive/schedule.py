@@ -63,7 +63,7 @@ def run_until_converged(game: Game, stopping: Stopping, schedule: Schedule) -> E
             design = chooser.design(int(level))
             _run(running, design, rows, unsettled[rows], (due - shown)[rows])
         shown = due
-        shortfall = running.shortfall(stopping.tolerance)
+        shortfall = running.shortfall(stopping)
         unsettled = ~(shortfall <= _SETTLED) | (running.evidence < chooser.settling)
         levels, due = chooser.next_levels(levels, running, shortfall.max(axis=1))
         due = np.maximum(due, shown)
@@ -99,8 +99,8 @@ class _LevelChooser:
         self._uses[:, 0] = 1
         self.settling = np.inf
         """The evaluations in which a player takes part before it may be left out."""
-        if schedule.skips and stopping.tolerance > 0:
-            self.settling = _WALKS_TO_SETTLE / stopping.tolerance * (2 * game.n_players - 1)
+        if schedule.skips and stopping.bound > 0:
+            self.settling = _WALKS_TO_SETTLE / stopping.bound * (2 * game.n_players - 1)
 
     def design(self, level: int) -> Design:
         if level == _EXACT and self.schedule.exact is not None:

@@ -11,7 +11,7 @@ from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.linalg import product
 from kinshap.game import Game, Request
 from kinshap.methods.adaptive.design import Combined, Design
-from kinshap.methods.base import N_ERROR_DRAWS
+from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS
 from kinshap.methods.divisive.joins import Join, Payoffs
 from kinshap.tables.clustering import Division
 

@@ -57,6 +57,14 @@ class Divisive(Method):
     association : array (players, players)
         For `shapley_values`: how alike the players are, from -1 to 1; signs are ignored. By
         default the game is asked how much each pair interacts, in n(n + 1) evaluations.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> from kinshap.methods import Divisive
+    >>> result = kinshap.shapley_values(lambda S: S.sum(axis=1) ** 2, 9, Divisive(max_leaf_size=3))
+    >>> float(result.values.sum().round(6))
+    81.0
     """
 
     max_leaf_size: int | None = None
@@ -67,6 +75,7 @@ class Divisive(Method):
     association: Any = field(default=None, repr=False)
 
     name = "divisive"
+    samples_members = True
 
     def __post_init__(self) -> None:
         for option, choices in (("clustering", CLUSTERINGS), ("join", tuple(JOINS))):
@@ -104,7 +113,7 @@ class Divisive(Method):
         design, spent = current_memo().get(key, lambda: self._plan(game, stopping, key))
         rows = np.arange(len(game.full))
         game = game.with_clusters(design.division.leaf_of_player)
-        values, unknown, _ = design.run(game, rows, progress=len(rows))
+        values, unknown, *_ = design.run(game, rows, progress=len(rows))
         counts = np.full(len(rows), spent + design.n_evaluations(game))
         return Estimate(values, unknown, None, counts, np.zeros(len(rows), dtype=bool))
 
@@ -164,7 +173,7 @@ class Divisive(Method):
 
     def _draws(self, game: Game, stopping: Stopping, affordable: int) -> int | None:
         """The draws a coalition, or None for exact payoffs."""
-        closer = DEFAULT_TOLERANCE / max(stopping.tolerance, 1e-9)
+        closer = DEFAULT_TOLERANCE / max(stopping.bound, 1e-9)
         usual = round(np.clip(_USUAL_DRAWS * closer**2, _FEWEST_USUAL_DRAWS, MAX_DRAWS))
         draws = min(int(self.n_draws or usual), affordable)
         return None if game.exact_draws is not None and game.exact_draws <= draws else draws

@@ -28,7 +28,7 @@ _SAMPLED = {"repeats": 20, "max_rows": 100}
 _TOLERANCE_AT_ONE_ROW = {"marginal": 0.1, "conditional": 0.3}
 """Spreads fall as 1/√size, so by default the tolerance does too, down to `explain`'s own."""
 _REPEATS_A_TASK = 4
-_INPUT_OPTIONS = ("output", "groups", "extra_features", "weights")
+_INPUT_OPTIONS = ("output", "groups", "extra_features", "weights", "subjects")
 
 
 def stability(
@@ -131,7 +131,7 @@ def _check_options(repeats: Any, max_rows: Any, top_k: Any, seed: Any, options: 
         check_count("max_rows", max_rows, least=1)
     check_count("top_k", top_k, least=1)
     check_count("seed", seed, least=0)
-    if (asked := read_dependence(options.get("dependence", "auto"))) and not asked.reads_background:
+    if not (asked := read_dependence(options.get("dependence", "auto"))).reads_background:
         raise ValueError(
             f'dependence="{asked.name}" never reads the background, so resampling shows nothing. '
             'Use "marginal" or "auto", or training_stability, which refits the trees.'

@@ -1,0 +1,65 @@
+"""The mean of several games, each from one fit of the dependence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import current_workers
+from kinshap.game import Coalitions, Game, Hints, Request
+
+
+class CommitteeGame(Game):
+    """A design gives each coalition to one member, so a committee costs no more draws than one."""
+
+    exact_draws = None
+
+    def __init__(self, members: Sequence[Game], shares: Floats) -> None:
+        first = members[0]
+        self.members, self.shares = members, shares
+        self.n_players, self.scale = first.n_players, first.scale
+        self.empty = sum(share * game.empty for share, game in zip(shares, members, strict=True))
+        self.full = first.full
+        self.hints = Hints(
+            key=("committee", first.hints.key),
+            usual_draws=max(game.hints.usual_draws for game in members),
+            rare_event_size=first.hints.rare_event_size,
+            draws_match_empty=False,
+            association=first.hints.association,
+        )
+
+    def payoffs(self, request: Request, rows: Ints) -> Floats:
+        assert request.draws is not None and request.streams is not None
+        payoffs = np.zeros((len(request.coalitions), len(rows), self.full.shape[1]))
+        for k, (game, share) in enumerate(zip(self.members, self.shares, strict=True)):
+            key = None if request.key is None else (request.key, "member", k)
+            if request.members is None:
+                draws = np.rint(request.draws * share).astype(int).clip(1)
+                streams = (request.streams + k / len(self.members)) % 1
+                with current_workers().counting(share):
+                    own = replace(request, draws=draws, streams=streams, key=key)
+                    payoffs += share * game.payoffs(own, rows)
+            elif len(some := np.flatnonzero(request.members == k)):
+                coalitions = _Some(request.coalitions, some)
+                with current_workers().counting(len(some) / len(payoffs)):
+                    own = Request(coalitions, request.draws[some], request.streams[some], key)
+                    payoffs[some] = game.payoffs(own, rows)
+        return payoffs
+
+
+@dataclass(frozen=True, eq=False)
+class _Some:
+    """Some of the coalitions, in rising order."""
+
+    coalitions: Bools | Coalitions
+    places: Ints
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, run: slice, /) -> Bools:
+        places = self.places[run]
+        return self.coalitions[places[0] : places[-1] + 1][places - places[0]]

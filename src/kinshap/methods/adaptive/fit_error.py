@@ -1,0 +1,56 @@
+"""The error of a committee's mean, from how far its members are from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.linalg import product
+
+N_ERROR_DRAWS = 8
+
+_POOLING = 0.5
+"""A few members give a rough variance, so this share of it comes from the row's other terms."""
+_WIDENING = 1.25
+"""About Student's t for so few members."""
+
+
+def deal_members(shares: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """A member for each of so many places, in random order and as evenly as the shares allow."""
+    marks = (rng.permutation(count) + rng.random()) / count
+    return np.cumsum(shares)[:-1].searchsorted(marks, side="right")
+
+
+@dataclass(frozen=True, eq=False)
+class FitError:
+    """The spread of the members is the error of their mean: their biases don't average out."""
+
+    deviations: Floats
+    """(rows, terms, outputs, members) Each member's values less the mean."""
+    noise: Floats
+    """(rows, terms, outputs) The part of their weighted mean square that sampling put there."""
+    shares: Floats
+
+    @property
+    def variances(self) -> Floats:
+        shape = self.noise.shape
+        squares = product(
+            np.square(self.deviations).reshape(-1, len(self.shares)), self.shares[:, None]
+        )
+        raw = squares.reshape(shape) - self.noise
+        each = np.full((shape[0], 1, shape[1]), 1 / max(1, shape[1]))
+        usual = np.maximum(product(each, raw), 0)
+        return _WIDENING**2 * ((1 - _POOLING) * np.maximum(raw, 0) + _POOLING * usual)
+
+    def draws(self) -> Floats:
+        """(rows, terms, outputs, N_ERROR_DRAWS) A draw is one member's deviation in every row."""
+        draws = np.zeros((*self.noise.shape, N_ERROR_DRAWS))
+        for k, share in enumerate(self.shares):
+            draws[..., k % N_ERROR_DRAWS] += self.deviations[..., k] * np.sqrt(share)
+        lengths = np.sqrt(np.square(draws).sum(axis=-1, keepdims=True))
+        directions = np.divide(
+            draws, lengths, out=np.full(draws.shape, N_ERROR_DRAWS**-0.5), where=lengths > 0
+        )
+        return (directions * np.sqrt(self.variances)[..., None]).astype(np.float32)
