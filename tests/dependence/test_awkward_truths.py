@@ -148,8 +148,12 @@ def test_the_copula_takes_any_table_of_ties(seed, size, n):
     rng = np.random.default_rng(seed)
     normal = rng.normal(size=(size, 1)) + rng.choice([0, 0.2, 2], n) * rng.normal(size=(size, n))
     table = np.floor(normal * rng.choice([0.3, 1, 9], n)).clip(rng.choice([-9, 0, 1], n))
-    drawn = draw(fit(Copula(), table), table[:2] + 3, rng.random(n) < 0.3, 2, 8)
-    for k in range(n):
+    sampler = fit(Copula(), table)
+    drawn = draw(sampler, table[:2] + 3, rng.random(n) < 0.3, 2, 8)
+    assert (drawn == np.floor(drawn)).all()
+    # Only a column that is solved from a relation can take a new value.
+    related = " ".join(sampler.info.get("linear_relations", [])).split()
+    for k in (k for k in range(n) if f"x{k}" not in related):
         assert np.isin(drawn[..., k], [*table[:, k], *table[:2, k] + 3]).all()
 
 

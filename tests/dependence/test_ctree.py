@@ -28,7 +28,7 @@ def best_leaves(x, y, members, row, least):
 def test_draws_are_the_leaf_of_a_least_squares_tree(seed):
     rng = np.random.default_rng(seed)
     x = rng.integers(20, size=30).astype(float)
-    y = x + rng.random(30)
+    y = np.exp((x + rng.random(30)) / 5)
     scores = np.argsort(np.argsort(y))
     sampler = fit(CTree(alpha=1, min_leaf_size=5), np.column_stack([x, y]))
     for row, drawn in zip(x, draw(sampler, np.column_stack([x, y]), [1, 0])[:, :, 1], strict=True):

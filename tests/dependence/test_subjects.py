@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import kinshap
 from kinshap.dependence import Background
 from kinshap.tables import Players, read_table
 
@@ -97,3 +98,16 @@ def test_equal_rows_of_given_subjects_stay_with_their_own():
 def test_bad_subjects_are_refused(subjects, message):
     with pytest.raises(ValueError, match=message):
         background_of(pd.DataFrame({"x": [1.0, 2, 3]}), subjects=subjects)
+
+
+@pytest.mark.parametrize("n_varying", [0, 2])
+@pytest.mark.parametrize("dependence", ["auto", "mixture", "empirical", "ctree"])
+def test_columns_that_only_recognise_a_subject_get_little_credit(dependence, n_varying):
+    table, _ = visits(n_varying=n_varying)
+    options = {"dependence": dependence, "tolerance": 0.02, "n_jobs": 1}
+    found = kinshap.explain(lambda t: t[:, 0] + t[:, 1], table[:100], table, **options)
+    importance = np.abs(found.values).mean(axis=0)
+    truth = np.abs(table[:100, :2] - table[:, :2].mean(axis=0)).mean(axis=0)
+    # Correlations among 100 subjects are 0.1 by chance. Learning them by heart gives 0.2 to all.
+    np.testing.assert_allclose(importance[:2], truth, atol=0.1)
+    assert importance[2:].mean() < 0.09

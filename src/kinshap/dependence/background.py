@@ -15,7 +15,7 @@ from kinshap._runtime.workers import slices
 from kinshap.dependence.columns import ColumnProfile, count_values, describe
 from kinshap.dependence.draws import bits_of, scramble
 from kinshap.dependence.units import find_subjects, repeat_by_chance
-from kinshap.tables import Players, Schema, Table
+from kinshap.tables import Column, Players, Schema, Table
 from kinshap.tables.containers import OTHER_MISSING_BIT, PandasFrame
 
 Found = TypeVar("Found")
@@ -54,7 +54,7 @@ class Background:
     --------
     >>> import numpy as np
     >>> from kinshap.dependence import Background
-    >>> from kinshap.tables import Players, read_table
+    >>> from kinshap.tables import Column, Players, read_table
     >>> table = read_table(np.arange(8.0).reshape(4, 2), "The background")
     >>> players = Players.from_groups(table.schema.names)
     >>> background = Background.from_table(table, players, subjects=["a", "a", "b", "b"])
@@ -159,6 +159,33 @@ class Background:
             origin=Origin(self.whole, self.rows, self.columns[columns]),
         )
 
+    def with_numbers(self, numbers: dict[int, Floats]) -> Background:
+        """A new whole with these values in these columns, which may go on past the last one.
+
+        The units, and the profile of the other columns, stay as they are.
+        """
+        n_old = len(self.columns)
+        n_new = sum(k >= n_old for k in numbers)
+        matrix = np.empty((len(self.matrix), n_old + n_new), order="F")
+        matrix[:, :n_old] = self.matrix
+        columns = dict(enumerate(self.schema.columns))
+        for k, values in sorted(numbers.items()):
+            name = columns[k].name if k < n_old else f"hidden column {k}"
+            matrix[:, k], columns[k] = values, Column(name, "real", np.dtype(float))
+        schema = replace(self.schema, columns=tuple(columns.values()))
+        players = Players(
+            (*self.players.names, *schema.names[n_old:]),
+            np.append(self.players.of_column, len(self.players) + np.arange(n_new)),
+        )
+        changed = Background(matrix, self.weights, self.size, schema, players, self.subjects)
+        units = self.units if self.n_units < len(matrix) else None
+        found = {repeat_by_chance: self.repeats_by_chance, find_subjects: units}
+        vars(changed).update(_found=found, one_hot_blocks=self.one_hot_blocks)
+        counted = count_values(changed, np.array(sorted(numbers), dtype=int))
+        profile = [column for column in self.profile if column.columns[0] not in numbers]
+        vars(changed)["profile"] = profile + [describe(column, changed) for column in counted]
+        return changed
+
     def mean(self, values: Floats) -> Floats:
         """The weighted mean over the first axis. It is exact where all values are equal."""
         return values[0] + np.einsum("r,r...->...", self.weights, values - values[0])
@@ -243,7 +270,7 @@ class Background:
 
     def one_row_a_unit(self, most: int, rng: np.random.Generator) -> Ints:
         """Up to `most` rows that are independent of each other, for tests of significance."""
-        rows, units = self.shuffled(np.ones(len(self.matrix), dtype=int), rng)
+        rows, units = self.shuffled(self.copies(most), rng)
         return rows[np.diff(units, prepend=-1) > 0][:most]
 
     def folds(self, n_folds: int, rng: np.random.Generator) -> Floats:

@@ -147,9 +147,11 @@ class ColumnProfile:
         return replace(self, codes=self.codes[:0].copy(), flags=(), original=None)
 
 
-def count_values(background: Background) -> list[ColumnProfile]:
+def count_values(background: Background, only: Ints | None = None) -> list[ColumnProfile]:
     """The one-hot blocks and then the other columns that vary, with nothing decided yet."""
     single, found = ~background.constant, []
+    if only is not None:
+        single &= np.isin(background.columns, only)
     for block in background.one_hot_blocks:
         if single[block].any():
             found.append(_counted("one-hot", block, background))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import sobol_uniforms
+
+Fit = Callable[[Background], Sampler]
 
 
 class IndependentParts(Sampler):
@@ -84,6 +89,54 @@ class _PartsPlan(Plan):
             own = np.empty((len(columns), *out.shape[1:]))
             self.plans[k].fill(rows[k], coalitions, own)
             out[columns] = own[:, self.sources[k, first:last] - first]
+
+
+class HiddenColumns(Sampler):
+    """The inner sampler has other variables in some columns, and may have further ones."""
+
+    def __init__(self, background: Background, inner: Sampler) -> None:
+        self.background, self.inner = background, inner
+        self.n_visible = background.matrix.shape[1]
+        self.n_hidden = inner.background.matrix.shape[1] - self.n_visible
+        self.usual_draws, self.seconds_per_draw = inner.usual_draws, inner.seconds_per_draw
+
+    @abstractmethod
+    def extend(self, rows: Floats) -> Floats:
+        """The rows as the inner sampler has them."""
+
+    @property
+    def info(self) -> dict[str, Any]:
+        info, visible = dict(self.inner.info), set(self.background.schema.names)
+        sets = ([n for n in names if n in visible] for names in info.pop("modelled_apart", []))
+        apart = list(filter(None, sets))
+        return info | {"modelled_apart": apart} if apart else info
+
+    @property
+    def bytes_per_coalition(self) -> int:
+        return self.inner.bytes_per_coalition
+
+    def with_hints(self, hints: SamplingHints) -> Sampler:
+        sampler = copy(self)
+        priority = partial(self._hidden_first, hints)
+        sampler.inner = self.inner.with_hints(SamplingHints(priority, hints.surprise))
+        return sampler
+
+    def _hidden_first(self, hints: SamplingHints) -> Any:
+        hidden = self.n_visible + np.arange(self.n_hidden)
+        return None if hints.priority is None else np.append(hidden, hints.priority)
+
+    def unreadable(self, rows: Floats) -> Bools:
+        return self.inner.unreadable(self.extend(rows))[:, : self.n_visible]
+
+    def with_hidden(self, visible: Any) -> Any:
+        """A (rows, columns) array with zeros for the hidden columns."""
+        return np.pad(np.ascontiguousarray(visible), [(0, 0), (0, self.n_hidden)])
+
+    def draw(self, plan: Plan, rows: Any, coalitions: slice, out: Floats) -> Floats:
+        """An inner plan's samples, in `out` itself if there are no hidden columns."""
+        samples = np.empty((len(out) + self.n_hidden, *out.shape[1:])) if self.n_hidden else out
+        plan.fill(rows, coalitions, samples)
+        return samples
 
 
 class IgnoreColumns(Sampler):
