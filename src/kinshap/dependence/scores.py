@@ -11,6 +11,7 @@ TABLE_ENTRIES = 4096
 TABLE_REACH = 4.5
 """The quantile table covers scores within this distance of zero, in equal steps."""
 ENTRIES_PER_UNIT = TABLE_ENTRIES / 2 / TABLE_REACH
+_ENTRY_SHARES = ndtr(((np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES * 2 - 1) * TABLE_REACH)
 _TAIL = 1.5
 """The last so many units of score give a tail its slope."""
 _BEYOND = 4.0
@@ -29,8 +30,7 @@ class NormalScores:
 
     def quantile_table(self) -> Ints:
         """The rank of the value at the middle of each step of scores."""
-        steps = (np.arange(TABLE_ENTRIES) + 0.5) / TABLE_ENTRIES * 2 - 1
-        return self.cumulative.searchsorted(ndtr(steps * TABLE_REACH))
+        return self.cumulative.searchsorted(_ENTRY_SHARES)
 
 
 def finite_stand_ins(values: Floats) -> Floats:

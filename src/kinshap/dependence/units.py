@@ -24,7 +24,7 @@ _MOST_VISITS, _LARGEST_SHARE = 100, 0.05
 _LEAST_LINKED = 0.5
 """The share of rows that have to be linked. Independent rows can share values in one corner."""
 _PAIRS, _FEWEST_PAIRS = 512, 16
-_MOST_STARTS, _MOST_STEPS, _MOST_TRIED = 64, 8, 4
+_MOST_COLUMNS, _MOST_STARTS, _MOST_STEPS, _MOST_TRIED = 48, 24, 8, 4
 _FIXED = 0.8
 """A column on which this share of the linked pairs agrees counts as fixed within a subject."""
 _BEYOND_CHANCE = 20
@@ -33,7 +33,7 @@ _LEAST_LIKENESS = 0.25
 """The correlation between a subject's rows, as a mean over all columns."""
 _SMOOTH = 0.03
 """A fifth of the roughness that an independent column has by this measure."""
-_SMOOTHED_GROUPS = 2048
+_SMOOTHED_GROUPS = 1024
 
 
 def repeat_by_chance(background: Background) -> bool:
@@ -88,6 +88,8 @@ def find_subjects(background: Background) -> Ints | None:
     logarithm is, agrees for that reason and proves nothing.
     """
     columns, n_rows = background.cached(count_values), len(background.matrix)
+    # What is fixed within a subject is a good share of the columns, so some of them show it.
+    columns = columns[:: len(columns) // _MOST_COLUMNS + 1]
     most = min(_MOST_VISITS, _LARGEST_SHARE * n_rows)
     if sum(len(column.values) < n_rows for column in columns) < 2:
         return None
@@ -163,6 +165,8 @@ def _groups(columns: list[ColumnProfile], linkage: _Linkage) -> Ints | None:
     groups, lift = columns[0].codes.astype(int), 1.0
     for k, column in enumerate(columns[1:], start=1):
         groups, earlier = pd.factorize(groups * len(column.values) + column.codes)[0], groups
+        if np.mean(np.bincount(groups)[groups] > 1) < _LEAST_LINKED:
+            break
         # A label may follow from the earlier columns, as a region does from a town.
         if column.ordered:
             rows = np.unique(earlier, return_index=True)[1]
