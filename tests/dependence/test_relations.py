@@ -164,3 +164,17 @@ def test_ordinary_tables_have_no_relations(kind, shape):
     elif kind == "one-hot":
         table[:, :3] = np.arange(shape[0])[:, None] % 3 == range(3)
     assert "linear_relations" not in fit(Copula(), table).info
+
+
+@pytest.mark.parametrize("dependence", MODELS)
+def test_a_stay_in_whole_days_follows_from_two_timestamps(dependence):
+    rng = np.random.default_rng(0)
+    admit, seconds = rng.integers(3 * 10**8, size=3000), rng.gamma(2, 3e5, 3000).astype(int)
+    days = seconds // 86_400
+    table = np.c_[admit, admit + seconds, days, days + rng.normal(size=3000)]
+    sampler = fit(dependence, table[20:])
+    for known in coalitions(4):
+        drawn = draw(sampler, table[:20], known, 16)
+        assert np.mean((drawn[..., 1] - drawn[..., 0]) // 86_400 == drawn[..., 2]) > 0.99
+    costs = draw(sampler, table[:20], [1, 1, 0, 0], 256)[..., 3].mean(axis=1)
+    assert np.abs(costs - days[:20]).mean() < 0.2 * days.std()

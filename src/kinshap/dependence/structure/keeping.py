@@ -55,6 +55,8 @@ class _System(NamedTuple):
     """(columns, 2) What the column's type holds."""
     grid: Floats
     """(columns, 2) Values are multiples of the first over the second, unless the first is 0."""
+    ranges: Floats
+    """(hidden columns, 2) The least and the largest residual."""
 
 
 class _Room(NamedTuple):
@@ -94,6 +96,7 @@ def _system(background: Background) -> _System:
         ),
         np.array(bounds + [(-np.inf, np.inf)] * len(near), float),
         np.array([_grid(each) for each in values]),
+        np.array([[each.min(), each.max()] for each in values])[len(visible) :],
     )
 
 
@@ -229,17 +232,41 @@ def _restore(system: _System, known: Bools, starts: Ints, room: _Room, samples: 
         for draw in range(starts[coalition], starts[coalition + 1]):
             is_settled = True
             for i in range(len(pivots)):
-                if pivots[i] < 0 or not _measure(system, equations[i], samples, draw, excess):
+                if pivots[i] < 0:
+                    continue
+                rounding = _rounding_error(system, equations[i], pivots[i], known[coalition])
+                if rounding >= 0:
+                    ends = system.ranges[rounding - len(system.columns)]
+                    for row in range(len(excess)):
+                        samples[system.columns[rounding], draw, row] = (ends[0] + ends[1]) / 2
+                if not _measure(system, equations[i], samples, draw, excess):
                     continue
                 if not _absorb(system, equations[i], pivots[i], True, samples, draw, excess):
                     continue
                 is_settled = False
+                if rounding >= 0:
+                    _absorb(system, equations[i], rounding, True, samples, draw, excess)
                 for j in range(len(system.columns)):
                     if equations[i, j] != 0 and not known[coalition, system.columns[j]]:
                         _absorb(system, equations[i], j, True, samples, draw, excess)
             for i in range(0 if is_settled else len(pivots)):
                 if pivots[i] >= 0 and _measure(system, equations[i], samples, draw, excess):
                     _absorb(system, equations[i], pivots[i], False, samples, draw, excess)
+
+
+@routine
+def _rounding_error(system: _System, equation: Floats, pivot: int, known: Bools) -> int:
+    """The unknown residual that is within one step of the pivot, or -1.
+
+    The pivot is then the other terms rounded, as a stay in whole days is, whatever was drawn.
+    """
+    step = abs(equation[pivot]) * system.grid[pivot, 0] / system.grid[pivot, 1]
+    for k in range(len(system.ranges)):
+        j = len(system.columns) - len(system.ranges) + k
+        width = abs(equation[j]) * (system.ranges[k, 1] - system.ranges[k, 0])
+        if j != pivot and 0 < width <= step and not known[system.columns[j]]:
+            return j
+    return -1
 
 
 @routine

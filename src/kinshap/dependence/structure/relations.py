@@ -22,8 +22,10 @@ _SPARE_ROWS = 20
 _MOST_COLUMNS, _MOST_TERMS, _MOST_RELATIONS, _MOST_PASSES = 400, 32, 32, 8
 _ROUNDING = 1e-12
 """In a correlation matrix, a variance below this is zero."""
-_SHARP_DROP = 25
-"""A further term belongs to a relation if it cuts the residual variance by this factor."""
+_HUGE = 1e100
+"""Slopes between numbers beyond this or its inverse would leave the floats' range."""
+_SHARP_DROP = 5
+"""A relation is clearly tighter than another if its residual is so many times smaller."""
 
 
 class Relation(NamedTuple):
@@ -62,7 +64,11 @@ def relative_precision(background: Background) -> Floats:
 
 def find_relations(background: Background) -> list[Relation]:
     """Relations of few terms, none of which follows from the others."""
-    numbers = {int(c.columns[0]): c for c in background.profile if c.kind == "number"}
+    numbers = {
+        int(column.columns[0]): column
+        for column in background.profile
+        if column.kind == "number" and 1 / _HUGE < np.abs(column.numbers[[0, -1]]).max() < _HUGE
+    }
     if not 2 <= len(numbers) <= _MOST_COLUMNS:
         return []
     rows = np.random.default_rng(0).permutation(len(background.matrix))[:_SAMPLE_ROWS]
@@ -139,7 +145,7 @@ def _predictors(correlation: Floats, target: int) -> list[int]:
         left.append(max(left[-1] - gains[best], _ROUNDING))
     if left[-1] > _NEAR**2:
         return []
-    size = int(np.argmax(np.array(left) <= min(_NEAR**2, _SHARP_DROP * left[-1])))
+    size = int(np.argmax(np.array(left) <= min(_NEAR**2, _SHARP_DROP**2 * left[-1])))
     chosen, allowed = chosen[: size + 1], min(_NEAR**2, 2 * left[size])
     for column in chosen[1:]:
         others = [k for k in chosen[1:] if k != column]
@@ -206,17 +212,26 @@ def _independent(relations: list[Relation], sample: Floats) -> list[Relation]:
         return []
     finite = np.ma.masked_invalid(sample)
     spreads = np.abs(finite - finite.mean(axis=0)).mean(axis=0).filled(0)
-    basis, kept = np.empty((0, sample.shape[1])), []
-    for relation in sorted(relations, key=lambda r: (not r.is_exact, r.looseness, len(r.columns))):
+    kept: list[Relation] = []
+
+    def direction(relation: Relation) -> Floats:
         vector = np.zeros(sample.shape[1])
         vector[relation.columns] = relation.coefficients * spreads[relation.columns]
-        vector /= np.abs(vector).max()
-        vector -= basis @ vector @ basis
-        # A near relation must be clearly new: two dates are close because of the stay between them.
-        if (new := np.linalg.norm(vector)) > (1e-6 if relation.is_exact else 2 * _NEAR_IF_ORDERED):
-            basis = np.vstack([basis, vector / new])
+        return vector / np.abs(vector).max()
+
+    def novelty(relation: Relation, others: list[Relation]) -> float:
+        basis = np.array([np.zeros(sample.shape[1]), *map(direction, others)]).T
+        own = direction(relation)
+        return float(np.linalg.norm(own - basis @ np.linalg.lstsq(basis, own, rcond=None)[0]))
+
+    for relation in sorted(relations, key=lambda r: (not r.is_exact, r.looseness, len(r.columns))):
+        # Two dates are close because of the stay between them, which adds nothing if that is a
+        # column. If the column is only near the stay, both relations are needed.
+        rivals = [r for r in kept if r.is_exact or _SHARP_DROP * r.looseness >= relation.looseness]
+        is_new = relation.is_exact or novelty(relation, rivals) > 2 * _NEAR_IF_ORDERED
+        if len(kept) < _MOST_RELATIONS and is_new and novelty(relation, kept) > 1e-6:
             kept.append(relation)
-    return kept[:_MOST_RELATIONS]
+    return kept
 
 
 def _always_holds(relation: Relation, matrix: Floats, precision: Floats) -> bool:
