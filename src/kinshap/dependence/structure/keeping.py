@@ -29,7 +29,8 @@ def keep_relations(background: Background, fit: Fit) -> Sampler:
     relations = background.whole.cached(find_relations)
     if not relations:
         return fit(background)
-    hidden, rng = {}, np.random.default_rng(0)
+    hidden: dict[int, Floats] = {}
+    rng = np.random.default_rng(0)
     for relation in (each for each in relations if not each.is_exact):
         residuals = relation.sums(background.matrix)
         # An incomplete row borrows one, so that every complete draw has a residual to keep.
@@ -145,7 +146,7 @@ class RelationKeeper(HiddenColumns):
             each.holds(rows, self._precision) if each.is_exact else ~np.isnan(each.sums(rows))
             for each in self.relations
         ]
-        return self.inner.prepare(self.extend(rows)), np.array(kept).all(axis=0)
+        return self.inner.prepare(self.extend(rows)), np.logical_and.reduce(kept)
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
         given = self.with_hidden(known)
@@ -178,7 +179,7 @@ class _KeptPlan(Plan):
             # A relation implies a value, but not whether it was recorded.
             others = sampler.draw(self.open, prepared, coalitions, np.empty_like(out))
             implied = np.repeat(implied, np.diff(starts), axis=0).T
-            is_open = implied.any(axis=0)[:, None] & ~is_regular
+            is_open = np.logical_or.reduce(implied)[:, None] & ~is_regular
             for k in sampler.system.columns:
                 is_open |= implied[k, :, None] & np.isnan(others[k])
             np.copyto(samples, others, where=is_open)

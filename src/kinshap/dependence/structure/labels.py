@@ -32,7 +32,8 @@ _CELLS = 32
 
 def score_labels(background: Background, fit: Fit) -> Sampler:
     whole = background.whole
-    scorers, numbers = [], {}
+    scorers = []
+    numbers: dict[int, Floats] = {}
     for column, targets in whole.cached(_find_targets):
         own = column.take(background.rows, background.weights, column.columns)
         if len(own.values) < 2:
@@ -62,7 +63,7 @@ def _find_targets(background: Background) -> list[tuple[ColumnProfile, Floats]]:
     traits = np.empty((len(rows), starts[-1]))
     for each, table, start in zip(parts, tables, starts, strict=False):
         traits[:, start : start + table.shape[1]] = table[each.codes[rows]]
-    found = []
+    found: list[tuple[ColumnProfile, Floats]] = []
     for column in wanted:
         directions = _directions(column.codes[rows], traits - traits.mean(axis=0))
         targets = np.zeros((directions.shape[1], len(background.matrix)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ _SPARE_ROWS = 20
 _MOST_COLUMNS, _MOST_TERMS, _MOST_RELATIONS, _MOST_PASSES = 400, 32, 32, 8
 _ROUNDING = 1e-12
 """In a correlation matrix, a variance below this is zero."""
+_TIME_UNITS = (24.0, 60.0, 3600.0, 86_400.0, 7 * 86_400.0, 365.25, 365.25 * 86_400)
 _HUGE = 1e100
 """Slopes between numbers beyond this or its inverse would leave the floats' range."""
 _SHARP_DROP = 5
@@ -73,7 +74,7 @@ def find_relations(background: Background) -> list[Relation]:
         return []
     rows = np.random.default_rng(0).permutation(len(background.matrix))[:_SAMPLE_ROWS]
     sample, columns = background.matrix[rows], np.array(list(numbers))
-    candidates = {}
+    candidates: dict[frozenset[int], tuple[Ints, Floats]] = {}
     for complete, some in _complete_blocks(np.isfinite(sample[:, columns])):
         for terms, values in _nearly_dependent(sample[complete][:, columns[some]]):
             own = columns[some][terms]
@@ -100,7 +101,8 @@ def _complete_blocks(finite: Bools) -> Iterator[tuple[Bools, Ints]]:
     order = np.argsort(-finite.sum(axis=0), kind="stable")
     waiting = np.ones(len(order), dtype=bool)
     for _ in range(_MOST_PASSES):
-        rows, taken = np.ones(len(finite), dtype=bool), []
+        rows = np.ones(len(finite), dtype=bool)
+        taken: list[int] = []
         first = order[waiting[order]][0]
         for k in (first, *order[order != first]):
             if np.count_nonzero(left := rows & finite[:, k]) >= 2 * len(taken) + _SPARE_ROWS:
@@ -123,7 +125,7 @@ def _nearly_dependent(values: Floats) -> Iterator[tuple[Ints, Floats]]:
     correlation, place = scores.T @ scores, np.flatnonzero(varies)
     targets = np.flatnonzero(np.diag(_inverse(correlation, _ROUNDING)) > _NEAR**-2)
     pairs = np.argwhere(np.tril(1 - correlation**2 < _NEAR_IF_ORDERED**2, -1))
-    sets = (_predictors(correlation, target) for target in targets)
+    sets = (_predictors(correlation, target) for target in targets.tolist())
     for terms in chain(filter(None, sets), pairs[: _MOST_RELATIONS * 4].tolist()):
         yield place[terms], values[:, place[terms]][kept]
 
@@ -156,30 +158,40 @@ def _predictors(correlation: Floats, target: int) -> list[int]:
 
 
 def _round_coefficients(values: Floats) -> Floats:
-    """The first column less its regression on the others, with the plainest slopes that fit.
+    """The largest term less its regression on the others, with the plainest slopes that fit.
 
     With a slope of exactly 1, two dates differ by whole days, and by no negative number.
     """
     centred = values - values.mean(axis=0)
-    scales = np.abs(centred).max(axis=0)
+    scales = np.linalg.norm(centred, axis=0)
     scaled = centred / scales
-    slopes = np.linalg.lstsq(scaled[:, 1:], scaled[:, 0], rcond=None)[0]
-    coefficients = np.append(1, -slopes * scales[0] / scales[1:])
-    residuals = centred @ coefficients / scales[0]
-    allowed = 1.5 * residuals.std() + 1e-14
-    for k, fitted in enumerate(coefficients.tolist()):
-        rounded = (
-            float(f"{fitted**power:.{digits}e}") ** power
-            for digits in range(15 if fitted else 0)
-            for power in (1, -1)
+    sizes = np.abs(np.linalg.svd(scaled, full_matrices=False)[2][-1])
+    first, *others = np.argsort(-sizes.round(9), kind="stable")
+    coefficients, left = np.ones(len(scales)), scaled[:, first]
+    for done, k in enumerate(others, start=1):
+        # What the later terms can make up for doesn't count against a rounded slope.
+        later, pair = scaled[:, others[done:]], np.column_stack([left, scaled[:, k]])
+        target, own = (pair - later @ np.linalg.lstsq(later, pair, rcond=None)[0]).T
+        slope, unit = -(target @ own) / (own @ own), scales[first] / scales[k]
+        least = np.linalg.norm(target + slope * own) + 1e-14
+        fits = (
+            plain
+            for plain, allowed in _plain_slopes(float(slope * unit))
+            if abs(plain / unit - slope) * np.linalg.norm(own) <= allowed * least
         )
-        for plain in chain([np.sign(fitted)], rounded):
-            with np.errstate(over="ignore", invalid="ignore"):
-                moved = residuals + centred[:, k] / scales[0] * (plain - fitted)
-                if moved.std() <= allowed:
-                    coefficients[k], residuals = plain, moved
-                    break
+        coefficients[k] = next(fits, slope * unit)
+        left = left + coefficients[k] / unit * scaled[:, k]
     return coefficients
+
+
+def _plain_slopes(fitted: float) -> Iterator[tuple[float, float]]:
+    """Slopes from the plainest on, and how much each may add, as a multiple of the residual."""
+    if fitted:
+        sign = float(np.sign(fitted))
+        yield sign, 1.0
+        yield from ((sign * unit**power, 0.2) for unit in _TIME_UNITS for power in (1, -1))
+        for digits, power in product(range(15), (1, -1)):
+            yield float(f"{fitted**power:.{digits}e}") ** power, 0.2
 
 
 def _checked(
@@ -200,7 +212,7 @@ def _checked(
         return None
     residuals = np.sort(np.abs(sums - np.median(sums)))[: _count_inliers(len(sums))] / spreads[-1]
     looseness = float(np.sqrt(np.mean(residuals**2)))
-    is_ordered = coefficients.tolist() == [1, -1] and (sums.min() >= 0 or sums.max() <= 0)
+    is_ordered = sorted(coefficients) == [-1, 1] and (sums.min() >= 0 or sums.max() <= 0)
     if looseness > (_NEAR_IF_ORDERED if is_ordered else _NEAR):
         return None
     return relation._replace(is_exact=False, looseness=looseness)
