@@ -81,4 +81,4 @@ def book(cli):  # noqa: F811
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Files are read 16 rows at a time."""
-    monkeypatch.setattr("kinshap.cli.reading.sheet._BLOCK_ROWS", (16, 16))
+    monkeypatch.setattr("kinshap.cli.reading.blocks._BLOCK_ROWS", (16, 16))

@@ -20,9 +20,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import kinshap
 from kinshap.cli.options import Reading
-from kinshap.cli.reading.columns import Need
-from kinshap.cli.reading.labels import LabelReader
-from kinshap.cli.reading.sheet import Sheet
+from kinshap.cli.reading.blocks import Block, Origin
+from kinshap.cli.reading.columns import ColumnType, LabelReader
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 COLUMNS = ["income", "age", "region", "owner"]
@@ -86,7 +85,7 @@ def test_sampled_values_and_every_output_are_those_of_one_part(cli, table, monke
     table[0].to_csv("rows.csv", index=False)
     words = ["explain", "rows.csv", *FILES, "--dependence", "mixture", "--tolerance", 0.05]
     parts = cli.json(*words, "--part-rows", 13, "--out", "a.parquet", "--out", "a.csv")
-    monkeypatch.setattr("kinshap.cli.reading.sheet._BLOCK_ROWS", (1000, 1000))
+    monkeypatch.setattr("kinshap.cli.reading.blocks._BLOCK_ROWS", (1000, 1000))
     whole = cli.json(*words, "--out", "b.parquet", "--out", "b.csv")
     found, truth = kinshap.load("a.parquet"), kinshap.load("b.parquet")
     assert truth.std_errors.any()
@@ -207,17 +206,18 @@ def test_a_part_does_not_list_all_ids_that_are_stored_as_categories(cli, book):
 
 def test_labels_that_never_repeat_are_counted_and_checked_but_not_kept(monkeypatch):
     def surveyed(*labels):
-        reader = LabelReader(Need("label", ("North", "South")))
-        reader.survey(Sheet(Path("rows"), pd.DataFrame({"x": labels}), Reading()), "x")
+        reader = LabelReader(ColumnType("label", ("North", "South")))
+        origin, numbers = Origin(Path("rows"), Reading(), print), 1 + np.arange(len(labels))
+        reader.survey(Block(origin, pd.DataFrame({"x": labels}), numbers), "x")
         return reader
 
-    monkeypatch.setattr("kinshap.cli.reading.labels._MOST_NEW_TEXTS", 3)
+    monkeypatch.setattr("kinshap.cli.reading.columns._MOST_NEW_TEXTS", 3)
     new, told = [f"t{k}" for k in range(50)], []
-    (reader := surveyed(*new, "North")).settle(told.append)
+    (reader := surveyed(*new, "North")).settle(lambda *said: told.append(", ".join(map(str, said))))
     assert len(reader._first) == 4
     assert re.search("row 1: .*'t0'.* 50 of 51 rows", told[0])
     with pytest.raises(ValueError, match=r"row 52: .*'south', which is nearly"):
-        surveyed(*new, "North", "south").settle(told.append)
+        surveyed(*new, "North", "south").settle(print)
 
 
 def test_warnings_of_many_parts_are_cut_short(cli, book, monkeypatch):
@@ -305,7 +305,7 @@ def test_folders_are_checked(cli, book, rows, out, message):
 def test_limits_are_refused_from_the_footer_alone(cli, book, monkeypatch):
     pq.write_table(pa.table({"a": pa.nulls(10_000_001)}), "long.parquet")
     pq.write_table(pa.table({f"x{k}": [1] for k in range(11)}), "wide.parquet")
-    monkeypatch.setattr("kinshap.cli.reading.sheet.MAX_COLUMNS", 10)
+    monkeypatch.setattr("kinshap.cli.reading.blocks.MAX_COLUMNS", 10)
     monkeypatch.setattr(pq.ParquetFile, "read", None)
     monkeypatch.setattr(pq.ParquetFile, "iter_batches", None)
     words = ["explain", "long.parquet", "--model", "model.pkl"]

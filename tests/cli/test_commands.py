@@ -1,18 +1,27 @@
 import csv
+import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import skops.io
-from sklearn.linear_model import LinearRegression
+import typer.core
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import kinshap
+from kinshap.cli import app
 
 NUMERIC = ["income", "debt ratio", "age"]
 EXPLAIN = ("explain", "loans.csv", "--model", "model.skops", "--dependence", "marginal")
@@ -130,11 +139,11 @@ def test_the_models_own_complaint_is_a_message_and_json_carries_it(cli, linear, 
 
 
 def test_a_fault_of_ours_is_not_passed_off_as_a_mistake(cli, linear, monkeypatch):
-    # NumPy's ValueError then surfaces inside kinshap's own code, as a slip there would.
-    monkeypatch.setattr("kinshap.explainer.Estimate.exact", lambda values: values.reshape(7))
-    with pytest.raises(ValueError, match="reshape"):
+    # Python's own errors then surface inside kinshap's code, as a slip there would.
+    monkeypatch.setattr("kinshap.cli.case.find_rows", lambda *_: ())
+    with pytest.raises(ValueError, match="unpack"):
         cli(*EXPLAIN)
-    monkeypatch.setattr("kinshap.explainer.count_threads", int)
+    monkeypatch.setattr("kinshap.cli.case.find_rows", lambda *_: None)
     with pytest.raises(TypeError, match="NoneType"):
         cli(*EXPLAIN)
 
@@ -190,4 +199,54 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "--background" in result.stdout
     assert "typer" in imported
-    assert not imported & {"numpy", "pandas", "pyarrow", "sklearn", "numba", "duckdb", "matplotlib"}
+    assert not imported & {"numpy", "pandas", "pyarrow", "sklearn", "numba", "matplotlib"}
+
+
+def test_a_sample_includes_the_rows_that_are_named(cli, linear):
+    drawn = cli.explain(*EXPLAIN[1:4], "--sample", 4).index.tolist()
+    other = min(set(range(5)) - set(drawn))
+    found = cli.explain(*EXPLAIN[1:4], "--sample", 4, "--row", other).index.tolist()
+    assert len(found) == 4 and set(found) - set(drawn) == {other}
+
+
+def test_windows_leaves_a_glob_to_the_command(cli, linear, loans, monkeypatch, capsys):
+    for k in (1, 2):
+        loans.to_csv(f"part{k}.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["kinshap", "explain", "part*.csv", *EXPLAIN[2:], "--json"])
+    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    app(standalone_mode=False)
+    assert json.loads(capsys.readouterr().out)["rows"] == 400
+
+
+def test_outputs_hold_no_folder_and_no_other_rows_identity(cli, loans):
+    names = pd.Categorical([f"patient-{k:03d}" for k in range(200)])
+    X = loans[["age"]].assign(doctor=[f"doctor-{k % 50:02d}" for k in range(200)])
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["doctor"]))
+    (folder := Path("of-alice").resolve()).mkdir()
+    skops.io.dump(make_pipeline(encoder, Ridge()).fit(X[:49], X["age"][:49]), folder / "m.skops")
+    X.assign(pid=names).to_parquet(folder / "a.parquet")
+    outputs = [f"--out={folder / name}" for name in ("o.parquet", "o.csv", "o.html", "parts")]
+    words = ["explain", folder / "a.parquet", "--model", folder / "m.skops", *outputs]
+    words += ["--id", "pid", "--sample", 1, "--row", "patient-007", "--dependence", "marginal"]
+    assert "doctor-49" in cli.json(*words)["warnings"][0]
+    texts = [(folder / name).read_text() for name in ("o.csv", "o.html", "parts/_kinshap.json")]
+    for name in ("o.parquet", "parts/part-0000000.parquet"):
+        table = pq.read_table(folder / name)
+        texts.append(f"{table.schema.metadata} {table.to_string(preview_cols=99)}")
+    for text in texts:
+        assert "alice" not in text
+        assert set(re.findall(r"(?:patient|doctor)-(\d+)", text)) <= {"007", "07"}
+    digest = hashlib.sha256((folder / "a.parquet").read_bytes()).hexdigest()
+    assert kinshap.load(folder / "parts").info["inputs"]["rows"]["sha256"] == digest
+    assert digest in texts[1] and "explain a.parquet" in texts[1]
+    assert "had finished 1" in " ".join(cli.json(*words)["notes"])
+
+
+def test_a_misspelt_label_is_told_once(cli, loans):
+    X = loans[["age", "zip"]].assign(zip=loans["zip"].radd("area "))
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["zip"]))
+    skops.io.dump(make_pipeline(encoder, Ridge()).fit(X, loans["bad"]), "model.skops")
+    X.to_csv("all.csv", index=False)
+    X[:9].assign(zip=["aera 10001", *X["zip"][1:9]]).to_csv("loans.csv", index=False)
+    (warning,) = cli.json(*EXPLAIN, "--background", "all.csv", "--part-rows", 4)["warnings"]
+    assert "line 2: the column 'zip' holds 'aera 10001'" in warning

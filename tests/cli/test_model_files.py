@@ -151,14 +151,54 @@ def test_labels_that_the_model_never_saw_are_named(cli, loans):
     assert "nearly its label '00501'" in cli.error("explain", "rows.csv", "--model", lenient)
 
 
-def test_catboost_labels_in_another_spelling_are_refused_and_parquet_keeps_them(cli, loans):
+def test_catboost_labels_keep_their_spaces_and_another_spelling_is_refused(cli, loans):
     X = loans[["debt ratio", "region"]].assign(region=" " + loans["region"])
     model, path = fit_catboost(X, loans["bad"])
-    X.to_csv("loans.csv", index=False)
+    for write in (X.to_csv, X.to_parquet):
+        write("loans", index=False)
+        found = cli.explain("loans", "--model", path, "--sample", 9)
+        np.testing.assert_allclose(found.predictions, model.predict_proba(X)[found.index, 1])
+    loans.to_csv("loans.csv", index=False)
     assert "labels that it never saw" in cli.error("explain", "loans.csv", "--model", path)
-    X.to_parquet("loans.parquet")
-    found = cli.explain("loans.parquet", "--model", path, "--sample", 9)
-    np.testing.assert_allclose(found.predictions, model.predict_proba(X)[found.index, 1])
+    X.assign(region=X["region"].mask(X.index == 3)).to_csv("loans.csv", index=False)
+    assert "takes none among its categories" in cli.error("explain", "loans.csv", "--model", path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [
+        (catboost.CatBoostRegressor, "Poisson"),
+        (catboost.CatBoostRegressor, "Tweedie:variance_power=1.5"),
+        (catboost.CatBoostClassifier, "CrossEntropy"),
+        (catboost.CatBoostRanker, "YetiRank"),
+    ],
+)
+def test_a_catboost_file_keeps_its_link(cli, loans, kind, loss):
+    X, groups = loans[NUMERIC], {"group_id": np.arange(200) // 10} if loss == "YetiRank" else {}
+    options = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+    model = kind(5, loss_function=loss, **options).fit(X, loans["bad"], **groups)
+    model.save_model("model.cbm")
+    X.to_csv("loans.csv", index=False)
+    found = cli.explain("loans.csv", "--model", "model.cbm", "--sample", 3)
+    truth = model.predict_proba(X)[:, 1] if loss == "CrossEntropy" else model.predict(X)
+    np.testing.assert_allclose(found.predictions, truth[found.index])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32"])
+def test_xgboost_categories_of_any_integer_type(cli, loans, dtype):
+    X = loans[["age"]].assign(grade=(8 * loans["grade"]).astype(dtype).astype("category"))
+    model, _ = fit_xgboost(X, loans["bad"], "model.ubj")
+    X.to_csv("loans.csv", index=False)
+    found = cli.explain("loans.csv", "--model", "model.ubj", "--sample", 5)
+    np.testing.assert_allclose(found.predictions, model.predict_proba(X)[found.index, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("fit", [fit_xgboost, fit_lightgbm, fit_catboost])
+def test_a_file_without_the_training_settings_is_not_refitted(cli, loans, fit):
+    _, path = fit(loans[NUMERIC], loans["bad"])
+    loans.to_csv("loans.csv", index=False)
+    words = ["stability", "loans.csv", "--model", path, "--target", "bad", "--refit"]
+    assert "doesn't say how its model was trained" in cli.error(*words)
 
 
 @pytest.mark.parametrize("fit", [fit_xgboost, fit_lightgbm, fit_catboost, fit_histogram])

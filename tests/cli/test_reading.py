@@ -1,21 +1,28 @@
 """A table gives the numbers of the clean file however it was saved, or a message."""
 
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kinshap.cli.options import Reading
+from kinshap.cli.reading.blocks import Block, Origin
 from kinshap.cli.reading.files import Source
-from kinshap.cli.reading.numbers import read_numbers
-from kinshap.cli.reading.sheet import Sheet
 from kinshap.cli.reading.tables import Tables
+from kinshap.cli.reading.values import read_numbers
 
 CLEAN = "income,rate,town\n1234.5,-0.125,Köln\n20000,,Bonn\n7.25,3e-2,Köln\n"
 GERMAN = "income;rate;town\n1.234,5;-0,125;Köln\n20.000;NA;Bonn\n7,25;0,03;Köln\n"
+FEBRUARY = pd.Timestamp("2024-02-01")
 TRUTH = pd.DataFrame(
     {
         "income": [1234.5, 20000, 7.25],
@@ -29,23 +36,23 @@ TRUTH = pd.DataFrame(
 def blocks(request, monkeypatch):
     """Nothing may depend on how much of a file is at hand."""
     if request.param != "whole":
-        monkeypatch.setattr("kinshap.cli.reading.sheet._BLOCK_ROWS", (1, 1))
+        monkeypatch.setattr("kinshap.cli.reading.blocks._BLOCK_ROWS", (1, 1))
         monkeypatch.setattr("kinshap.cli.reading.text._CHUNK_BYTES", 5)
 
 
 def read(rows, background=None, names=None, **options):
     """Two files' contents as the typed frames (rows, background)."""
-    reading, sheets = Reading(**options), []
+    reading, sources = Reading(**options), []
     for name, content in (("rows.csv", rows), ("background.csv", background)):
         if content is not None:
             Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-            sheets.append(Source(Path(name), reading))
-    if background is None and len(sheets[0].first.frame) == 1:
-        sheets.append(Source(Path("rows.csv"), reading))
-    tables = Tables(sheets[0], sheets[-1].hold(), reading, print)
-    for name in names or sheets[-1].names:
-        (own,) = sheets[-1].find([name], "which is tested")
-        tables.add(name, own, tables.need(own))
+            sources.append(Source(Path(name), reading, print))
+    if background is None and len(sources[0].first.frame) == 1:
+        sources.append(Source(Path("rows.csv"), reading, print))
+    tables = Tables(sources[0], sources[-1].hold(), reading, print)
+    for name in names or sources[-1].names:
+        (own,) = sources[-1].first.find([name], "which is tested")
+        tables.add(name, own, tables.usual_type(own))
     rows, background = tables.settle()
     return rows.whole(), background
 
@@ -55,7 +62,33 @@ def saved(write):
     return Path("saved.xlsx").read_bytes()
 
 
+def zipped(text):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("loans.csv", text)
+    return file.getvalue()
+
+
+def written(write, **options):
+    write(file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
 SAME = {
+    "gzip": gzip.compress(GERMAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode("utf-16")),
+    "zstandard": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped(CLEAN),
+    "feather": written(TRUTH.to_feather),
+    "stata": written(TRUTH.to_stata, version=118),
+    "old stata": written(TRUTH.to_stata, version=114),
+    "compressed stata": gzip.compress(written(TRUTH.to_stata)),
+    "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("7.25", "$7.25"),
+    "euros": GERMAN.replace(",5;", ",5 €;").replace("000;", "000 €;"),
+    "accountant's minus": CLEAN.replace("-0.125", "(0.125)"),
+    "first column PAR1": "".join(f"PAR1,{line}" for line in CLEAN.splitlines(True)),
+    "title with a comma": "Loan book, March 2024\n" + GERMAN,
+    "spaces before quotes": CLEAN.replace(",", ", ").replace("Bonn", '"Bonn"'),
     "clean": CLEAN,
     "mark": CLEAN.encode("utf-8-sig"),
     "utf-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -102,11 +135,11 @@ def test_a_workbook_of_several_sheets_needs_a_choice(cli):
 
 def test_a_sheet_that_is_read_in_place_of_the_wanted_one_is_named(cli):
     TRUTH.to_excel("loans.xlsx", sheet_name="2023")
-    (note,) = Source(Path("loans.xlsx"), Reading(sheet="2024")).first.notes
-    assert "no sheet '2024', so '2023' was read" in note
+    Source(Path("loans.xlsx"), Reading(sheet="2024"), (notes := []).append).hold()
+    assert notes == ["loans.xlsx has no sheet '2024', so '2023' was read."]
 
 
-def test_a_formula_without_its_result_is_no_gap(cli):
+def test_a_formula_without_its_result_is_no_missing_value(cli):
     table = TRUTH.assign(rate=[1, "=A3*2", 3])
     with pytest.raises(ValueError, match=r"cell B3.*no result"):
         read(saved(lambda path: table.to_excel(path, index=False, engine="openpyxl")))
@@ -119,7 +152,11 @@ def test_a_formula_without_its_result_is_no_gap(cli):
         ("a;b\n1.234;x\n5;y\n", "line 2.*'1.234'.*--decimal", {"decimal": ","}, 1234),
         ('a,b\n"1,234",x\n5,y\n', "line 2.*'1,234'.*--decimal", {"decimal": ","}, 1.234),
         ("a,b\n1,x\n\n-,y\n2,y\n", "line 4.*'-'.*--missing", {"missing": ["-"]}, 1),
-        ("a\n$5\n$6\n", r"line 2.*'\$5'.*--categorical", {"categorical": ["a"]}, "$5"),
+        ("a\n5k\n6k\n", "line 2.*'5k'.*--categorical", {"categorical": ["a"]}, "5k"),
+        ("a\n14.40%\n2%\n", "line 2.*'14.40%'.*--percent", {"percent": "fraction"}, 0.144),
+        ("a;b\n14,4 %;x\n2 %;y\n", "line 2.*--percent", {"percent": "points"}, 14.4),
+        ("a\n01/02/2024\n", "line 2.*dmy or --date-order mdy", {"date_order": "dmy"}, FEBRUARY),
+        ("a\n24/02/01\n", "line 2.*dmy or --date-order ymd", {"date_order": "ymd"}, FEBRUARY),
         ("a,b\nNorth,1\nnorth,2\n", "line 3.*'north'.*'North'", {"categorical": ["a"]}, "North"),
         ("By,me\na,b,c\n4,5,6\n", "line 2.*--header-line", {"header_line": 2}, 4),
     ],
@@ -140,13 +177,17 @@ def test_a_doubt_stops_the_run_and_its_option_settles_it(cli, content, message, 
         ("a,b,c\n1,2,3\n4,5", "line 3.*2 fields"),
         ('a,b\n1,"x\n2,y\n', "line 2.*quotes"),
         ("a,b\nkg,m\n1,2\n3,4\n", "line 2.*'kg'"),
-        ("a,b\n1,2\ninf,4\n", "line 3.*infinite"),
-        ("a,b\n12%,2\n13%,4\n", "line 2.*'12%'"),
+        ("a,b\n$12,2\n€13,4\n", "line 3.*'€13'.*another unit"),
+        ("a,b\n0.12,2\n13%,4\n", "line 3.*'13%'.*another unit"),
+        ("a\n13/01/2024\n14/01/2024\n01/15/2024\n", "line 4.*one way"),
+        ("a\n2024-01-13\n2024-02-30\n", "line 3.*no date"),
+        (gzip.compress(CLEAN.encode())[:-9], "not a whole compressed"),
+        (b"ARROW1\0\0 cut short", "doesn't open as a Feather"),
         ("a;b\n1.5;2\n2,5;4\n3.5;1\n", "line 3.*'2,5'.*one way"),
         ("k,b\nx,2\ny,4\nTotal,6\n", "line 4.*'Total'"),
         ("k,b\nx,2\ny,4\nAverage,3\n", "line 4.*'Average'"),
         ("k,b\n" + "x,1.5\n" * 12 + ",18\n", "line 14.*sum of the rows"),
-        (b"PAR1 cut short", "not a whole Parquet"),
+        (TRUTH.to_parquet()[:-20], "not a whole Parquet"),
         (b"PK\x03\x04 cut short", "no workbook"),
     ],
 )
@@ -173,7 +214,7 @@ def test_rows_may_bring_labels_that_the_background_lacks(cli):
     assert read("k,n\nx,1\ny,2\n", "k,n\nu,1\nv,2\n")[0]["k"].tolist() == ["x", "y"]
 
 
-def test_a_numeric_marker_is_a_gap_in_any_spelling(cli):
+def test_a_numeric_marker_is_missing_in_any_spelling(cli):
     for content in ("a\n-999.0\n2\n", pd.DataFrame({"a": [-999, 2]}).to_parquet()):
         np.testing.assert_array_equal(read(content, missing=["-999"])[0]["a"], [np.nan, 2])
 
@@ -215,11 +256,79 @@ def test_a_number_is_read_right_or_not_at_all(digits, decimals, marks):
     frame, lines = pd.DataFrame({"x": cells}), np.arange(len(cells))
 
     def parse(decimal):
-        sheet = Sheet(Path("t"), frame, Reading(decimal=decimal), lines=lines, separator=";")
-        return read_numbers(sheet, "x")
+        origin = Origin(Path("t"), Reading(decimal=decimal), print, is_text=True, separator=";")
+        return read_numbers(Block(origin, frame, lines), "x")
 
     assert parse(marks[1]).tolist() == values
     try:
         assert parse(None).tolist() == values
     except ValueError as error:
         assert "--decimal" in str(error)
+
+
+def test_xlsxwriters_zero_is_no_result(cli):
+    table = TRUTH.assign(rate=[1, "=A3*2", 0])
+    with pytest.raises(ValueError, match=r"cell B3.*no result"):
+        read(saved(lambda path: table.to_excel(path, index=False, engine="xlsxwriter")))
+    plain = saved(lambda path: table.drop(1).to_excel(path, index=False, engine="xlsxwriter"))
+    assert read(plain)[0]["rate"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%y"),
+        *("%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%B %d, %Y", "%A, %B %d, %Y", "%Y-%m-%dT%H:%M:%S"),
+        *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p"),
+    ],
+)
+def test_dates_are_read_in_their_usual_spellings(cli, form):
+    dates = pd.to_datetime(["2021-03-04 15:30", "1999-12-01 01:05", None, "2024-02-29 00:00"])
+    rows, _ = read(pd.DataFrame({"opened": dates.strftime(form), "n": 1}).to_csv(index=False))
+    assert rows["opened"].tolist() == (dates if "%M" in form else dates.normalize()).tolist()
+
+
+def test_another_column_settles_the_order_of_day_and_month(cli):
+    assert read("a,b\n01/02/2024,25/12/2023\n")[0]["a"][0] == FEBRUARY
+
+
+def test_offsets_and_durations(cli):
+    rows, _ = read("a,b\n2024-02-01 01:00+01:00,3 days 01:00:00\n2024-07-01 02:00+02:00,1 days\n")
+    assert rows["a"].tolist() == list(pd.to_datetime(["2024-02-01", "2024-07-01"], utc=True))
+    assert rows["b"].tolist() == [pd.Timedelta(hours=73), pd.Timedelta(days=1)]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [FEBRUARY.as_unit("ms"), FEBRUARY.date(), FEBRUARY.tz_localize("Europe/Berlin")],
+)
+def test_text_dates_take_the_type_of_the_backgrounds(cli, stored):
+    rows, ours = read("a,b\n2024-02-01,1\n,2\n", pd.DataFrame({"a": [stored], "b": 1}).to_parquet())
+    assert (rows["a"].dtype, rows["a"][0]) == (ours["a"].dtype, stored)
+    assert rows["a"].isna().tolist() == [False, True]
+
+
+def test_a_row_without_any_value_is_named(cli):
+    Path("rows.csv").write_text("a,b\n1,2\n\n,\n3,4\n,\n")
+    Source(Path("rows.csv"), Reading(), (notes := []).append).hold()
+    assert len(notes) == 1 and "2 rows without any value, on line 4, 6" in notes[0]
+
+
+@pytest.mark.parametrize("cells", ["1\n2\n<0.5", "1\n0\n1\nno", "1\n2\n3 kg"])
+def test_no_value_is_advised_away_as_missing(cli, cells):
+    with pytest.raises(ValueError, match="a plain number") as caught:
+        read(f"a\n{cells}\n")
+    assert "--missing" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "mark",
+    ["_delta_log/0.json", "metadata/v1.metadata.json", ".hoodie/a", "_temporary/0/part-1.parquet"],
+)
+@pytest.mark.parametrize("name", ["book", "book/**/*.parquet", "book/data/year=2024", "."])
+def test_a_folder_with_a_log_of_its_own_is_refused(cli, mark, name):
+    for path in (Path("book/data/year=2024/0.parquet"), Path("book", mark)):
+        path.parent.mkdir(parents=True)
+        TRUTH.to_parquet(path)
+    with pytest.raises(ValueError, match="Export the table's current rows"):
+        Source(Path(name), Reading(), print)

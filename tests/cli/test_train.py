@@ -9,7 +9,7 @@ import pytest
 import truth
 
 import kinshap
-from kinshap.cli.reading import files, grid
+from kinshap.cli.reading import files, text
 
 via = pytest.importorskip("kinshap.via")
 
@@ -69,8 +69,8 @@ def test_train_tells_the_task_and_the_quality(cli, table, words, kind, score):
     result = cli(*TRAIN, *OUT, *words)
     trained = via.load("model.safetensors")
     assert type(trained) is kind
-    for text in (score, "5 rows without", "195 rows", "validation rows: cosine"):
-        assert text in result.stdout
+    for part in (score, "5 rows without", "195 rows", "validation rows: cosine"):
+        assert part in result.stdout
     assert ("far from" in result.stderr) == (trained.fidelity_.r2 < 0.9)
     expected = trained.explain(table.replace({"region": {"NA": None}}))
     np.testing.assert_allclose(explained(cli)[0].values, expected.values, atol=1e-9)
@@ -94,7 +94,7 @@ def test_train_refuses_mistakes_before_it_trains(cli, table, monkeypatch, words,
     assert cause in cli.error(*TRAIN, *OUT, "--target", "bad", *words)
 
 
-def test_the_model_keeps_what_marked_a_gap(cli, table):
+def test_the_model_keeps_what_marked_a_missing_value(cli, table):
     X = table.assign(age=table["age"].where(table.index % 4 > 0)).drop(columns="region")
     X.fillna(-999).to_csv("loans.csv", index=False)
     cli.json(*TRAIN, *OUT, "--target", "bad", "--missing", -999)
@@ -105,7 +105,7 @@ def test_the_model_keeps_what_marked_a_gap(cli, table):
 
 
 def test_the_extra_is_named(cli, model, monkeypatch):
-    monkeypatch.setattr("kinshap.cli.extras.find_spec", lambda _: None)
+    monkeypatch.setattr("kinshap.cli.run.find_spec", lambda _: None)
     for words in ((*TRAIN, *OUT, "--target", "bad"), EXPLAIN):
         assert 'pip install ".[torch]"' in cli.error(*words)
 
@@ -122,7 +122,7 @@ def test_help_imports_nothing_heavy():
 
 def test_explain_streams_the_learned_values(cli, table, model, monkeypatch):
     monkeypatch.setattr(files.Source, "hold", None)
-    monkeypatch.setattr(grid, "block_rows", lambda _: 32)
+    monkeypatch.setattr(text, "block_rows", lambda _: 32)
     table.iloc[:, ::-1].rename(columns=str.upper).to_csv("loans.csv", index=False)
     found, record = explained(cli, "--part-rows", 50, "--out", "out.csv", "--out", "out.html")
     expected = model.explain(table)
@@ -163,12 +163,12 @@ def test_a_slip_in_a_label_is_refused(cli, table, model):
     assert "nearly its label" in cli.error(*EXPLAIN)
 
 
-def test_dates_need_parquet(cli, table):
+def test_dates_are_read_from_text_and_from_parquet(cli, table):
     X = table[["age"]].assign(opened=pd.date_range("2020-01-01", periods=200))
     trained = via.ViaSHAPRegressor(**TINY).fit(X, table["income"])
     trained.save("model.safetensors")
     X.to_csv("loans.csv", index=False)
-    assert "Pass Parquet" in cli.error(*EXPLAIN)
+    np.testing.assert_allclose(explained(cli)[0].values, trained.explain(X).values, atol=1e-9)
     X.to_parquet("loans.csv")
     np.testing.assert_allclose(explained(cli)[0].values, trained.explain(X).values, atol=1e-9)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kinshap.cli.loading.model_files import load_model
-from kinshap.cli.loading.needs import model_needs, settle_hashed_labels
-from kinshap.cli.loading.via_files import as_in_training, holds_via, load_via
+from kinshap._runtime.arrays import Ints
+from kinshap.cli.loading.model_files import ModelFile, holds_via, load_model
+from kinshap.cli.loading.probing import check_hashed_labels, choose_types
+from kinshap.cli.loading.stated_types import stated_types
 from kinshap.cli.options import Computing, Output, Reading, Sources
+from kinshap.cli.reading.blocks import Cell, folded, match_name
 from kinshap.cli.reading.files import Source
-from kinshap.cli.reading.rows import Rows
-from kinshap.cli.reading.sheet import folded, match_name
-from kinshap.cli.reading.tables import Tables
+from kinshap.cli.reading.tables import Rows, Tables
 from kinshap.cli.run import Run
 from kinshap.dependence import DEPENDENCES
 from kinshap.engine.inputs import check_background_size
@@ -37,6 +37,7 @@ Fitter = Callable[..., tuple[Any, dict[str, Any]]]
 @dataclass(frozen=True, eq=False)
 class Case:
     model: Any
+    model_file: ModelFile | None
     stream: Rows
     background: pd.DataFrame
     options: dict[str, Any]
@@ -46,6 +47,8 @@ class Case:
     """The held-out score of a model that was fitted here."""
     target: np.ndarray | None
     """Each background row's --target, if it was asked for."""
+    named_rows: list[Any] | None
+    """The labels of the rows that --row names."""
     tables: Tables
 
     @cached_property
@@ -72,31 +75,32 @@ def load_case(
     *,
     with_target: bool = False,
     in_parts: bool = False,
+    rows_only: bool = False,
+    named_rows: Sequence[str] | None = None,
     fitter: Fitter | None = None,
 ) -> Case:
     """Read the tables, and load or fit the model. The run's notes say what was decided.
 
     With `in_parts`, it warns where a great many rows are held in memory as their own background.
+    `rows_only` is for learned values, which need no background. A sample includes `named_rows`.
     """
     if sources.model is None and sources.target is None:
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
-    model = None
+
+    def open_model() -> ModelFile | None:
+        with run.stage("Loading the model"):
+            path = sources.model
+            return path and load_model(path, sources.allow_pickle, sources.trust or ())
+
+    # A ViaSHAP model knows how its table wrote missing values. Others wait for the tables' checks.
+    if file := open_model() if holds_via(sources.model) else None:
+        missing = [*file.model._info.get("missing", ()), *(reading.missing or ())]
+        reading = replace(reading, missing=missing)
     with run.stage("Reading"):
-        if sources.model is not None and holds_via(sources.model):
-            reading = as_in_training(model := load_via(sources.model), reading)
-        rows = background = Source(sources.rows, reading)
-        if sources.background is not None and sources.background != sources.rows:
-            background = Source(sources.background, reading, is_background=True)
-        unasked = in_parts and sources.background is None
-        background.hold(
-            partial(_check_own_background, run, rows.path) if unasked else check_background_size
-        )
-        tables = Tables(rows, background, reading, run.warn)
-        rows.find([sources.id] if sources.id else [], "which --id names")
+        tables = _open_tables(run, sources, reading, in_parts, rows_only)
         weights = tables.weights(sources.weights)
-    for sentence in (*rows.first.notes, *background.first.notes):
-        run.note(sentence)
-    extras = background.find(sources.extra_feature or (), "which --extra-feature names")
+    background = tables.background
+    extras = background.first.find(sources.extra_feature or (), "which --extra-feature names")
     barred = tables.spelled(sources.ignore, "--ignore")
     barred += tables.spelled([sources.target] if sources.target else [], "--target")
     if both := [name for name in extras if name in barred]:
@@ -104,25 +108,21 @@ def load_case(
     roles = [match_name(name, background.names) for name in (sources.id, sources.weights) if name]
     taken = {*barred, *extras, *roles, *background.first.index_columns}
     free = [name for name in background.names if name not in taken]
-    fit, output = None, str(computing.output or Output.prediction)
-    if sources.model is None:
-        model, fit = _fit(run, tables, free, weights, sources, computing, fitter)
+    fit, output = None, str(computing.output or (Output.raw if rows_only else Output.prediction))
+    if file := file or open_model():
+        _add_model_columns(run, tables, model := file.model, free, barred, output, rows_only)
     else:
-        if model is None:
-            with run.stage("Loading the model"):
-                model = load_model(sources.model, sources.allow_pickle, sources.trust or ())
-        _read_model_columns(run, tables, model, free, barred, output)
-        if comes_from(model, "kinshap"):
-            run.note("kinshap's estimators explain this ViaSHAP model, without its learned values.")
+        model, fit = _fit(run, tables, free, weights, sources, computing, fitter)
     for name in extras:
         if match_name(name, tables.names) is not None:
             raise ValueError(
                 f"The model reads {name!r}, so it is no --extra-feature. Drop the flag."
             )
-        tables.add(name, name, tables.need(name))
+        tables.add(name, name, tables.usual_type(name))
     with run.stage("Checking the rows"):
         X, population = tables.settle(sources.id)
-    left_out = note_left_out(run, tables.unread(sources.id, sources.weights, sources.target))
+    if left_out := tables.unread(sources.id, sources.weights, sources.target):
+        run.note(f"Left out, because the model doesn't read them: {listed(left_out, 20)}.")
     options = {
         "output": output,
         "groups": _groups(sources.group or [], tables.names),
@@ -132,24 +132,35 @@ def load_case(
         "n_jobs": computing.n_jobs,
         "progress": computing.progress,
     }
-    X = sampled(run, X, sources, computing.seed)
+    labels, positions = find_rows((frame.index for frame in X.frames()), named_rows)
+    if sources.sample is not None and sources.sample < len(X):
+        but = ", but for those that --row names" * bool(labels)
+        run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}{but}.")
+        X = X.take(sample_positions(len(X), sources.sample, computing.seed, positions))
     target = None
     if with_target and sources.target is not None:
         target = _read_target(tables, sources.target).to_numpy()
-    return Case(model, X, population, options, left_out, fit, target, tables)
+    return Case(model, file, X, population, options, left_out, fit, target, labels, tables)
 
 
-def note_left_out(run: Run, names: list[str]) -> list[str]:
-    if names:
-        run.note(f"Left out, because the model doesn't read them: {listed(names, 20)}.")
-    return names
+def _open_tables(
+    run: Run, sources: Sources, reading: Reading, in_parts: bool, rows_only: bool
+) -> Tables:
+    def warn(cell: Cell, cause: str, more: str) -> None:
+        """What is saved quotes no row that isn't explained, and none of the model's labels."""
+        is_explained = sources.sample is None and rows.holds(cell.origin)
+        unquoted = f"{cell.origin.path}: the column {cell.name!r} holds a label"
+        run.warn(f"{cell}, {cause}{more}", f"{cell if is_explained else unquoted}, {cause}")
 
-
-def sampled(run: Run, rows: Rows, sources: Sources, seed: int) -> Rows:
-    if sources.sample is None or sources.sample >= len(rows):
-        return rows
-    run.note(f"The rows are a random sample of the {len(rows):,} in {sources.rows}.")
-    return rows.take(sample_positions(len(rows), sources.sample, seed))
+    rows = background = Source(sources.rows, reading, run.note)
+    if sources.background is not None and sources.background != sources.rows:
+        background = Source(sources.background, reading, run.note, is_background=True)
+    if in_parts and sources.background is None and not rows_only:
+        background.hold(partial(_check_own_background, run, rows.path))
+    elif not rows_only:
+        background.hold(check_background_size)
+    rows.first.find([sources.id] if sources.id else [], "which --id names")
+    return Tables(rows, background, reading, warn)
 
 
 def _check_own_background(run: Run, path: Path, n_rows: int, width: int) -> None:
@@ -163,23 +174,56 @@ def _check_own_background(run: Run, path: Path, n_rows: int, width: int) -> None
 
 
 def _read_target(tables: Tables, given: str) -> pd.Series:
-    (name,) = tables.background.find([given], "which --target names")
-    return tables.read(tables.background, name, tables.need(name)).rename(name)
+    (name,) = tables.background.first.find([given], "which --target names")
+    return tables.read(name, tables.usual_type(name)).rename(name)
 
 
-def sample_positions(total: int, size: int, seed: int) -> np.ndarray:
+def sample_positions(total: int, size: int, seed: int, included: Sequence[int] = ()) -> Ints:
     rng = np.random.default_rng(seed)
     # A shuffle takes memory for every row.
     if total > _MOST_SHUFFLED:
-        return np.sort(rng.choice(total, min(size, total), replace=False))
-    return np.sort(rng.permutation(total)[:size])
+        drawn = rng.choice(total, min(size, total), replace=False)
+    else:
+        drawn = rng.permutation(total)[:size]
+    return np.sort(pd.unique(np.append(included, drawn).astype(int))[: max(size, len(included))])
 
 
-def model_columns(
-    run: Run, source: Source, model: Any, free: list[str], barred: list[str], output: str
-) -> tuple[list[str], dict[str, str]]:
-    """The names of the model's inputs, and the table's column for each that it reads."""
-    predictor = make_predictor(model, output)
+def find_rows(
+    indexes: Iterable[pd.Index], wanted: Sequence[str] | None
+) -> tuple[list[Any] | None, list[int]]:
+    """The index labels that --row names, among those of all parts, and their rows' positions."""
+    if not wanted:
+        return None, []
+    from kinshap.report.sections.rows import MAX_WATERFALLS
+
+    by_text, positions = {}, []
+    for position, label in enumerate(label for index in indexes for label in index.tolist()):
+        if (text := str(label)) in wanted:
+            by_text[text] = label
+            positions.append(position)
+    if len(positions) > MAX_WATERFALLS:
+        raise ValueError(
+            f"--row names {len(positions):,} rows, and a report draws {MAX_WATERFALLS} at most."
+        )
+    if absent := [text for text in wanted if text not in by_text]:
+        raise ValueError(
+            f"--row {absent[0]} is not among the explained rows. Give a value of --id, or without "
+            "one a number from 0."
+        )
+    return [by_text[text] for text in dict.fromkeys(wanted)], positions
+
+
+def _add_model_columns(
+    run: Run,
+    tables: Tables,
+    model: Any,
+    free: list[str],
+    barred: list[str],
+    output: str,
+    rows_only: bool,
+) -> None:
+    """Make a player of each column that the model reads, in the type that it was trained on."""
+    source, predictor = tables.background, make_predictor(model, output)
     names = predictor.input_names(source.names)
     if names is None:
         names, count = free, predictor.n_inputs or len(getattr(model, "feature_names_", free))
@@ -192,26 +236,22 @@ def model_columns(
         run.warn(f"The model has no column names, so it gets this order: {listed(names, 20)}.")
     dropped = dropped_columns(model)
     read = [name for name in names if name not in dropped]
-    own = source.find(read, "which the model reads")
+    own = source.first.find(read, "which the model reads")
     if comes_from(model, "lightgbm"):
         names = read = list(map(_with_spaces, read, own))
     if wanted := [name for name in own if name in barred]:
         raise ValueError(
             f"The model reads {listed(wanted)}, so it can't be the --target or be left out."
         )
-    return names, dict(zip(read, own, strict=True))
-
-
-def _read_model_columns(
-    run: Run, tables: Tables, model: Any, free: list[str], barred: list[str], output: str
-) -> None:
-    names, columns = model_columns(run, tables.background, model, free, barred, output)
-    found = model_needs(model, [columns.get(name, name) for name in names], tables)
-    needs = dict(zip(names, found, strict=True))
-    for name, column in columns.items():
-        tables.add(name, column, needs[name] or tables.need(column, keep_stored=True))
-    settle_hashed_labels(model, tables, columns)
-    _note_categories(run, tables, [name for name in columns if needs[name] is None])
+    columns: Mapping[str, str] = dict(zip(read, own, strict=True))
+    stated = stated_types(model, names, columns, tables)
+    for name, chosen in choose_types(predictor.function, columns, stated, tables).items():
+        tables.add(name, columns[name], chosen, rows_only=rows_only)
+    if comes_from(model, "catboost") and model.get_cat_feature_indices():
+        check_hashed_labels(model, columns, tables)
+    _note_categories(run, tables, [name for name in columns if name not in stated])
+    if comes_from(model, "kinshap") and not rows_only:
+        run.note("kinshap's estimators explain this ViaSHAP model, without its learned values.")
 
 
 def _with_spaces(stored: str, header: str) -> str:
@@ -234,13 +274,13 @@ def _fit(
     unfit = {}
     # In the order of their names, so that the order in the file changes nothing.
     for name in sorted(free, key=folded):
-        need = replace(tables.need(name), as_category=True)
-        reason = "dates" if need.kind == "date" else None
-        if reason is None and not tables.is_declared(name):
-            lenient = replace(need, guessed=need.guessed and need.kind == "number")
-            reason = unfit_reason(name, tables.read(tables.background, name, lenient))
+        wanted = replace(tables.usual_type(name), as_category=True)
+        reason = f"{wanted.kind}s" if wanted.kind in ("date", "duration") else None
+        if reason is None and name not in tables.declared:
+            lenient = replace(wanted, guessed=wanted.guessed and wanted.kind == "number")
+            reason = unfit_reason(name, tables.read(name, lenient))
         if reason is None:
-            tables.add(name, name, need)
+            tables.add(name, name, wanted)
         else:
             unfit[name] = f"{name!r} ({reason})"
     if unfit:
@@ -259,7 +299,7 @@ def _fit(
 
 
 def _note_categories(run: Run, tables: Tables, guessed: list[str]) -> None:
-    if names := [name for name in guessed if tables.needs[name].kind == "label"]:
+    if names := [name for name in guessed if tables.types[name].kind == "label"]:
         run.note(f"Read as categories: {listed(names, len(names))}.")
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +23,10 @@ from kinshap.batch.parts import (
 )
 from kinshap.batch.saved import SavedExplanation
 from kinshap.cli.case import Case
-from kinshap.cli.extras import check_extra
-from kinshap.cli.options import Computing, Reading, Sources, Spreading
-from kinshap.cli.outputs import is_folder, kind_of
-from kinshap.cli.reading.rows import Rows
-from kinshap.cli.run import Run
+from kinshap.cli.options import Sources, Spreading
+from kinshap.cli.paths import is_folder, kind_of
+from kinshap.cli.reading.tables import Rows
+from kinshap.cli.run import Run, check_extra
 from kinshap.engine.reporting import warn_unconverged
 from kinshap.explanation import Explanation
 from kinshap.io.atomic import drafts_of
@@ -38,7 +34,7 @@ from kinshap.results.text import counted
 from kinshap.results.totals import Totals
 from kinshap.version import __version__
 
-_CHANGE_NO_VALUE = ("allow_pickle", "trust", "n_jobs", "progress")
+_CHANGE_NO_VALUE = ("rows", "model", "background", "allow_pickle", "trust", "n_jobs", "progress")
 
 
 def dask_client(address: str | None) -> AbstractContextManager[Any]:
@@ -50,38 +46,27 @@ def dask_client(address: str | None) -> AbstractContextManager[Any]:
     return connect(address)
 
 
-def fingerprint(
-    case: Case,
-    model: str | None,
-    sources: Sources,
-    reading: Reading,
-    computing: Computing,
-    more: Mapping[str, Any],
-) -> dict[str, Any]:
+def describe_inputs(case: Case, sources: Sources) -> dict[str, dict[str, str]]:
+    """The name and the SHA-256 of each input, which identify it without its folder."""
+    rows, background = case.tables.rows, case.tables.background
+    found = {"rows": (rows.path, rows.digest), "background": (background.path, background.digest)}
+    if sources.model is not None and case.model_file is not None:
+        found["model"] = sources.model, case.model_file.digest
+    return {role: {"name": path.name, "sha256": digest} for role, (path, digest) in found.items()}
+
+
+def fingerprint(inputs: Mapping[str, Any], *groups: Any, **more: Any) -> dict[str, Any]:
     """All that the saved values depend on. Files count by their content, and not their names."""
-    options = asdict(sources) | asdict(reading) | asdict(computing) | {**more}
-    for name in ("rows", "model", "background", *_CHANGE_NO_VALUE):
-        del options[name]
-    tables = case.tables
-    rows = tables.rows.digest()
+    options = {name: value for group in groups for name, value in asdict(group).items()} | more
     return {
         "the version of kinshap": __version__,
-        "the rows": rows,
-        "the background": rows if tables.background is tables.rows else tables.background.digest(),
-        "the model": model,
-        **{f"--{name.replace('_', '-')}": value for name, value in options.items()},
+        **{f"the {role}": file["sha256"] for role, file in inputs.items()},
+        **{
+            f"--{name.replace('_', '-')}": value
+            for name, value in options.items()
+            if name not in _CHANGE_NO_VALUE
+        },
     }
-
-
-def model_digest(path: Path | None) -> str | None:
-    """Take it before the model is loaded, or a newer file might stand for the older model."""
-    if path is None:
-        return None
-    if not path.is_file():
-        # A pipe can be read only once, so nothing can show that it is the same again.
-        return uuid.uuid4().hex
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _warn_unconverged(totals: Totals) -> None:
@@ -102,12 +87,12 @@ class Job:
         run: Run,
         rows: Rows,
         out: Sequence[Path],
-        fingerprint: Callable[[], dict[str, Any]],
+        fingerprint: dict[str, Any],
         spreading: Spreading,
         client: Any,
         progress: bool | None,
     ) -> None:
-        self._run, self._rows, self._fingerprint = run, rows, cache(fingerprint)
+        self._run, self._rows, self._fingerprint = run, rows, fingerprint
         self._part_rows, self._progress, self._cluster = spreading.part_rows, progress, None
         if client is not None:
             from kinshap.batch.cluster import Cluster
@@ -123,7 +108,7 @@ class Job:
             self._path = work_folder(self._path)
         self._earlier = self._path and Folder.begun(self._path)
         if self._earlier:
-            self._earlier.check_same(self._fingerprint())
+            self._earlier.check_same(self._fingerprint)
 
     @property
     def earlier_info(self) -> dict[str, Any]:
@@ -145,7 +130,7 @@ class Job:
         # The list of notes is the run's own, so it gains the warnings that are still to come.
         about = {"command": run.command, "notes": run.notes, **about}
         size = self._part_rows or usual_part_rows(
-            explain, len(rows), len(rows.dtypes) * n_outputs, cluster.n_threads if cluster else 0
+            explain, len(rows), rows.n_columns * n_outputs, cluster.n_threads if cluster else 0
         )
         if len(rows) <= size and not (self._is_named or self._earlier or cluster):
             with self._bar() as bar:
@@ -156,7 +141,7 @@ class Job:
         with ExitStack() as stack:
             folder, tally = None, Tally()
             if self._path is not None:
-                manifest = Manifest(self._fingerprint(), len(rows), size, about)
+                manifest = Manifest(self._fingerprint, len(rows), size, about)
                 folder = stack.enter_context(Folder.writing(self._path, manifest))
                 self._remove_drafts()
                 with run.stage("Checking the finished parts"):

@@ -13,6 +13,7 @@ Rows = Annotated[
     Names,
     Option(metavar="LABEL", help="A row to draw in the report, by --id or number. Repeatable."),
 ]
+TABLE_HELP = "A CSV, Parquet, Excel, Feather, Stata or SAS table, or a folder or glob of them."
 Title = Annotated[str | None, Option(help="The report's title.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the computing.")
@@ -29,6 +30,22 @@ class Output(StrEnum):
     raw = "raw"
 
 
+class DateOrder(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+class Percent(StrEnum):
+    points = "points"
+    fraction = "fraction"
+
+
+class MissingLabel(StrEnum):
+    nan = "nan"
+    none = "none"
+
+
 def _column(text: str) -> Any:
     return Option(metavar="COLUMN", help=text)
 
@@ -37,12 +54,7 @@ def _column(text: str) -> Any:
 class Sources:
     """The files, and the parts that their columns play."""
 
-    rows: Annotated[
-        Path,
-        Argument(
-            metavar="ROWS", help="A CSV, TSV, Parquet or Excel table, or a folder or glob of them."
-        ),
-    ]
+    rows: Annotated[Path, Argument(metavar="ROWS", help=TABLE_HELP)]
     model: Annotated[
         Path | None,
         Option(metavar="FILE", help="An XGBoost, LightGBM, CatBoost, skops or ViaSHAP file."),
@@ -118,6 +130,10 @@ class TableReading:
     decimal: Annotated[
         str | None, Option(metavar="MARK", help="The decimal mark: . or , Else detected.")
     ] = None
+    date_order: Annotated[
+        DateOrder | None, Option(help="Of day, month and year in 01/02/2024. Else detected.")
+    ] = None
+    percent: Annotated[Percent | None, Option(help="Read 14% as 14, or as 0.14.")] = None
     header_line: Annotated[
         int | None, Option(metavar="N", min=1, help="The line with the column names.")
     ] = None
@@ -125,10 +141,11 @@ class TableReading:
         str | None, Option(metavar="NAME", help="The sheet, in a workbook that has several.")
     ] = None
     missing: Annotated[
-        Names, Option(metavar="TEXT", help="One more way to write a gap. Repeatable.")
+        Names, Option(metavar="TEXT", help="One more way to write a missing value. Repeatable.")
     ] = None
     categorical: Annotated[Names, _column("Read it as categories. Repeatable.")] = None
     numeric: Annotated[Names, _column("Read it as numbers. Repeatable.")] = None
+    date: Annotated[Names, _column("Read it as dates. Repeatable.")] = None
 
 
 @dataclass(frozen=True)
@@ -138,3 +155,7 @@ class Reading(TableReading):
     background_encoding: Annotated[
         str, Option(metavar="NAME", help="Of --background, to which --encoding doesn't apply.")
     ] = "utf-8"
+    missing_label: Annotated[
+        MissingLabel | None,
+        Option(help="What the model gets for a missing label: pandas' NaN, or polars' None."),
+    ] = None

@@ -1,92 +1,77 @@
-"""The files that commands write: checked before the work, and written whole or not at all."""
+"""Results as the terminal shows them, and as files that are written whole or not at all."""
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from kinshap.cli.reading.listing import list_files, would_list
+import numpy as np
+import pandas as pd
+
+from kinshap.cli.paths import kind_of
+from kinshap.cli.run import Run
 from kinshap.io.atomic import atomic_write
+from kinshap.plots.words import column
+from kinshap.results import learned
+from kinshap.results.text import counted, printable, question
+from kinshap.results.totals import Totals
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from kinshap.batch.saved import SavedExplanation
     from kinshap.explanation import Explanation
 
-PICTURES = ("png", "svg", "pdf")
-
 _FORMULA = re.compile(r"\s*[-+=@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+_LINES = 10
+_ASKS = {
+    "conditional": "what did knowing each feature tell us?",
+    "marginal": "what did the model do with each feature?",
+    "baseline": "what did the model do with each feature's difference from its typical value?",
+}
 
 
-def kind_of(path: Path) -> str:
-    return path.suffix.lower().lstrip(".")
+def summarise(run: Run, totals: Totals, **about: Any) -> None:
+    """End the run with the explanation's summary. `about` is more for scripts."""
+    ranked = totals.importance().sort_values("importance", ascending=False, kind="stable")
+    run.finish(_record(totals, ranked) | about, *_blocks(totals, ranked))
 
 
-def is_folder(path: Path) -> bool:
-    """Whether an --out of `explain` names a folder of parts."""
-    return not path.suffix or (path.is_dir() and kind_of(path) not in ("parquet", "csv", "html"))
+def _record(totals: Totals, ranked: pd.DataFrame) -> dict[str, Any]:
+    """The summary for scripts."""
+    info = {key: value for key, value in totals.info.items() if key not in ("command", "notes")}
+    return {
+        "rows": totals.n_rows,
+        "converged_rows": totals.n_converged,
+        "features": totals.feature_names,
+        "outputs": totals.output_names,
+        "importance": ranked.reset_index().to_dict("records"),
+        "info": info,
+    }
 
 
-def check_outputs(
-    outputs: Sequence[Path], kinds: Collection[str], inputs: Sequence[Path], *, folder: bool = False
-) -> None:
-    """Refuse now whatever could not be written after the work. `folder` allows one folder."""
-    targets = [Path(os.path.realpath(path.expanduser())) for path in outputs]
-    if folder and len(folders := list(filter(is_folder, outputs))) > 1:
-        raise ValueError(f"--out names the folders {folders[0]} and {folders[1]}. Keep one.")
-    for path, target in zip(outputs, targets, strict=True):
-        _check_apart(path, target, inputs)
-        if folder:
-            _check_parts_apart(path, target, inputs)
-        as_folder = folder and is_folder(path)
-        if not as_folder and kind_of(path) not in kinds:
-            endings = ", ".join(f".{kind}" for kind in kinds)
-            other = ", or be a folder, which is new only if its name has no dot" * folder
-            raise ValueError(f"--out {path} has to end in one of {endings}{other}.")
-        if targets.count(target) > 1:
-            raise ValueError(f"--out names {target} twice. Give each output its own file.")
-        if target.parent in targets:
-            raise ValueError(f"--out {path} is in the folder of the parts. Put it beside that.")
-        if not target.parent.is_dir():
-            raise ValueError(f"The folder of --out {path} doesn't exist. Create it first.")
-        if as_folder and target.is_file():
-            raise ValueError(f"--out {path} names a folder, but is a file. Choose another name.")
-        is_right_kind = target.is_dir() if as_folder else target.is_file()
-        if target.exists() and not (is_right_kind and os.access(target, os.W_OK)):
-            raise ValueError(f"--out {path} is a folder or is read-only. Choose another name.")
-        try:
-            TemporaryFile(dir=target if target.is_dir() else target.parent).close()
-        except OSError as error:
-            raise ValueError(
-                f"Can't write to the folder of --out {path}: {error.strerror}. Choose another."
-            ) from error
+def _blocks(totals: Totals, ranked: pd.DataFrame) -> list[Any]:
+    """The summary for people."""
+    info = totals.info
+    asks = f": {_ASKS[info['question']]}" if info["question"] in _ASKS else "."
+    heading = (
+        f"Explained {counted(totals.n_rows, 'row')} × "
+        f"{counted(len(totals.feature_names), 'feature')} on the {info['scale']} scale. "
+        f"The values are {question(info)}{asks}"
+    )
+    top = ranked.head(_LINES)
+    labels = [[printable(name, 40) for name in names] for names in top.index.to_frame().to_numpy()]
+    header = [*(str(name).title() for name in top.index.names), "Mean |value| ± 95% error"]
+    lines = [[*label, size] for label, size in zip(labels, with_errors(top), strict=True)]
+    more = [[f"and {len(ranked) - _LINES:,} more"]] if len(ranked) > _LINES else []
+    caveats = [learned.caveat(info)] if learned.is_learned(info) else []
+    return [heading, *caveats, [header, *lines, *more]]
 
 
-def _check_apart(path: Path, target: Path, inputs: Sequence[Path]) -> None:
-    for source in inputs:
-        for file in (source, *list_files(source)) if target.exists() else ():
-            if file.exists() and target.samefile(file):
-                raise ValueError(f"--out {path} is the input {file}. Choose another name.")
-        if would_list(source, target):
-            raise ValueError(f"--out {path} would be part of the input {source}. Put it elsewhere.")
-
-
-def _check_parts_apart(path: Path, target: Path, inputs: Sequence[Path]) -> None:
-    """A glob that matches the parts would read them as rows the next time."""
-    from kinshap.batch.folder import part_name, work_folder
-
-    parts = target if is_folder(path) else work_folder(path.expanduser()).resolve()
-    for source in inputs:
-        if would_list(source, parts / part_name(0)):
-            raise ValueError(
-                f"The parts of --out {path} would be part of the input {source}. Put it elsewhere."
-            )
+def with_errors(importance: pd.DataFrame) -> list[str]:
+    errors = np.nan_to_num(importance["std_error"].to_numpy())
+    return column(importance["importance"].to_numpy(), errors)
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
@@ -128,11 +113,6 @@ def write_explanation(explanation: Explanation | SavedExplanation, path: Path) -
 
 
 def _as_lines(explanation: Explanation) -> pd.DataFrame:
-    import pandas as pd
-
-    from kinshap.results.learned import SCORES, is_learned
-    from kinshap.results.text import question
-
     n_rows, info = len(explanation), explanation.info
     ends = (
         [f":{name}" for name in explanation.output_names] if len(explanation.shape) == 3 else [""]
@@ -153,15 +133,13 @@ def _as_lines(explanation: Explanation) -> pd.DataFrame:
         )
     parts.append(explanation.data.reset_index(drop=True).add_prefix("data:"))
     about = {"converged": explanation.converged, "question": question(info), "scale": info["scale"]}
-    if is_learned(info):
-        about |= {f"fidelity:{name}": info["fidelity"][name] for name in SCORES}
+    if learned.is_learned(info):
+        about |= {f"fidelity:{name}": info["fidelity"][name] for name in learned.SCORES}
     return pd.concat([*parts, pd.DataFrame(about)], axis=1)
 
 
 def _as_texts(cells: pd.Series) -> pd.Series:
     """`map` would infer a type from each part's own cells."""
-    import pandas as pd
-
     return pd.Series(list(map(_as_text, cells.astype(object))), cells.index, dtype=object)
 
 

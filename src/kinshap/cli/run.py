@@ -11,8 +11,9 @@ import re
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -33,14 +34,15 @@ _LIBRARY_CHANGES = (DeprecationWarning, FutureWarning, PendingDeprecationWarning
 class Run:
     """The terminal of one command. As a context manager, it turns mistakes into messages."""
 
-    def __init__(self, command: str, as_json: bool) -> None:
+    def __init__(self, command: str, as_json: bool, shorten: Callable[[str], str] = str) -> None:
         self.command = command
         """The command line that repeats the run."""
         self.notes: list[str] = []
-        """Sentences on what was done to the inputs, warnings included."""
+        """Sentences on what was done to the inputs, warnings included, for the saved outputs."""
         self.if_stopped: str | None = None
         """What the user should know if the run ends early."""
-        self._as_json = as_json
+        self._as_json, self._shorten = as_json, shorten
+        self._remarks: list[str] = []
         self._warnings: list[str] = []
         self._by_line: dict[tuple[str, int], set[str]] = defaultdict(set)
         self._filters = warnings.catch_warnings()
@@ -70,13 +72,18 @@ class Run:
             error.add_note("This is a fault in kinshap. Please report it with the lines above.")
 
     def note(self, sentence: str) -> None:
-        if sentence not in self.notes:
+        if sentence not in self._remarks:
+            self._remarks.append(sentence)
+            self._save(sentence)
+
+    def _save(self, sentence: str) -> None:
+        if (sentence := self._shorten(sentence)) not in self.notes:
             self.notes.append(sentence)
 
-    def warn(self, sentence: str) -> None:
-        """A note that the user sees at once, on standard error."""
-        if sentence not in self.notes:
-            self.notes.append(sentence)
+    def warn(self, sentence: str, saved: str | None = None) -> None:
+        """A note that the user sees at once, on standard error. Outputs hold `saved` if given."""
+        if sentence not in self._warnings:
+            self._save(saved or sentence)
             self._warnings.append(sentence)
             print(f"Warning: {_plain(sentence)}", file=sys.stderr)
 
@@ -86,7 +93,7 @@ class Run:
 
     def finish(self, record: Mapping[str, Any], *blocks: str | Sequence[Sequence[str]]) -> None:
         """Print `record` under --json, or else the blocks: paragraphs, and tables with a header."""
-        notes = [note for note in self.notes if note not in self._warnings]
+        notes = self._remarks
         if self._as_json:
             more = {"notes": notes, "warnings": self._warnings, "command": self.command}
             text = json.dumps({**record, **more}, default=lambda number: number.tolist())
@@ -118,6 +125,11 @@ class Run:
             print(json.dumps({"error": message}))
         print(f"Error: {_plain(message)}", file=sys.stderr)
         raise typer.Exit(status) from None
+
+
+def check_extra(needer: str, extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise ValueError(f'{needer} needs an extra. In the clone, run: pip install ".[{extra}]"')
 
 
 def first_line(error: BaseException) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kinshap.cli.options import Computing, Names, Reading, Sources
-from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, write_plot, write_table
+from kinshap.cli.paths import PICTURES, check_outputs, kind_of
 from kinshap.cli.run import Run
 
 _METHOD_ROWS = 20
@@ -56,6 +56,7 @@ def compare(
 
     import kinshap
     from kinshap.cli.case import check_names, load_case
+    from kinshap.cli.outputs import write_plot, write_table
 
     check_names(dependence or [], method or [])
     result: Any

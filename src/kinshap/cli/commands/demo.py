@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from kinshap.cli.options import Computing
-from kinshap.cli.outputs import check_outputs
+from kinshap.cli.paths import check_outputs
 from kinshap.cli.run import Run
 
 _ROWS = 60
@@ -34,7 +34,7 @@ def demo(
         import kinshap
         from kinshap.cli.case import sample_positions
         from kinshap.cli.loading.fitting import fit_model
-        from kinshap.cli.summaries import with_errors
+        from kinshap.cli.outputs import with_errors
         from kinshap.report import write_report
 
         X, benign = load_breast_cancer(return_X_y=True, as_frame=True)

@@ -1,17 +1,20 @@
 """`kinshap explain`."""
 
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from kinshap.cli.options import Computing, Reading, Rows, Sources, Spreading, Title
-from kinshap.cli.outputs import check_outputs, kind_of, write_explanation
+from kinshap.cli.options import Computing, Output, Reading, Rows, Sources, Spreading, Title
+from kinshap.cli.paths import check_outputs, kind_of
 from kinshap.cli.run import Run
 
 _MARGINAL_ROWS = 300
+_INSTEAD = (
+    "Leave it out, or add --dependence marginal or --dependence auto to have kinshap's estimators "
+    "explain the model instead."
+)
 
 
 def explain(
@@ -53,11 +56,10 @@ def explain(
     check_outputs(out, ("parquet", "csv", "html"), sources.paths, folder=True)
 
     import kinshap
-    from kinshap.cli import summaries
     from kinshap.cli.case import check_names, load_case, sample_positions
-    from kinshap.cli.explaining import Job, dask_client, fingerprint, model_digest
-    from kinshap.cli.loading.via_files import holds_via, torch_threads
-    from kinshap.cli.loading.via_rows import learned_case
+    from kinshap.cli.explaining import Job, dask_client, describe_inputs, fingerprint
+    from kinshap.cli.loading.model_files import holds_via, torch_threads
+    from kinshap.cli.outputs import summarise, write_explanation
 
     is_learned = dependence is None and method is None and holds_via(sources.model)
     dependence, method = ("auto" if name is None else name for name in (dependence, method))
@@ -65,18 +67,24 @@ def explain(
     asked: dict[str, Any] = {"max_evaluations": max_evaluations}
     if tolerance is not None:
         asked["tolerance"] = tolerance
-    model = model_digest(sources.model)
+    if is_learned:
+        _refuse_what_training_fixed(vars(sources) | asked)
     with dask_client(spreading.scheduler) as client:
-        if is_learned:
-            case = learned_case(run, sources, reading, computing, asked)
-        else:
-            case = load_case(run, sources, reading, computing, in_parts=True)
-        chosen = summaries.find_rows((frame.index for frame in case.stream.frames()), row)
+        case = load_case(
+            run, sources, reading, computing, in_parts=True, rows_only=is_learned, named_rows=row
+        )
+        if is_learned and computing.output == Output.prediction and hasattr(case.model, "classes_"):
+            raise ValueError(
+                "A ViaSHAP classifier's learned values add up to its raw score, not to the "
+                f"probability that --output prediction asks for. {_INSTEAD}"
+            )
         settings = asked | {"dependence": dependence, "method": "learned" if is_learned else method}
-        describe = partial(fingerprint, case, model, sources, reading, computing, settings)
-        job = Job(run, case.stream, out, describe, spreading, client, computing.progress)
+        settings["row"] = sorted(row) if row and sources.sample else None
+        inputs = describe_inputs(case, sources) if out else {}
+        identity = fingerprint(inputs, sources, reading, computing, **settings)
+        job = Job(run, case.stream, out, identity, spreading, client, computing.progress)
         options = case.options | asked
-        about: dict[str, Any] = {"ignored_columns": case.left_out}
+        about: dict[str, Any] = {"ignored_columns": case.left_out, "inputs": inputs}
         if is_learned:
             explainer, n_outputs = case.model.explain, len(case.model.output_names_)
         else:
@@ -110,9 +118,28 @@ def explain(
                     )
                 with run.stage("Writing the report"):
                     for path in reports:
-                        write_report(result, path, marginal=marginal, rows=chosen, title=title)
+                        write_report(
+                            result, path, marginal=marginal, rows=case.named_rows, title=title
+                        )
 
         with torch_threads(computing.n_jobs) if is_learned else nullcontext():
             totals = job.explain(explainer, about, write, n_outputs)
     files = list(map(str, out))
-    summaries.summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
+    summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
+
+
+def _refuse_what_training_fixed(given: dict[str, Any]) -> None:
+    causes = {
+        "background": "training fixed what rows are compared with",
+        "weights": "training fixed what rows are compared with",
+        "group": "training made each column a player of its own",
+        "extra_feature": "training fixed the players",
+        "tolerance": "training fixed their errors",
+        "max_evaluations": "they take one forward pass",
+    }
+    for name, cause in causes.items():
+        if given.get(name) not in (None, []):
+            raise ValueError(
+                f"--{name.replace('_', '-')} has no meaning for a ViaSHAP model's learned values: "
+                f"{cause}. {_INSTEAD}"
+            )

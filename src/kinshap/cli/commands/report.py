@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kinshap.cli.options import Rows, Title
-from kinshap.cli.outputs import check_outputs, kind_of, write_explanation
+from kinshap.cli.paths import check_outputs, kind_of
 from kinshap.cli.run import Run
 
 
@@ -29,12 +29,13 @@ def report(
     check_outputs(out, ("html", "csv"), [saved] if marginal is None else [saved, marginal])
 
     import kinshap
-    from kinshap.cli import summaries
+    from kinshap.cli.case import find_rows
+    from kinshap.cli.outputs import summarise, write_explanation
     from kinshap.report import write_report
 
     explanation = kinshap.scan(saved)
     beside = None if marginal is None else kinshap.scan(marginal)
-    chosen = summaries.find_rows((part.index for part in explanation.parts()), row)
+    chosen, _ = find_rows((part.index for part in explanation.parts()), row)
     with run.stage("Writing the report"):
         for path in out:
             if kind_of(path) == "html":
@@ -43,4 +44,4 @@ def report(
                 write_explanation(explanation, path)
     for sentence in explanation.info.get("notes", ()):
         run.note(sentence)
-    summaries.summarise(run, explanation.totals, files=list(map(str, out)))
+    summarise(run, explanation.totals, files=list(map(str, out)))

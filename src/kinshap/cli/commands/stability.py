@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from kinshap.cli.extras import check_extra
 from kinshap.cli.options import Computing, Names, Reading, Scheduler, Sources, Title
-from kinshap.cli.outputs import PICTURES, check_outputs, kind_of, write_plot, write_table
-from kinshap.cli.run import Run
+from kinshap.cli.paths import PICTURES, check_outputs, kind_of
+from kinshap.cli.run import Run, check_extra
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,7 @@ def stability(
 
     from kinshap.cli.case import check_names, load_case
     from kinshap.cli.explaining import dask_client
+    from kinshap.cli.outputs import write_plot, write_table
     from kinshap.report.stability import write_stability_report
 
     check_names([dependence], [method])
@@ -153,10 +153,12 @@ def _refit(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
 
     import kinshap
 
-    if not hasattr(case.model, "get_params"):
+    has_settings = case.model_file is None or case.model_file.has_settings
+    if not (has_settings and hasattr(case.model, "get_params")):
         raise ValueError(
-            "--refit needs a scikit-learn model, and this file holds only fitted trees. Pass a "
-            "skops or pickle file, or leave --model out to study kinshap's own model."
+            "--refit needs a scikit-learn model with its settings, and this file doesn't say how "
+            "its model was trained. Pass the estimator as a skops or pickle file, or leave --model "
+            "out to study kinshap's own model."
         )
     y = case.target
     known = ~pd.isna(y)

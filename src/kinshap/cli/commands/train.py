@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kinshap.cli.options import Computing, Names, Reading, Sources, TableReading, Task
-from kinshap.cli.outputs import check_outputs
+from kinshap.cli.options import TABLE_HELP, Computing, Names, Reading, Sources, TableReading, Task
+from kinshap.cli.paths import check_outputs
 from kinshap.cli.run import Run
 
 
@@ -61,12 +61,7 @@ class Training:
 def train(
     run: Run,
     *,
-    table: Annotated[
-        Path,
-        Argument(
-            metavar="TABLE", help="A CSV, TSV, Parquet or Excel table, or a folder or glob of them."
-        ),
-    ],
+    table: Annotated[Path, Argument(metavar="TABLE", help=TABLE_HELP)],
     target: Annotated[str, Option(metavar="COLUMN", help="What to predict.")],
     out: Annotated[Path, Option(metavar="FILE", help="The model's .safetensors file.")],
     task: Annotated[Task | None, Option(help="By default, judged from --target.")] = None,
@@ -87,12 +82,12 @@ def train(
     """
     check_outputs([out], ("safetensors",), [table])
 
-    from kinshap.cli.loading.via_files import check_torch, save_via
+    from kinshap.cli.loading.model_files import check_torch
 
     check_torch("kinshap train")
 
     from kinshap.cli.case import load_case
-    from kinshap.cli.loading.via_training import fit_via, tell_quality
+    from kinshap.cli.loading.fitting import fit_via, tell_quality
 
     reading = Reading(**vars(table_reading))
     case = load_case(
@@ -102,6 +97,9 @@ def train(
         Computing(seed=seed, n_jobs=n_jobs, progress=progress),
         fitter=partial(fit_via, vars(training)),
     )
-    save_via(case.model, out, reading)
+    if reading.missing:
+        # The file keeps --missing, or a later -999 would pass for a number.
+        case.model._info["missing"] = list(reading.missing)
+    case.model.save(out)
     lines = tell_quality(run, case.model)
     run.finish({**(case.fit or {}), "left_out": case.left_out, "files": [str(out)]}, *lines)

@@ -1,9 +1,12 @@
-"""A gradient-boosted model for a table that comes without one."""
+"""Models for a table that comes without one: gradient-boosted trees, or ViaSHAP."""
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
+from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -13,8 +16,11 @@ from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from kinshap._runtime.workers import count_threads
+from kinshap.cli.loading.model_files import torch_threads
 from kinshap.cli.options import Computing, Task
+from kinshap.cli.reading.columns import label_text
 from kinshap.cli.run import Run
+from kinshap.results.learned import fidelity_line
 from kinshap.results.text import counted
 from kinshap.tables.schema import listed
 
@@ -26,6 +32,8 @@ _HELD_OUT_EVERY = 5
 _SERIAL_DAYS = (36526, 51136)
 """The years 2000 to 2039 as spreadsheets count days."""
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|uuid)$|^id[\W_])|[a-z]I[Dd]$")
+_LEAST_FIDELITY = 0.9
+_SCORE_NAMES = {"auc": "AUC", "log_loss": "log loss", "r2": "R²", "rmse": "RMSE"}
 
 
 def unfit_reason(name: str, column: pd.Series) -> str | None:
@@ -57,11 +65,11 @@ def fit_model(
     """The model, and its score on a fifth of the rows that it never saw. Notes say both."""
     target = str(y.name)
     weight = np.ones(len(y)) if weights is None else weights.to_numpy(dtype=float)
-    if gaps := int(y.isna().sum()):
-        run.note(f"{counted(gaps, 'row')} without {target!r} took no part in the fit.")
+    if n_missing := int(y.isna().sum()):
+        run.note(f"{counted(n_missing, 'row')} without {target!r} took no part in the fit.")
     usable = y.notna().to_numpy() & (weight > 0)
     X, weight = X[usable], weight[usable]
-    values, task = as_target(target, y[usable], task)
+    values, task = _as_target(target, y[usable], task)
     classifies = task == Task.classification
     held_out = _hold_out(values if classifies else np.zeros(len(values)), computing.seed)
     if empty := [name for name in X if X[name][~held_out].isna().all()]:
@@ -82,17 +90,17 @@ def fit_model(
         model.fit(X[~held_out], values[~held_out], None if weights is None else weight[~held_out])
         metric, score = _score(model, X[held_out], values[held_out], weight[held_out])
     n_fitted, n_held = int((~held_out).sum()), int(held_out.sum())
-    goal = goal_of(model, target)
+    goal = _goal_of(model, target)
     run.note(
         f"kinshap fitted gradient-boosted trees to {n_fitted:,} rows, to predict {goal}. On "
         f"{n_held:,} held-out rows their {metric} is {score:.3f}."
     )
-    warn_if_perfect(run, score)
+    _warn_if_perfect(run, score)
     record = {"target": target, "task": str(task), "metric": metric, "score": score}
     return model, record | {"fitted_rows": n_fitted, "held_out_rows": n_held}
 
 
-def goal_of(model: Any, target: str) -> str:
+def _goal_of(model: Any, target: str) -> str:
     """What the model predicts."""
     if not hasattr(model, "classes_"):
         return repr(target)
@@ -101,12 +109,12 @@ def goal_of(model: Any, target: str) -> str:
     return f"the probability that {target!r} {each}"
 
 
-def warn_if_perfect(run: Run, score: float) -> None:
+def _warn_if_perfect(run: Run, score: float) -> None:
     if score > 0.999:
         run.warn("The score is nearly perfect. If a column gives the target away, --ignore it.")
 
 
-def as_target(name: str, y: pd.Series, task: Task | None) -> tuple[np.ndarray, Task]:
+def _as_target(name: str, y: pd.Series, task: Task | None) -> tuple[np.ndarray, Task]:
     distinct = y.nunique()
     if len(y) < _MIN_ROWS or distinct < 2:
         raise ValueError(
@@ -151,3 +159,88 @@ def _score(model: Any, X: pd.DataFrame, y: np.ndarray, weight: np.ndarray) -> tu
         return "accuracy", float(accuracy_score(y, model.predict(X), sample_weight=weight))
     chance = model.predict_proba(X)[:, 1]
     return "AUC", float(roc_auc_score(y == model.classes_[1], chance, sample_weight=weight))
+
+
+def fit_via(
+    asked: Mapping[str, Any],
+    run: Run,
+    X: pd.DataFrame,
+    y: pd.Series,
+    task: Task | None,
+    computing: Computing,
+) -> tuple[Any, dict[str, Any]]:
+    """The model, and its record for scripts. `asked` holds the command's training options."""
+    from kinshap.via import ViaSHAPClassifier, ViaSHAPRegressor
+
+    target, known = str(y.name), y.notna().to_numpy()
+    if n_missing := int((~known).sum()):
+        run.note(f"{counted(n_missing, 'row')} without {target!r} took no part in the training.")
+    values, task = _as_target(target, y[known], task)
+    options = {
+        "hidden_layer_sizes" if name == "layer" else name: given.value
+        if isinstance(given, Enum)
+        else given
+        for name, given in asked.items()
+        if given not in (None, [])
+    }
+    classifies = task == Task.classification
+    if "class_weight" in options:
+        if not classifies:
+            raise ValueError(
+                f"{target!r} is predicted as a number, so it has no classes for --class-weight. "
+                "Leave that out, or pass --task classification."
+            )
+        options["class_weight"] = _class_weights(options["class_weight"], values)
+    kind = ViaSHAPClassifier if classifies else ViaSHAPRegressor
+    model = kind(random_state=computing.seed, progress=computing.progress, **options)
+    with torch_threads(computing.n_jobs):
+        model.fit(X[known], values)
+    run.note(
+        f"Trained a ViaSHAP {model.network} on {counted(len(values), 'row')} × "
+        f"{counted(X.shape[1], 'feature')}, to predict {_goal_of(model, target)}."
+    )
+    if model.masking == "marginal":
+        run.note("Under marginal masking, the model's file holds the training rows.")
+    return model, {
+        "target": target,
+        "task": str(task),
+        "rows": len(values),
+        "features": list(X.columns),
+        "outputs": model.output_names_,
+        "options": model.get_params(),
+        "validation_scores": model.validation_scores_,
+        "fidelity": model.fidelity_.summary(),
+    }
+
+
+def tell_quality(run: Run, model: Any) -> list[str]:
+    """The summary's sentences. What needs the user's attention becomes a warning."""
+    scores = model.validation_scores_
+    _warn_if_perfect(run, scores.get("auc", scores.get("r2")))
+    if model.fidelity_.r2 < _LEAST_FIDELITY:
+        run.warn(
+            "The learned values are far from the model's true Shapley values. Train with more "
+            "--refine-steps or a higher --beta, or explain it with --dependence marginal."
+        )
+    told = ", ".join(f"{_SCORE_NAMES.get(name, name)} {each:.4g}" for name, each in scores.items())
+    return [
+        f"On the held-out rows, which also told the training when to stop: {told}.",
+        f"{fidelity_line(model.fidelity_.summary())}.",
+    ]
+
+
+def _class_weights(given: Sequence[str], values: np.ndarray) -> str | dict[Any, float]:
+    if list(given) == ["balanced"]:
+        return "balanced"
+    classes = {label_text(label): label for label in np.unique(values).tolist()}
+    weights = dict.fromkeys(classes.values(), 1.0)
+    for text in given:
+        name, _, number = text.rpartition("=")
+        weight = float(pd.to_numeric(number, errors="coerce"))
+        if name not in classes or not 0 < weight < math.inf:
+            raise ValueError(
+                f"--class-weight is {text!r}. Pass balanced alone, or CLASS=N with N above 0 and "
+                f"one of the classes {listed(list(classes))}."
+            )
+        weights[classes[name]] = weight
+    return weights

@@ -1,34 +1,43 @@
-"""A table in one file or in many, of any kind, read a block of rows at a time."""
+"""A table in one file, a folder or a glob, read a block of rows at a time."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shutil
 import stat
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 
 from kinshap.cli.options import Reading
-from kinshap.cli.reading import parquet, workbooks
-from kinshap.cli.reading.grid import Line, read_grid
-from kinshap.cli.reading.listing import hive_columns, list_files, with_numbers
-from kinshap.cli.reading.sheet import Ledger, Sheet, match_name, tidy
-from kinshap.cli.reading.text import decoded, find_separator, text_lines
+from kinshap.cli.paths import check_plain_folders, list_files
+from kinshap.cli.reading import formats
+from kinshap.cli.reading.blocks import Block, Origin, match_name, tidy
+from kinshap.cli.reading.text import Line, decoded, split_lines, text_blocks
+
+_HIVE_NUMBERS = ((int, r"-?(0|[1-9][0-9]{0,17})"), (float, r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?"))
+_HIVE_MISSING = "__HIVE_DEFAULT_PARTITION__"
+_DISTINCT_CELLS, _FEWEST_DISTINCT = 2**21, 1024
 
 
 class TableFile:
     """Its kind is told by its content, whatever its extension."""
 
-    def __init__(self, path: Path, options: Reading, is_background: bool) -> None:
-        self.path, self._content, self._options = path, path, options
+    def __init__(
+        self, path: Path, options: Reading, note: Callable[[str], None], is_background: bool
+    ) -> None:
+        self.path = self._content = path
         # One encoding for both tables would garble the accents of the other without an error.
         self._encoding = (options.encoding, "--encoding")
         if is_background:
@@ -41,19 +50,21 @@ class TableFile:
             with path.open("rb") as pipe, self._content.open("wb") as copy:
                 shutil.copyfileobj(pipe, copy)
         self._state = self._current_state()
-        with self._content.open("rb") as stream:
-            start = stream.read(4)
-        self.kind = "Excel" if start in workbooks.MAGICS else "text"
-        if start == parquet.MAGIC:
-            self.kind = "Parquet"
+        with formats.opened(self._content, path) as stream:
+            self.kind = formats.kind_of_content(stream)
+        self.origin = Origin(path, options, note, self.blocks, self.kind in ("text", "Excel"))
         self.constants: Mapping[str, Any] = {}
         """Columns that its folders' names give it."""
-        self._ledger = Ledger(self.blocks)
 
     def stated_shape(self) -> tuple[int, int]:
         """The rows and columns, where the file tells them without being read."""
-        with self._content.open("rb") as stream:
-            return parquet.parquet_shape(self.path, stream) if self.kind == "Parquet" else (0, 0)
+        if self.kind != "Parquet":
+            return 0, 0
+        with (
+            formats.opened(self._content, self.path) as stream,
+            formats.parquet_file(self.path, stream) as file,
+        ):
+            return file.metadata.num_rows, len(file.schema_arrow)
 
     def digest(self) -> str:
         with self._content.open("rb") as stream:
@@ -61,44 +72,33 @@ class TableFile:
         self._check_unchanged()
         return digest
 
-    def blocks(self, wanted: Sequence[str] | None = None, whole: bool = False) -> Iterator[Sheet]:
+    def blocks(self, wanted: Sequence[str] | None = None, whole: bool = False) -> Iterator[Block]:
         self._check_unchanged()
-        for sheet in self._read(wanted, whole):
+        for block in self._read(wanted, whole):
             self._check_unchanged()
-            names = sheet.names
-            added = {k: v for k, v in self.constants.items() if match_name(k, names) is None}
-            frame = sheet.frame.assign(**added) if added else sheet.frame
-            if sheet.lines is not None and added:
+            added = {k: v for k, v in self.constants.items() if match_name(k, block.names) is None}
+            frame = block.frame.assign(**added) if added else block.frame
+            if self.origin.is_text and added:
                 frame[list(added)] = frame[list(added)].fillna("").astype("string[pyarrow]")
             if len(frame):
-                yield replace(sheet, frame=frame, ledger=self._ledger)
+                yield replace(block, frame=frame)
 
-    def _read(self, wanted: Sequence[str] | None, whole: bool) -> Iterator[Sheet]:
-        path, options = self.path, self._options
-        if self.kind == "Parquet":
-            with self._content.open("rb") as stream:
-                yield from parquet.parquet_blocks(path, stream, options, wanted, whole)
-        elif self.kind == "Excel":
-            name, lines = workbooks.worksheet(path, self._content.read_bytes(), options.sheet)
-            for sheet in read_grid(path, lines.__iter__, options):
-                if options.sheet not in (None, name):
-                    sheet.notes.append(
-                        f"{path} has no sheet {options.sheet!r}, so {name!r} was read."
-                    )
-                yield sheet
-        else:
-            yield from read_grid(path, self._lines, options, self._separator)
-
-    @cached_property
-    def _separator(self) -> str:
-        return find_separator(self._text(), self._options)
-
-    def _text(self) -> Iterator[str]:
-        with self._content.open("rb") as stream:
-            yield from decoded(self.path, stream, *self._encoding)
+    def _read(self, wanted: Sequence[str] | None, whole: bool) -> Iterator[Block]:
+        origin = self.origin
+        if self.kind == "text":
+            yield from text_blocks(origin, self._lines)
+            return
+        with formats.opened(self._content, self.path) as stream:
+            if self.kind == "Parquet":
+                yield from formats.parquet_blocks(origin, stream, wanted, whole)
+            elif self.kind == "Excel":
+                yield from text_blocks(origin, formats.worksheet_lines(origin, stream.read()).copy)
+            else:
+                yield formats.whole_table(origin, self.kind, stream.read(), *self._encoding)
 
     def _lines(self) -> Iterator[Line]:
-        return text_lines(self.path, self._text(), self._separator)
+        with formats.opened(self._content, self.path) as stream:
+            yield from split_lines(self.origin, decoded(self.path, stream, *self._encoding))
 
     def _current_state(self) -> tuple[int, int]:
         state = self._content.stat()
@@ -112,17 +112,43 @@ class TableFile:
             )
 
 
+def _folder_columns(paths: list[Path], is_text: bool) -> list[dict[str, Any]]:
+    """For each file, the columns that folders such as `year=2024` stand for.
+
+    Beside a file's stored types, such a column holds numbers if it does so in every folder.
+    """
+    folders = [
+        {tidy(unquote(key)): None if text == _HIVE_MISSING else unquote(text) for key, text in own}
+        for own in ([n.split("=", 1) for n in path.parent.parts if "=" in n[1:]] for path in paths)
+    ]
+    kinds: dict[str, type] = {}
+    for name in {name for columns in folders for name in columns}:
+        texts = {text for columns in folders if (text := columns.get(name)) is not None}
+        fits = (kind for kind, form in _HIVE_NUMBERS if all(re.fullmatch(form, t) for t in texts))
+        kinds[name] = str if is_text else next(fits, str)
+    return [
+        {name: None if text is None else kinds[name](text) for name, text in columns.items()}
+        for columns in folders
+    ]
+
+
 class Source:
     """What ROWS or --background names. Its columns are those of its first file that has rows."""
 
-    def __init__(self, path: Path, options: Reading, *, is_background: bool = False) -> None:
+    def __init__(
+        self, path: Path, options: Reading, note: Callable[[str], None], is_background: bool = False
+    ) -> None:
         if options.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal is {options.decimal!r}. Choose '.' or ','.")
         self.path, paths = path, list_files(path)
-        self._files = [TableFile(each, options, is_background) for each in paths]
-        self.held: list[Sheet] | None = None
+        if paths != [path]:
+            check_plain_folders(path, paths)
+        self._files = [TableFile(each, options, note, is_background) for each in paths]
+        self.held: list[Block] | None = None
         """All blocks, if they are in memory."""
+        self._distinct: dict[str, list[Block]] = {}
         first = self._files[0]
+        self.is_text = first.origin.is_text
         if other := next((file for file in self._files if file.kind != first.kind), None):
             raise ValueError(
                 f"{first.path} is {first.kind} and {other.path} is {other.kind}, but a table's "
@@ -130,26 +156,23 @@ class Source:
                 "files with a glob in quotes, such as 'folder/*.parquet'."
             )
         if paths != [path]:
-            folders = list(map(hive_columns, paths))
-            typed = with_numbers(folders) if first.kind == "Parquet" else folders
-            for file, columns in zip(self._files, typed, strict=True):
-                file.constants = {tidy(name): value for name, value in columns.items()}
+            for file, own in zip(self._files, _folder_columns(paths, self.is_text), strict=True):
+                file.constants = own
 
-    def hold(self, check: Callable[[int, int], None] | None = None) -> Source:
+    def hold(self, check: Callable[[int, int], None] = lambda *_: None) -> Source:
         """Read it into memory. `check(rows, columns)` can refuse it as soon as its size shows."""
-        check = check or (lambda *_: None)
         n_rows, widths = zip(*(file.stated_shape() for file in self._files), strict=True)
         check(sum(n_rows), max(widths))
         held, count = [], 0
         for file in self._files:
-            for sheet in file.blocks(whole=True):
-                held.append(sheet)
-                count += len(sheet.frame)
-                check(count, len(sheet.names))
+            for block in file.blocks(whole=True):
+                held.append(block)
+                count += len(block.frame)
+                check(count, len(block.names))
         self.held = held
         return self
 
-    def blocks(self, wanted: Sequence[str] | None = None) -> Iterator[Sheet]:
+    def blocks(self, wanted: Sequence[str] | None = None) -> Iterator[Block]:
         """All rows, with the `wanted` columns at least."""
         if self.held is not None:
             yield from self.held
@@ -158,38 +181,57 @@ class Source:
             yield from file.blocks(wanted)
 
     @cached_property
-    def first(self) -> Sheet:
-        if (sheet := next(self.blocks(), None)) is None:
+    def first(self) -> Block:
+        if (block := next(self.blocks(), None)) is None:
             raise ValueError(f"{self.path} has column names but no rows. Export the table again.")
-        if sheet.is_last and len(self._files) == 1:
-            self.held = [sheet]
-        return sheet
+        if block.is_last and len(self._files) == 1:
+            self.held = [block]
+        return block
 
     @property
     def names(self) -> list[str]:
         return self.first.names
 
-    @property
-    def is_text(self) -> bool:
-        """Whether its cells are text, and not of Parquet's types."""
-        return self.first.lines is not None
+    def holds(self, origin: Origin) -> bool:
+        return any(file.origin is origin for file in self._files)
 
-    def find(self, names: Sequence[str], purpose: str) -> list[str]:
-        return self.first.find(names, purpose)
-
-    def column(self, name: str) -> Sheet:
+    def column(self, name: str) -> pd.Series:
         """One column of all blocks as the files hold it, to judge its type by."""
-        purpose = f"which {self.first.path} has"
+        purpose = f"which {self.first.origin.path} has"
         cells = [block.frame[block.find([name], purpose)[0]] for block in self.blocks([name])]
-        if len(cells) == 1:
-            return self.first
         joined = pd.concat(cells, ignore_index=True)
-        if all(isinstance(each.dtype, pd.CategoricalDtype) for each in cells):
+        if cells[1:] and all(isinstance(each.dtype, pd.CategoricalDtype) for each in cells):
             labels = pd.concat(each.cat.categories.to_series() for each in cells).unique()
             joined = joined.astype(object).astype(pd.CategoricalDtype(labels))
-        return Sheet(self.path, joined.to_frame(name), self.first.options)
+        return joined
 
+    def distinct(self, name: str) -> list[Block]:
+        """The first cell with each of a column's values, or with its first thousands.
+
+        A table that is not in memory is read once, for all of its columns.
+        """
+        (name,) = self.first.find([name])
+        if name not in self._distinct:
+            most = max(_FEWEST_DISTINCT, _DISTINCT_CELLS // len(self.names))
+            seen = {each: self.first.frame[each][:0] for each in self.names}
+            seen = seen if self.held is None else {name: seen[name]}
+            self._distinct |= {each: [] for each in seen}
+            for block in self.blocks():
+                for each, before in seen.items():
+                    # Lists and the like are no labels, and are refused if they take part.
+                    with suppress(TypeError):
+                        if len(before) < most and (own := match_name(each, block.names)):
+                            both = pd.concat([before, block.frame[own]], ignore_index=True)
+                            is_new = ~both.duplicated().to_numpy()
+                            seen[each] = both[is_new]
+                            if len(rows := np.flatnonzero(is_new[len(before) :])):
+                                self._distinct[each].append(block.take(rows, [own]))
+        return self._distinct[name]
+
+    @cached_property
     def digest(self) -> str:
-        """Of the content and the order of its files, and not of their names."""
+        """A file's SHA-256. For several, it covers their content and order but not their names."""
         parts = [[file.digest(), file.constants] for file in self._files]
+        if len(parts) == 1 and not parts[0][1]:
+            return str(parts[0][0])
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
