@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import joblib
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -18,7 +19,7 @@ import typer.core
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import kinshap
 from kinshap.cli import app
@@ -242,11 +243,13 @@ def test_outputs_hold_no_folder_and_no_other_rows_identity(cli, loans):
     assert "had finished 1" in " ".join(cli.json(*words)["notes"])
 
 
-def test_a_misspelt_label_is_told_once(cli, loans):
+@pytest.mark.parametrize("before", [[], [FunctionTransformer(pd.DataFrame.copy)]])
+def test_a_misspelt_label_is_told_once(cli, loans, before):
     X = loans[["age", "zip"]].assign(zip=loans["zip"].radd("area "))
     encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["zip"]))
-    skops.io.dump(make_pipeline(encoder, Ridge()).fit(X, loans["bad"]), "model.skops")
+    joblib.dump(make_pipeline(*before, encoder, Ridge()).fit(X, loans["bad"]), "model.skops")
     X.to_csv("all.csv", index=False)
     X[:9].assign(zip=["aera 10001", *X["zip"][1:9]]).to_csv("loans.csv", index=False)
-    (warning,) = cli.json(*EXPLAIN, "--background", "all.csv", "--part-rows", 4)["warnings"]
+    words = ["--background", "all.csv", "--part-rows", 4, "--allow-pickle"]
+    (warning,) = cli.json(*EXPLAIN, *words)["warnings"]
     assert "line 2: the column 'zip' holds 'aera 10001'" in warning

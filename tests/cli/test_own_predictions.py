@@ -282,3 +282,10 @@ def test_an_error_that_does_not_repeat_rules_out_no_reading(cli, error):
     Path("model.pkl").write_bytes(cloudpickle.dumps(Function(flaky)))
     result = cli("explain", "all.csv", *MODEL, "--sample", 1)
     assert result.exit_code == 2 and "the line dropped" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y-%m", "%b-%Y"])
+def test_terse_dates_are_dates_to_a_model_that_takes_only_those(cli, form):
+    X = table(list(pd.to_datetime(["2020-01-01", "2021-05-01", "2023-12-01"])))
+    X.assign(code=X["code"].dt.strftime(form)).to_csv("all.csv", index=False)
+    check(cli, Function(lambda dates: dates.dt.month), X, "all.csv", "--sample", 3)

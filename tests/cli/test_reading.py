@@ -86,6 +86,7 @@ SAME = {
     "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("7.25", "$7.25"),
     "euros": GERMAN.replace(",5;", ",5 €;").replace("000;", "000 €;"),
     "accountant's minus": CLEAN.replace("-0.125", "(0.125)"),
+    "trailing minus": CLEAN.replace("-0.125", "0.125-"),
     "first column PAR1": "".join(f"PAR1,{line}" for line in CLEAN.splitlines(True)),
     "title with a comma": "Loan book, March 2024\n" + GERMAN,
     "spaces before quotes": CLEAN.replace(",", ", ").replace("Bonn", '"Bonn"'),

@@ -57,6 +57,8 @@ class Run:
         warnings.showwarning = self._show_warning
         # A model without column names gets the table's, in an order that a note states.
         warnings.filterwarnings("ignore", "X has feature names, but")
+        # The command names an unseen label itself, once for all parts and with its line.
+        warnings.filterwarnings("ignore", r"Column .* rows, which the (model never saw|background)")
         return self
 
     def __exit__(

@@ -109,8 +109,8 @@ def _candidates(name: str, stated: Statement | None, tables: Tables) -> list[Can
     kind = NUMBER if usual.kind == "label" else usual
     flag = "--numeric" if kind.kind == "number" else "--date"
     others = [Candidate(kind, f"{flag} {quoted}", 0 if is_open or not takes_text else -1)]
-    if kind.dtype == np.dtype(object):
-        others.append(Candidate(ColumnType("date"), "", -1))
+    if kind.kind == "number" or kind.dtype == np.dtype(object):
+        others.append(Candidate(ColumnType("date"), f"--date {quoted}", -3))
     labels = [
         Candidate(
             replace(wanted, guessed=is_guessed), advice, rank - 2 * (not (takes_text or is_open))

@@ -82,6 +82,8 @@ class ColumnType:
     """Whether the model also knows labels that it doesn't list, and reads all of those as one."""
     guessed: bool = False
     """Whether only the cells suggest the kind, and neither the model nor the user."""
+    in_background: frozenset[Any] | None = None
+    """Where the model lists no labels, those that it has most likely seen."""
     spelling: Callable[[Any], str] = label_text
     """Of the cells that are not among `labels`."""
     missing_words: frozenset[str] | None = None
@@ -299,6 +301,8 @@ class LabelReader:
         needs_all = wanted.as_category or (wanted.guessed and wanted.labels is None)
         if needs_all or not isinstance(label, str) or label in self._first or label in self._known:
             return label
+        if label in (wanted.in_background or ()):
+            return label
         if self._alike and _likeness(label) in self._alike:
             return label
         if len(self._new_texts) < _MOST_NEW_TEXTS:
@@ -327,24 +331,26 @@ class LabelReader:
         wanted, known = self._wanted, self._wanted.labels
         if known is None:
             self._refuse_near_twins(list(self._first) if wanted.guessed else ())
-            return
-        # Beside its twin, a label may be one of the rare ones. In its place, it is a slip.
-        self._refuse_near_twins([k for k in known if not (wanted.pools_rare and k in self._first)])
-        unseen = [label for label in self._first if label not in self._known]
-        # Guessed labels are the background's, and only a model fitted here knows just those.
-        if not unseen or (wanted.guessed and not wanted.as_category):
-            return
-        cell, knows = self._first[unseen[0]], f" It knows {listed(known)}."
-        share = f"{sum(self._counts[label] for label in unseen):,} of {self._n_rows:,} rows"
-        if wanted.pools_rare:
-            warn(cell, f"which the model doesn't list. It reads {share} as one rare label.", knows)
-        elif not wanted.takes_unseen or (
-            not wanted.guessed and 1 < len(unseen) == len(self._first)
-        ):
-            raise ValueError(f"{cell}, which the model never saw.{knows} Correct the value.")
         else:
+            # Beside its twin, a label may be one of the rare ones. In its place, it is a slip.
+            beside = self._first if wanted.pools_rare else ()
+            self._refuse_near_twins([label for label in known if label not in beside])
+        # Guessed labels are the background's, and only a model fitted here knows just those.
+        is_stated = known is not None and (wanted.as_category or not wanted.guessed)
+        usual = self._known if is_stated else wanted.in_background
+        if usual is None or not (unseen := [label for label in self._first if label not in usual]):
+            return
+        cell, knows = self._first[unseen[0]], f" It knows {listed(known or ())}."
+        share = f"{sum(self._counts[label] for label in unseen):,} of {self._n_rows:,} rows"
+        if not is_stated:
+            warn(cell, f"which the background lacks. Such labels are in {share}.", "")
+        elif wanted.pools_rare:
+            warn(cell, f"which the model doesn't list. It reads {share} as one rare label.", knows)
+        elif wanted.takes_unseen and (wanted.guessed or not 1 < len(unseen) == len(self._first)):
             rule = f"Its own rule for new labels applies to {share}."
             warn(cell, f"which the model never saw. {rule}", knows)
+        else:
+            raise ValueError(f"{cell}, which the model never saw.{knows} Correct the value.")
 
     def _refuse_near_twins(self, proper: Sequence[Any]) -> None:
         """`North` beside `north`, or `501` beside `00501`, is a slip and not a new category."""

@@ -25,6 +25,8 @@ from kinshap.cli.reading.columns import (
 from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.values import read_numbers
 
+_FEW_LABELS = 20
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -109,8 +111,12 @@ class Tables:
         self.types[name] = wanted
         if not rows_only:
             self._columns[name] = ours = self.read(column, wanted)
-            if wanted.kind == "label" and wanted.labels is None and wanted.guessed:
-                wanted = replace(wanted, labels=tuple(ours.dropna().unique()))
+            if wanted.kind == "label" and wanted.labels is None:
+                labels = tuple(ours.dropna().unique())
+                # In a column of IDs or free text, every row has a new label.
+                if len(labels) <= max(_FEW_LABELS, len(ours) / 2):
+                    wanted = replace(wanted, in_background=frozenset(labels))
+                wanted = replace(wanted, labels=labels if wanted.guessed else None)
             if wanted.kind == "date":
                 wanted = replace(wanted, dtype=ours.dtype)
         self._of_rows[name] = self.rows.first.find([column])[0], wanted

@@ -50,6 +50,8 @@ DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?(st|nd|rd|th)?[- /]?{_MONTH_NAME}[- /,]*\d{{2,4}}"
     rf"|([a-z]+,? )?{_MONTH_NAME} \d\d?(st|nd|rd|th)?,? \d{{4}}){_TIME}|{_SHORT_DATE}"
 )
+_TERSE_DATE = rf"\d{{8}}|\d{{4}}-\d\d|{_MONTH_NAME}[- ]\d{{4}}"
+"""These pass for numbers or labels, unless the model or the user asks for dates."""
 DURATION = r"-?\d+ days?(,? \+?\d\d?:\d\d:\d\d(\.\d+)?)?"
 
 
@@ -161,7 +163,7 @@ def _parse_numbers(block: Block, name: str, fix: str) -> np.ndarray:
             )
         # A cell with a digit holds a value, and so does each word of a column that has no numbers.
         is_labelled = wrong.sum() == filled.sum() and len(text.drop_null().unique()) > 1
-        is_word = not re.search(r"\d", word := str(cell.value).strip()[:80])
+        is_word = not re.match(r"(?!#).*\d", word := str(cell.value).strip()[:80])
         if is_word and not is_labelled and word.lower() not in _TRUE + _FALSE:
             fix = f" If it stands for a missing value, pass --missing {shlex.quote(word)}.{fix}"
         raise ValueError(f"{cell}, which is not a plain number. Write it as one.{fix}")
@@ -174,10 +176,9 @@ def _parse_numbers(block: Block, name: str, fix: str) -> np.ndarray:
 
 
 def _bare(text: pa.Array) -> pa.Array:
-    """Numbers without their currency or percent sign. An accountant's (5) is -5."""
-    return pc.replace_substring_regex(
-        pc.replace_substring_regex(text, _UNIT, ""), r"^\((\d.*)\)$", r"-\1"
-    )
+    """Numbers without their currency or percent sign. To accountants, (5) and 5- are -5."""
+    text = pc.replace_substring_regex(text, _UNIT, "")
+    return pc.replace_substring_regex(text, r"^(?:\((\d.*)\)|(\d.*)-)$", r"-\1\2")
 
 
 def _check_unit(block: Block, name: str, unit: str, where: Bools) -> None:
@@ -220,18 +221,20 @@ def read_times(block: Block, name: str, kind: str) -> pd.Series:
     if stored.startswith(("date", "time", "period")):
         return cells
     text = lowered(cells, block.origin.options.missing)
-    if kind == "duration":
-        is_shaped = matches(text, rf"{DURATION}|\d+:\d\d:\d\d(\.\d+)?")
-        values = pd.to_timedelta(text.to_pandas(), errors="coerce")
-    else:
-        is_shaped, values = matches(text, rf"{DATE}|\d{{8}}"), _parse_dates(block, name, text)
-    if (wrong := np.asarray(text.is_valid()) & (values.isna().to_numpy() | ~is_shaped)).any():
-        raise ValueError(
-            f"{block.first_cell(name, wrong)}, which is no {kind}. Correct it, or empty the cell "
-            f"if it is missing. To read the column as labels, pass --categorical "
-            f"{shlex.quote(name)}."
-        )
-    return values
+    form = rf"{DATE}|{_TERSE_DATE}" if kind == "date" else rf"{DURATION}|\d+:\d\d:\d\d(\.\d+)?"
+    filled = np.asarray(text.is_valid())
+    # The parsers would make a date of nearly anything, such as "may" or "12".
+    if not (wrong := filled & ~matches(text, form)).any():
+        if kind == "date":
+            values = _parse_dates(block, name, text)
+        else:
+            values = pd.to_timedelta(text.to_pandas(), errors="coerce")
+        if not (wrong := filled & values.isna().to_numpy()).any():
+            return values
+    raise ValueError(
+        f"{block.first_cell(name, wrong)}, which is no {kind}. Correct it, or empty the cell if it "
+        f"is missing. To read the column as labels, pass --categorical {shlex.quote(name)}."
+    )
 
 
 def _parse_dates(block: Block, name: str, text: pa.Array) -> pd.Series:
