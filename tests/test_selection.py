@@ -3,13 +3,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from kinshap.engine.selection.race import slowness
 from sklearn.linear_model import LinearRegression
 
 import kinshap
 from kinshap.dependence import Background, CTree, Empirical, Mixture
 from kinshap.engine.selection.held_out import HeldOut
 from kinshap.engine.selection.normality import looks_normal
-from kinshap.engine.selection.race import slowness
 from kinshap.engine.selection.scoring import Candidate
 from kinshap.tables import Players, read_table
 
