@@ -43,7 +43,11 @@ def independent_rows():
     yield (noise[:, :1] + 0.1 * noise).round(1)
     yield np.c_[rare, a]
     yield np.c_[noise[a, :3], noise[:, 3]]
-    yield pd.DataFrame({"town": town, "area": town % 60}).astype(str).assign(x=noise[:, 0])
+    yield (
+        pd.DataFrame({"town": town, "area": town % 60})
+        .astype(str)
+        .assign(x=noise[:, 0], rate=noise[town, 1])
+    )
 
 
 @pytest.mark.parametrize("table", list(independent_rows()))
@@ -111,3 +115,12 @@ def test_columns_that_only_recognise_a_subject_get_little_credit(dependence, n_v
     # Correlations among 100 subjects are 0.1 by chance. Learning them by heart gives 0.2 to all.
     np.testing.assert_allclose(importance[:2], truth, atol=0.1)
     assert importance[2:].mean() < 0.09
+
+
+@pytest.mark.parametrize("n_subjects", [1, 2, 7])
+@pytest.mark.parametrize("dependence", ["auto", "mixture", "empirical", "ctree"])
+def test_very_few_subjects_still_give_values(dependence, n_subjects):
+    table = np.random.default_rng(0).exponential(size=(200, 3))
+    options = {"subjects": np.arange(200) % n_subjects, "tolerance": 0.05, "n_jobs": 1}
+    found = kinshap.explain(lambda t: t[:, 0], table[:20], table, dependence=dependence, **options)
+    np.testing.assert_allclose(found.values[:, 0], table[:20, 0] - table[:, 0].mean(), atol=0.5)

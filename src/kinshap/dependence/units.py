@@ -95,6 +95,8 @@ def find_subjects(background: Background) -> Ints | None:
         return None
     counts: list[Ints] = [np.bincount(column.codes) for column in columns]
     n_rare = np.array([count[(count > 1) & (count <= most)].sum() for count in counts])
+    # Labels prove nothing: a postcode fixes its region and its area's figures, and is no subject.
+    n_rare *= [column.ordered for column in columns]
     starts = np.argsort(-n_rare, kind="stable")[:_MOST_STARTS]
     if not len(starts := starts[n_rare[starts] >= _LEAST_LINKED * n_rows]):
         return None
@@ -167,7 +169,6 @@ def _groups(columns: list[ColumnProfile], linkage: _Linkage) -> Ints | None:
         groups, earlier = pd.factorize(groups * len(column.values) + column.codes)[0], groups
         if np.mean(np.bincount(groups)[groups] > 1) < _LEAST_LINKED:
             break
-        # A label may follow from the earlier columns, as a region does from a town.
         if column.ordered:
             rows = np.unique(earlier, return_index=True)[1]
             rows = np.random.default_rng(0).permutation(rows)[:_SMOOTHED_GROUPS]
