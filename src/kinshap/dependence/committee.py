@@ -191,7 +191,10 @@ class CommitteeSampler(Sampler):
 
     @property
     def info(self) -> dict[str, Any]:
-        return {"members": self._kinds}
+        # The structure is found on the whole background, so the members that use it agree on it.
+        found = {k: v for member in self.members for k, v in member.sampler.info.items()}
+        shared = {key: found[key] for key in ("linear_relations", "scored_labels") if key in found}
+        return {"members": self._kinds} | shared
 
     def with_hints(self, hints: SamplingHints) -> Sampler:
         members = tuple(
