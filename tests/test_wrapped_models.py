@@ -167,3 +167,8 @@ def test_a_wrapper_that_cannot_be_read_is_called_as_it_is(monkeypatch):
 def test_tree_path_refuses_a_calibration():
     with pytest.raises(ValueError, match="no plain sum of trees"):
         kinshap.explain(calibrated(xgb(XGBC)).fit(X, SCORE > 0), X[:2], dependence="tree_path")
+
+
+def test_an_isotonic_curve_is_flat_beyond_its_knots():
+    model = calibrated(LogisticRegression(), method="isotonic").fit(X, SCORE > 0)
+    assert_fast_and_right(model, 10 * X, evaluator="additive")

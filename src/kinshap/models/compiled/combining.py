@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap._runtime.arrays import Floats
+from kinshap._numba import kernel
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.models.libraries import Predictor, make_predictor
 from kinshap.models.pipelines.tracing import SCALERS, Untraceable
 from kinshap.models.wrappers import sklearn_name, split_steps
@@ -112,7 +113,28 @@ def _curve(calibrator: Any) -> Callable[[Floats], Floats]:
     if hasattr(calibrator, "a_"):
         return partial(_sigmoid, float(calibrator.a_), float(calibrator.b_))
     knots = calibrator.X_thresholds_.astype(float), calibrator.y_thresholds_.astype(float)
-    return partial(np.interp, xp=knots[0], fp=knots[1])
+    return partial(_isotonic, *knots)
+
+
+def _isotonic(knots: Floats, levels: Floats, scores: Floats) -> Floats:
+    """`np.interp`, which takes longer than a booster does, since its search mispredicts."""
+    slopes = np.append(np.diff(levels) / np.diff(knots), 0)
+    padded = np.append(knots, np.full((1 << len(knots).bit_length()) - len(knots), np.inf))
+    out, places = scores.clip(knots[0], knots[-1]), np.zeros(len(scores), np.uint32)
+    _interpolate(padded, levels, slopes, places, out)
+    return out
+
+
+@kernel(cache=True)
+def _interpolate(knots: Floats, levels: Floats, slopes: Floats, places: Ints, x: Floats) -> None:
+    step = np.uint32(len(knots) // 2)
+    while step:
+        for row in range(len(x)):
+            places[row] += step * (knots[places[row] + step] <= x[row])
+        step = np.uint32(step // 2)
+    for row in range(len(x)):
+        place = places[row]
+        x[row] = levels[place] + slopes[place] * (x[row] - knots[place])
 
 
 def _sigmoid(slope: float, intercept: float, scores: Floats) -> Floats:

@@ -26,8 +26,7 @@ from kinshap.trees.exact.path import PathTreeValues
 from kinshap.trees.links import IDENTITY, Link
 from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
-from kinshap.trees.predict.evaluator import Evaluator, seconds_per_row, seconds_saved
-from kinshap.trees.reading import read_scores
+from kinshap.trees.predict.evaluator import Evaluator, read_scores, seconds_per_row, seconds_saved
 
 _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""

@@ -53,7 +53,7 @@ def _unchanged(source: int, column: Column) -> Trace:
     if column.labels is not None:
         return Trace(source, "table")
     # A step reads a date or a duration in units of its own.
-    return Trace(source, "same" if getattr(column, "quantity", None) is None else "linear")
+    return Trace(source, "same" if column.quantity is None else "linear")
 
 
 def _in_turn(steps: list[Any], traces: list[Trace]) -> list[Trace]:

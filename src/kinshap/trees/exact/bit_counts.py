@@ -14,9 +14,8 @@ import numpy as np
 from kinshap._numba import LANES, SCAN, WORD, aligned, count_bits, kernel, load, splat, store
 from kinshap._numba.floats import count_lanes, sum_lanes
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap.trees.exact.blocks import Block, condition, missed_rows
 from kinshap.trees.exact.patterns import Counts
-from kinshap.trees.exact.steps import Walk
+from kinshap.trees.exact.steps import Block, Walk, condition, missed_rows
 
 _LANE_ROWS = 64
 _VECTORS = 4

@@ -18,7 +18,6 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import Workers
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.exact.bit_counts import RowSets
-from kinshap.trees.exact.blocks import Block, padded
 from kinshap.trees.exact.pattern_values import (
     MOST_STORED_SLOTS,
     NO_TABLES,
@@ -27,7 +26,7 @@ from kinshap.trees.exact.pattern_values import (
     table_sizes,
 )
 from kinshap.trees.exact.patterns import Counts, Room, count_patterns
-from kinshap.trees.exact.steps import Walk
+from kinshap.trees.exact.steps import Block, Walk, padded
 
 _KEPT_ENTRIES = 15_000_000  # about 200 MB
 _STORED_FLOATS = 8_000_000

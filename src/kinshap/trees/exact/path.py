@@ -29,8 +29,7 @@ from kinshap._numba import (
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import Workers
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.exact.blocks import Block, condition, missed_rows, padded
-from kinshap.trees.exact.steps import Walk
+from kinshap.trees.exact.steps import Block, Walk, condition, missed_rows, padded
 
 _STEPS_A_RUN = 4096
 _ROWS_A_TASK = 1024

@@ -31,8 +31,8 @@ from kinshap._numba import (
 )
 from kinshap._numba.tables import HAS_AVX512, add_from_16, add_from_32, add_from_64
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap.trees.exact.blocks import Block
 from kinshap.trees.exact.patterns import Counts, Room, descend, find_distinct
+from kinshap.trees.exact.steps import Block
 
 _BITS_OF_BYTE = (np.arange(256)[:, None] >> np.arange(LANES) & 1).astype(np.float64)
 _SURE_HITS = 4

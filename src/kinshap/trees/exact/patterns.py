@@ -17,7 +17,7 @@ from kinshap._numba import (
     routine,
 )
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap.trees.exact.blocks import Block, condition, missed_rows, padded
+from kinshap.trees.exact.steps import Block, condition, missed_rows, padded
 
 _MOST_DIRECT = 1 << 18
 _MOST_TALLIED_SLOTS = 10

@@ -17,7 +17,7 @@ from kinshap._numba import aligned, kernel, routine
 from kinshap._numba.compiling import ADDRESS, INT64, instruction, read, repeat, write
 from kinshap._numba.tables import HAS_BYTE_TABLES, PAGE, TABLE_ROWS, spread_bits
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap.trees.bins import Bins, Guide, bin_run
+from kinshap.trees.bins import Bins, Guide, SetTables, bin_run
 from kinshap.trees.ensemble import Ensemble, Levels
 from kinshap.trees.predict.leaves import (
     BLOCK,
@@ -30,7 +30,6 @@ from kinshap.trees.predict.leaves import (
     plan_leaves,
     room_for_sums,
 )
-from kinshap.trees.predict.sets import SetTables
 
 MOST_LEAVES = 256
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from kinshap._numba import kernel, routine
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap.trees.bins import Bins, Guide, bin_run
+from kinshap.trees.bins import Bins, Guide, SetTables, bin_run
 from kinshap.trees.ensemble import Ensemble
-from kinshap.trees.predict.sets import SetTables
 
 _BLOCK = 2048
 _STRIDE = _BLOCK + 32  # Lanes that are a power of two apart would evict each other.
