@@ -1,10 +1,12 @@
 """Sampling a model whose margin is a sum over its columns, against the model's own predict."""
 
 import pickle
+from decimal import Decimal
 from functools import wraps
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from joblib.parallel import get_active_backend
 from sklearn.compose import make_column_transformer
@@ -124,6 +126,15 @@ def test_single_precision_models():
     table = np.float32(NUMBERS)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(table, SCORE > 0)
     assert explain_both_ways(model, table[:2], table, "gaussian", 1e-5)["evaluator"] == "additive"
+
+
+def test_draws_of_decimals_are_rounded_to_their_type():
+    whole = pd.Series(map(Decimal, NUMBERS[:, 0].astype(int).tolist()))
+    table = pd.DataFrame(
+        {"a": whole.astype(pd.ArrowDtype(pa.decimal128(6, 0))), "b": NUMBERS[:, 1]}
+    )
+    model = make_pipeline(StandardScaler(), LogisticRegression()).fit(table, SCORE > 0)
+    assert explain_both_ways(model, table[:2], table, "gaussian")["evaluator"] == "additive"
 
 
 def test_a_row_has_the_same_bits_anywhere_in_a_block():

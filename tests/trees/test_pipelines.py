@@ -1,9 +1,11 @@
 """Pipelines that end in trees: folded where each column keeps to itself, and run otherwise."""
 
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import truth
 from sklearn import preprocessing as prep
@@ -22,6 +24,7 @@ from kinshap.models.pipelines.transform import Transform
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+TENTHS = pd.ArrowDtype(pa.decimal128(6, 1))
 MODELS = {
     "xgboost": lambda: xgb("XGBClassifier", n_estimators=20),
     "lightgbm": lambda: lgb("LGBMClassifier"),
@@ -181,3 +184,26 @@ def test_a_search_does_not_end_one_float_at_a_time(monkeypatch):
     X = np.random.default_rng(0).lognormal(0, 2, (400, 6))
     pipeline = make_pipeline(prep.StandardScaler(), xgb(n_estimators=20))
     assert count_transforms(Case(pipeline.fit(X, X.sum(axis=1)), X), monkeypatch) <= 14
+
+
+@pytest.mark.parametrize("scaled", [False, True], ids=["bare", "scaled"])
+@pytest.mark.parametrize("kind", ["tenths", "seconds", "microseconds", "days"])
+def test_draws_of_dates_and_decimals_are_rounded_as_the_model_gets_them(kind, scaled):
+    X, score = make_table("plain")
+    whole, start = np.rint(9 * X[:, 0]).astype(int), np.datetime64("2020-01-01")
+    column = {
+        "tenths": pd.Series([Decimal(int(k)) / 10 for k in whole], dtype=TENTHS),
+        "seconds": pd.Series(whole.astype("m8[s]")),
+        "microseconds": pd.Series(whole.astype("m8[D]").astype("m8[us]")),
+        "days": pd.Series((start + whole).astype("M8[ns]")),
+    }[kind]
+    X = pd.DataFrame({"a": column, "b": X[:, 3]})
+    first = make_column_transformer((prep.StandardScaler(), ["a"]), remainder="passthrough")
+    if not scaled and kind != "tenths":
+        first = prep.FunctionTransformer(lambda t: t.assign(a=t.a.to_numpy().astype(float)))
+    steps = [] if kind == "tenths" and not scaled else [first]
+    case = Case(make_pipeline(*steps, xgb() if steps else skl("ExtraTreesRegressor")), X)
+    case.model.fit(X, score)
+    matrix = case.table.matrix
+    rows = np.random.default_rng(0).normal(matrix.mean(axis=0), matrix.std(axis=0), (3000, 2))
+    np.testing.assert_allclose(case.load().predict(rows), case.predict(rows), atol=1e-5)

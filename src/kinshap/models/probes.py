@@ -84,6 +84,11 @@ def neighbour(values: Floats, column: Column, direction: int) -> Floats:
     """The column's next number upwards (1) or downwards (-1)."""
     if column.kind == "integer":
         return snap(values + direction, column)
+    if column.quantity is not None:
+        return snap(
+            values + direction * np.maximum(column.quantity.step, np.abs(np.spacing(values))),
+            column,
+        )
     dtype = column.number_dtype
     with np.errstate(over="ignore"):
         moved = np.nextafter(values.astype(dtype), dtype.type(direction * np.inf))

@@ -137,6 +137,14 @@ class Quantity:
         return _tick(self.originals.dtype, self.originals.iloc[0])
 
     @cached_property
+    def step(self) -> float:
+        """The distance between neighbouring values of the type, or 0 where it has any precision."""
+        if self.family != "decimals":
+            return self._tick / _SECOND
+        dtype = self.originals.dtype
+        return 10.0 ** -max(dtype.pyarrow_dtype.scale, 0) if _is_arrow_decimal(dtype) else 0.0
+
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         """The range of the type, within which draws stay."""
         dtype = self.originals.dtype

@@ -64,6 +64,14 @@ class AdditiveEvaluator(CompiledModel):
             )
         )
         super().__init__(model, background.shape[1], self.terms.is_read)
+        quantities = enumerate(column.quantity for column in model.input_schema.columns)
+        self._steps = {
+            k: quantity.step
+            for k, quantity in quantities
+            if quantity is not None
+            and quantity.step > ROUNDING * np.nanstd(background[:, model.inputs[k]])
+        }
+        """The dates and decimals whose type is so coarse that a draw has to be rounded to it."""
         layers = (self.terms.lines, *self.layers)
         self.tile_rows = max(64, _TILE_CELLS // max(len(layer.bias) for layer in layers))
         """So many samples' layers stay in the processor's cache."""
@@ -95,6 +103,9 @@ class AdditiveEvaluator(CompiledModel):
 
     def _sums(self, matrix: Floats) -> Iterator[Floats]:
         inputs = self.model.select_inputs(matrix)
+        inputs = inputs.copy("F") if self._steps else inputs
+        for k, step in self._steps.items():
+            inputs[:, k] = np.rint(inputs[:, k] / step) * step
         most_rows = min(self.tile_rows, 64 + 2 * _TILE_CELLS // inputs.shape[1])
         return map(self.terms, self.terms.locate(inputs, most_rows))
 

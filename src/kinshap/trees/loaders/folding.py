@@ -14,6 +14,7 @@ import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.tables import Schema
+from kinshap.tables.quantities import Quantity
 from kinshap.trees.ensemble import Ensemble
 
 
@@ -168,7 +169,7 @@ def through_decoding(ensemble: Ensemble, schema: Schema, recoded: Mapping[int, F
 
 
 def through_column_types(ensemble: Ensemble, schema: Schema) -> Ensemble:
-    """For the rounding of narrow float columns in `schema.decode`."""
+    """For the rounding of narrow floats, dates and decimals in `schema.decode`."""
     changes = []
     for dtype in map(np.dtype, (np.float16, np.float32)):
         narrow = np.array([c.labels is None and c.number_dtype == dtype for c in schema.columns])
@@ -176,7 +177,20 @@ def through_column_types(ensemble: Ensemble, schema: Schema) -> Ensemble:
             nodes = np.flatnonzero(narrow[ensemble.feature] & (ensemble.left >= 0))
             routes = routes_of(ensemble, nodes)
             changes.append(routes._replace(edges=_highest_before_cast(routes.edges, dtype)))
+    quantities = {k: c.quantity for k, c in enumerate(schema.columns) if c.quantity is not None}
+    for k, routes in routes_by_feature(ensemble, quantities).items():
+        changes.append(routes._replace(edges=_highest_before_rounding(routes.edges, quantities[k])))
     return reroute(ensemble, changes)
+
+
+def _highest_before_rounding(edges: Floats, quantity: Quantity) -> Floats:
+    """Halfway from the last value of the type at or below each edge to the next one."""
+    (lowest, highest), step, edges = quantity.bounds, quantity.step, edges.copy()
+    coarse = (edges > lowest) & (edges < highest) & (step > 4 * np.abs(np.spacing(edges)))
+    if coarse.any():
+        near = quantity.snap(edges[coarse])
+        edges[coarse] = near + np.where(near > edges[coarse], -step, step) / 2
+    return edges
 
 
 def _highest_before_cast(edges: Floats, dtype: np.dtype[Any]) -> Floats:
