@@ -27,7 +27,7 @@ def random_rows(rng, n_rows, n_features, gaps=0.1):
 
 def build_ensemble(trees, n_features, first_output=None, offset=(0.0,)):
     """A leaf is {"value", "cover"}. A split is {"feature", "left", "right"} with "threshold" or
-    "edges", and perhaps "gap_left"."""
+    "edges", and perhaps "missing_left"."""
     nodes, left, right, roots = [], [], [], []
 
     def add(node):
@@ -51,7 +51,7 @@ def build_ensemble(trees, n_features, first_output=None, offset=(0.0,)):
         right=np.array(right),
         feature=np.array([node.get("feature", -1) for node in nodes]),
         threshold=np.array([node.get("threshold", np.nan) for node in nodes], float),
-        gap_left=np.array([node.get("gap_left", False) for node in nodes]),
+        missing_left=np.array([node.get("missing_left", False) for node in nodes]),
         rule=np.where(is_set, np.cumsum(is_set) - 1, -1),
         set_starts=np.cumsum([0, *map(len, sets)]),
         set_edges=np.concatenate([np.empty(0), *sets]),
@@ -71,7 +71,7 @@ def random_ensemble(rng, n_features, *, n_trees=3, depth=4, n_outputs=1, width=1
         if remaining == 0 or rng.random() < stop:
             value = rng.normal(size=width) if rng.random() < 0.7 else rng.integers(2, size=width)
             return {"value": value, "cover": rng.uniform(0.1, 9) * (rng.random() < 0.8)}
-        split = {"feature": rng.integers(n_features), "gap_left": rng.random() < 0.5}
+        split = {"feature": rng.integers(n_features), "missing_left": rng.random() < 0.5}
         if rng.random() < 0.25:
             split["edges"] = np.sort(rng.choice(GRID, rng.integers(5), replace=False))
         else:
@@ -99,7 +99,7 @@ def goes_left(ensemble, node, values):
     else:
         edges = ensemble.set_edges[ensemble.set_starts[rule] : ensemble.set_starts[rule + 1]]
         left = (edges < values[:, None]).sum(axis=1) % 2 == 1
-    return np.where(np.isnan(values), ensemble.gap_left[node], left)
+    return np.where(np.isnan(values), ensemble.missing_left[node], left)
 
 
 def raw_score(ensemble, rows, known=None):

@@ -24,7 +24,7 @@ from sklearn.model_selection import (
     TunedThresholdClassifierCV,
 )
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PowerTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 from tree_zoo import CATC, LGBC, XGBC, cat, lgb, make_table, make_target, skl, xgb
@@ -148,6 +148,16 @@ def test_a_lost_route_is_explained(part, reason):
     info = kinshap.explain(model, X[:1], X[:20], dependence="marginal").info
     assert info["evaluator"] == "model"
     assert reason in info["general_path"]
+
+
+def test_trees_behind_unknown_code_are_named():
+    class Floored(Pipeline):
+        def predict(self, X):
+            return super().predict(X).clip(0)
+
+    for model in (Floored(named(StandardScaler(), xgb())), skl("BaggingRegressor")):
+        info = kinshap.explain(model.fit(X, SCORE), X[:1], X[:20], dependence="marginal").info
+        assert (info["evaluator"], type(model).__name__ in info["general_path"]) == ("model", True)
 
 
 def test_a_wrapper_that_combines_in_another_way_is_noticed():

@@ -43,7 +43,7 @@ def grow(rng, sizes, pool, *, width=1, set_share=0.0, chain=False):
         right=np.where(left < 0, -1, left + 1),
         feature=rng.integers(FEATURES, size=len(left)),
         threshold=rng.choice(pool, len(left)),
-        gap_left=rng.random(len(left)) < 0.5,
+        missing_left=rng.random(len(left)) < 0.5,
         rule=np.where(is_set, np.cumsum(is_set) - 1, -1),
         set_starts=np.cumsum([0, *map(len, sets)]),
         set_edges=np.concatenate([np.zeros(0), *sets]),
@@ -68,7 +68,7 @@ def follow_the_rule(trees, matrix):
                 if rule >= 0:
                     edges = trees.set_edges[trees.set_starts[rule] : trees.set_starts[rule + 1]]
                     left = (edges < x[:, None]).sum(axis=1) % 2 == 1
-                left[np.isnan(x)] = trees.gap_left[node]
+                left[np.isnan(x)] = trees.missing_left[node]
                 waiting += [(trees.left[node], rows[left]), (trees.right[node], rows[~left])]
     return scores
 
@@ -93,7 +93,9 @@ def test_bins_equal_a_binary_search(pool):
         found = np.empty(len(values), np.uint32)
         assign(np.tile(values, (FEATURES, 1)), k, bins.guide, found)
         expected = np.searchsorted(bins.edges_of(k), values)
-        np.testing.assert_array_equal(found, np.where(np.isnan(values), bins.gap_bin[k], expected))
+        np.testing.assert_array_equal(
+            found, np.where(np.isnan(values), bins.missing_bin[k], expected)
+        )
 
 
 @pytest.mark.parametrize("set_share", [0, 0.3])

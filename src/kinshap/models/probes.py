@@ -18,13 +18,13 @@ _ROWS = 128
 _MOST_LABELS = 2048
 _MOST_HALVINGS = 4
 _LARGEST_PROBE = 1e30
-"""Edges beyond this only set gaps apart, and some libraries refuse values so large."""
+"""Edges beyond this only set missing values apart, and some libraries refuse values so large."""
 
 
 def probe(
     predict: Callable[[Floats], Floats], schema: Schema, background: Floats, edges: list[Floats]
 ) -> list[Case]:
-    """Rows at and beside each column's edges and with gaps, as far as the model answers them.
+    """Rows at and beside each column's edges, and with NaN, as far as the model answers them.
 
     The background only seeds the probes. Whoever has its predictions checks it, and all of it.
     """
@@ -43,13 +43,13 @@ def probe(
         column = schema.columns[positions[0]]
         tried, values = _telling_values(column, [edges[k] for k in positions], len(base))
         edgy[:, np.array(positions)[tried]] = rng.permuted(values, axis=0)
-    gaps = (rng.random(base.shape) < 0.25) & [column.takes_missing for column in schema.columns]
-    gappy = np.where(gaps, np.nan, base)
-    every_row = np.concatenate([edgy, gappy])
+    missing = (rng.random(base.shape) < 0.25) & [column.takes_missing for column in schema.columns]
+    incomplete = np.where(missing, np.nan, base)
+    every_row = np.concatenate([edgy, incomplete])
     if (expected := answer(predict, every_row)) is not None:
         return [(every_row, expected)]
     cases: list[Case] = []
-    for changed in (edgy, gappy):
+    for changed in (edgy, incomplete):
         cases += _accepted(predict, base, changed, np.arange(base.shape[1]), _MOST_HALVINGS)
     # A model that answers no probe may answer nothing, and then its error is the reason.
     return cases or [(plain, predict(np.asfortranarray(plain)))]

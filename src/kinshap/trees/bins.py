@@ -42,7 +42,7 @@ class Guide(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Bins:
     """A value's bin is the number of its feature's edges below it, so x <= edges[k] exactly when
-    bin <= k. NaN has the feature's highest bin, `gap_bin`, which no number has."""
+    bin <= k. NaN has the feature's highest bin, `missing_bin`, which no number has."""
 
     starts: Ints
     """(features + 1,) Where each feature begins in `edges`."""
@@ -66,7 +66,7 @@ class Bins:
         return cls(starts, edges, rank, _build_guide(starts, edges))
 
     @property
-    def gap_bin(self) -> Ints:
+    def missing_bin(self) -> Ints:
         """(features,) One more than the feature's number of edges."""
         return np.diff(self.starts) + 1
 
@@ -230,10 +230,10 @@ def _search(
     curves, starts, first_bin, fences, _, _ = guide
     centre, spread, half = curves[feature, 0], curves[feature, 1], curves[feature, 2]
     cells, edges = starts[feature, 0], starts[feature, 1]
-    gap_cell = np.float32(2 * half + 2)
+    missing_cell = np.float32(2 * half + 2)
     for row in range(first, last):
         cell = _cell(columns[feature, np.uint64(start) + row], centre, spread, half)
-        out[row] = np.int32(cell if cell < gap_cell else gap_cell)
+        out[row] = np.int32(cell if cell < missing_cell else missing_cell)
     for row in range(first, last):
         value = columns[feature, np.uint64(start) + row]
         low = np.uint64(first_bin[cells + out[row]])
@@ -277,7 +277,7 @@ def tabulate_sets(ensemble: Ensemble, bins: Bins) -> SetTables:
         places = np.searchsorted(nodes, owners[own]), np.searchsorted(known, edges[own]) + 1
         np.add.at(flips, places, np.uint8(1))
         right = flips.cumsum(axis=1, dtype=np.uint8) % 2 == 0
-        right[:, -1] = ~ensemble.gap_left[nodes]
+        right[:, -1] = ~ensemble.missing_left[nodes]
         whole_rows = right.view(f"V{right.shape[1]}")[:, 0]
         _, first, which = np.unique(whole_rows, return_index=True, return_inverse=True)
         number[nodes] = 8 * len(tables) + which

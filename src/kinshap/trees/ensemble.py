@@ -13,7 +13,7 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 _FIELDS_OF_TYPE = {
     np.int64: ("roots", "left", "right", "feature", "rule", "set_starts", "first_output"),
     np.float64: ("threshold", "set_edges", "values", "cover", "offset"),
-    np.bool_: ("gap_left",),
+    np.bool_: ("missing_left",),
 }
 
 
@@ -25,11 +25,11 @@ class Ensemble:
     a forest's averaging are in the leaves. Each library's casting, comparison and category
     coding is folded into the splits, so that one rule routes a float64 value x:
 
-    1. If `rule[node]` is -1: NaN goes left when `gap_left[node]`, and any other x goes left when
-       `x <= threshold[node]`.
+    1. If `rule[node]` is -1: NaN goes left when `missing_left[node]`, and any other x goes left
+       when `x <= threshold[node]`.
     2. Otherwise the split is a set, such as a set of categories. With `edges` the sorted
        `set_edges[set_starts[rule]:set_starts[rule + 1]]`, x goes left when an odd number of edges
-       is below it (`edge < x`). NaN follows `gap_left` here too.
+       is below it (`edge < x`). NaN follows `missing_left` here too.
     """
 
     n_features: int
@@ -40,7 +40,7 @@ class Ensemble:
     right: Ints
     feature: Ints
     threshold: Floats
-    gap_left: Bools
+    missing_left: Bools
     rule: Ints
     set_starts: Ints
     set_edges: Floats
@@ -88,7 +88,7 @@ class Levels:
 
 def take_nodes(ensemble: Ensemble, nodes: Ints, **structure: Any) -> Ensemble:
     """These nodes' splits and values, in trees of a new structure."""
-    by_node = "feature", "threshold", "gap_left", "rule", "values", "cover"
+    by_node = "feature", "threshold", "missing_left", "rule", "values", "cover"
     taken: dict[str, Any] = {name: getattr(ensemble, name)[nodes] for name in by_node}
     return replace(ensemble, **taken, **structure)
 
@@ -98,7 +98,7 @@ def join_ensembles(ensembles: list[Ensemble], first_outputs: Ints, offset: Float
     fields: dict[str, list[Any]] = defaultdict(list, set_starts=[np.zeros(1, np.int64)])
     n_nodes = n_sets = n_edges = 0
     for ensemble, first_output in zip(ensembles, first_outputs, strict=True):
-        for name in ("feature", "threshold", "gap_left", "values", "cover", "set_edges"):
+        for name in ("feature", "threshold", "missing_left", "values", "cover", "set_edges"):
             fields[name].append(getattr(ensemble, name))
         shifts = {"roots": n_nodes, "left": n_nodes, "right": n_nodes, "rule": n_sets}
         for name, shift in (shifts | {"first_output": first_output}).items():

@@ -6,6 +6,7 @@ Outputs are (rows, outputs) throughout, and a classifier of two classes has only
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -23,7 +24,8 @@ _TINY_PROBABILITY = 1e-12
 """scikit-learn adds this before it takes logarithms for a temperature."""
 
 
-class WeightedSum(NamedTuple):
+@dataclass(frozen=True)
+class WeightedSum:
     weights: Floats
     """(parts,)"""
     shift: float = 0.0

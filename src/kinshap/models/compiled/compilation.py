@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from kinshap.models.compiled.trees import TreeEvaluator, TreeSum, load_trees
 from kinshap.models.compiled.wrapped import load_wrapped
 from kinshap.models.model import Model
 from kinshap.models.walks import Evaluator
-from kinshap.models.wrappers import final_estimator
-from kinshap.trees.loaders import Unrepresentable
+from kinshap.models.wrappers import all_parts, final_estimator, library_class
+from kinshap.trees.loaders import Unrepresentable, find_loader
 
 _MOST_TERM_CELLS = 2**25
 _CHECKED_ROWS = 512
@@ -53,7 +53,7 @@ class Compilation:
             return self._loaded, self._obstacle
         try:
             if (structure := structure_of(self.model)) is None:
-                return None, None
+                return None, _why_trees_are_hidden(self.model.predictor.model)
             return load_additive(
                 self.model, structure, self._background, self._outputs, self._scale
             ), None
@@ -127,6 +127,19 @@ class Compilation:
         checked = slice(None, None, -(-len(self._background) // _CHECKED_ROWS))
         agreed = terms.agrees(self._background[checked], self._outputs[checked])
         return terms if agreed.all() else None
+
+
+def _why_trees_are_hidden(model: Any) -> str | None:
+    """For a model that holds trees, but predicts through code that kinshap doesn't know."""
+    parts = all_parts(model) if hasattr(model, "predict") else []
+    if not any(find_loader(part, kind) for part in parts for kind in type(part).__mro__):
+        return None
+    final = final_estimator(model)
+    if library_class(final) is None:
+        return (
+            f"This {type(final).__name__} predicts with code of its own, so it is called as it is."
+        )
+    return f"kinshap has no fast form of the trees inside this {type(final).__name__}."
 
 
 def is_affine(model: Model) -> bool:

@@ -17,9 +17,9 @@ from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import slices
 from kinshap.models.compiled.terms import (
     FAR_SLOT,
-    GAP_SLOT,
     LABEL,
     LISTED_SLOT,
+    MISSING_SLOT,
     NEAR_SLOT,
     SINGLE,
     WHOLE,
@@ -164,7 +164,10 @@ def _locate(
                 slot, last = (middle + 1, last) if own[middle] < x else (slot, middle)
             slots[c, i] = 0
             if np.isnan(x) or (slot < n_slots and own[slot] == x):
-                slots[c, i], distances[c, i] = firsts[c] + (GAP_SLOT if np.isnan(x) else slot), 0.0
+                slots[c, i], distances[c, i] = (
+                    firsts[c] + (MISSING_SLOT if np.isnan(x) else slot),
+                    0.0,
+                )
 
 
 @kernel(cache=True)

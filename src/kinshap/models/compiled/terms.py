@@ -21,12 +21,12 @@ from kinshap.models.probes import answer, snap, with_one_change
 from kinshap.tables import Column
 from kinshap.trees.loaders import Unrepresentable
 
-NEAR_SLOT, FAR_SLOT, GAP_SLOT, LISTED_SLOT = range(4)
+NEAR_SLOT, FAR_SLOT, MISSING_SLOT, LISTED_SLOT = range(4)
 LABEL, WHOLE, SINGLE, DOUBLE = range(4)
 _MOST_PROBE_CELLS = 2**23
 _FAR = 1024
 """A slope is read this many ranges away, where the model's rounding matters least."""
-_SKIPPED, _TAKEN, _ENCODED_GAPS, _UNLISTED_NUMBERS, _PLAIN_GAPS, _UNSEEN = range(6)
+_SKIPPED, _TAKEN, _ENCODED_MISSING, _UNLISTED_NUMBERS, _PLAIN_MISSING, _UNSEEN = range(6)
 """Batches of probes. One refused value spoils its batch, so those of a likely fate go together."""
 
 
@@ -103,7 +103,7 @@ class LinearTerms(ColumnTerms):
 
 
 class Slots(NamedTuple):
-    """Each column has a run of slots: two points of its line, a gap, and the values it lists."""
+    """Each column has a run of slots: two points of its line, NaN, and the values it lists."""
 
     types: Ints
     bounds: Floats
@@ -157,18 +157,20 @@ def _slots(column: Column, points: list[float], seen: Floats) -> tuple[Floats, I
     listed: Floats
     if column.labels is not None:
         line, listed = [0.0, 0.0], np.arange(len(column.labels), dtype=float)
-        line_batch, gap_batch = _SKIPPED, _ENCODED_GAPS
+        line_batch, missing_batch = _SKIPPED, _ENCODED_MISSING
     else:
         listed = np.unique(snap(np.array(points), column)) if points else np.empty(0)
         line = _two_points(column, numbers, set(listed))
         line_batch = _UNLISTED_NUMBERS if points else _TAKEN
-        gap_batch = _ENCODED_GAPS if points else _PLAIN_GAPS
-    gap_batch = (
-        _TAKEN if len(numbers) < len(seen) else gap_batch if column.takes_missing else _SKIPPED
+        missing_batch = _ENCODED_MISSING if points else _PLAIN_MISSING
+    missing_batch = (
+        _TAKEN if len(numbers) < len(seen) else missing_batch if column.takes_missing else _SKIPPED
     )
     present = set(np.unique(numbers)) if len(listed) else set()
     batches = [_TAKEN if value in present else _UNSEEN for value in listed]
-    return np.array([*line, np.nan, *listed]), np.array([line_batch] * 2 + [gap_batch, *batches])
+    return np.array([*line, np.nan, *listed]), np.array(
+        [line_batch] * 2 + [missing_batch, *batches]
+    )
 
 
 def _two_points(column: Column, numbers: Floats, listed: set[float]) -> list[float]:

@@ -62,7 +62,7 @@ class TreeEvaluator(CompiledModel):
         check_form(ensemble)
         self._loaded, self._transform = loaded, transform
         self.sources = np.arange(ensemble.n_features) if transform is None else sources
-        read = np.arange(len(model.inputs))
+        read: Ints = np.arange(len(model.inputs))
         if self.sources is not None:
             read = self.sources[ensemble.feature[ensemble.left >= 0]]
         super().__init__(model, n_columns, read)
@@ -102,7 +102,7 @@ class TreeEvaluator(CompiledModel):
         """One ensemble whose output is a weighted sum of those of the parts, which have no link."""
         pairs = list(zip(weights, (part._loaded.ensemble for part in parts), strict=True))
         scaled = [replace(ensemble, values=weight * ensemble.values) for weight, ensemble in pairs]
-        offset = shift + sum(weight * ensemble.offset for weight, ensemble in pairs)
+        offset = shift + np.sum([weight * ensemble.offset for weight, ensemble in pairs], axis=0)
         return cls._merged(model, parts, join_ensembles(scaled, np.zeros(len(parts), int), offset))
 
     @classmethod
@@ -261,7 +261,9 @@ def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:
 
 def _refuse_stored_zeros(loaded: Loaded, rows: Floats) -> None:
     if loaded.absent_is_missing and np.signbit(rows[rows == 0]).any():
-        raise Unrepresentable("The sparse table stores zeros, which this model tells from gaps.")
+        raise Unrepresentable(
+            "The sparse table stores zeros, which this model tells from missing values."
+        )
 
 
 def _join(

@@ -122,7 +122,7 @@ def load_wrapped(
         if line is not None and line.slopes.shape == (len(parts), 1):
             combine = WeightedSum(line.slopes[:, 0], line.predict(np.zeros((1, len(parts)))).item())
     if isinstance(combine, WeightedSum) and (trees := _summable(parts)):
-        summed = TreeEvaluator.weighted_sum(model, trees, *combine)
+        summed = TreeEvaluator.weighted_sum(model, trees, combine.weights, combine.shift)
         # A wrapper that adds in single precision may round more than the trees do.
         with suppress(Unrepresentable):
             summed.verify([], (model.select_inputs(background), outputs), workers)

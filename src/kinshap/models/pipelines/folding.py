@@ -20,7 +20,7 @@ from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.loaders import folding
 
 _MOST_REFUSALS = 200
-_PARTS_OF_GAPS = 32
+_PARTS_OF_MISSING = 32
 _REACH = 1e18
 """Splits are sought within this of zero, or further where the background is that large."""
 _PROBES_PER_ROUND = 512
@@ -58,17 +58,19 @@ def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensem
     _run_searches(transform, background[0], searches)
     changes = []
     for output, old in routes.items():
-        trace, listed, gap = traces[output], numbers[output][:-1], numbers[output][-1]
+        trace, listed, missing = traces[output], numbers[output][:-1], numbers[output][-1]
         if columns[trace.source].labels is not None:
-            changes.append(old.through_labels(listed, gap))
+            changes.append(old.through_labels(listed, missing))
         elif trace.kind == "table":
-            changes.append(old.through_points(np.array(trace.points), listed[:-1], listed[-1], gap))
+            changes.append(
+                old.through_points(np.array(trace.points), listed[:-1], listed[-1], missing)
+            )
         elif trace.kind == "steps":
-            changes.append(old.through_steps(folding.below(trace.points), listed, gap))
+            changes.append(old.through_steps(folding.below(trace.points), listed, missing))
         else:
             edges = searches[output].highest(old.edges) if output in searches else old.edges
-            gap_left = old.goes_left(np.array([gap]))[:, 0]
-            changes.append(old._replace(edges=edges, gap_left=gap_left))
+            missing_left = old.goes_left(np.array([missing]))[:, 0]
+            changes.append(old._replace(edges=edges, missing_left=missing_left))
     folded = folding.reroute(ensemble, changes)
     source = np.array([trace.source for trace in traces])
     folded = replace(folded, n_features=len(columns), feature=source[folded.feature])
@@ -76,7 +78,7 @@ def _fold(ensemble: Ensemble, transform: Transform, background: Floats) -> Ensem
 
 
 def _listed_values(trace: Trace, column: Column) -> Floats:
-    """The labels, a table's points and one other number, or a number a step; then a gap."""
+    """The labels, a table's points and one other number, or a number a step; then NaN."""
     values: Floats = np.zeros(0)
     if column.labels is not None:
         values = np.arange(len(column.labels), dtype=float)
@@ -104,8 +106,8 @@ def _look_up(
     source = np.array([trace.source for trace in traces], dtype=int)[owner]
     first = np.cumsum([0, *counts])
     tables = [np.full((len(probes[trace]), len(outputs_of[trace])), np.nan) for trace in traces]
-    gaps_fit = np.array([column.takes_missing for column in transform.input.columns])
-    possible = np.flatnonzero(gaps_fit[source] | ~np.isnan(values))
+    takes_missing = np.array([column.takes_missing for column in transform.input.columns])
+    possible = np.flatnonzero(takes_missing[source] | ~np.isnan(values))
     batches: list[Ints] = np.array_split(possible, len(possible) // _PROBES_PER_ROUND + 1)
     refusals = 0
     while batches:
@@ -128,11 +130,11 @@ def _look_up(
     }
 
 
-def _split_refused(batch: Ints, is_gap: Bools) -> list[Ints]:
-    """Encoders mostly refuse gaps, and in many columns at once, which halving is slow to find."""
-    if is_gap.all():
-        return np.array_split(batch, _PARTS_OF_GAPS)
-    return [batch[is_gap], batch[~is_gap]] if is_gap.any() else np.array_split(batch, 2)
+def _split_refused(batch: Ints, is_missing: Bools) -> list[Ints]:
+    """Encoders mostly refuse NaN, and in many columns at once, which halving is slow to find."""
+    if is_missing.all():
+        return np.array_split(batch, _PARTS_OF_MISSING)
+    return [batch[is_missing], batch[~is_missing]] if is_missing.any() else np.array_split(batch, 2)
 
 
 class _Search:

@@ -61,7 +61,7 @@ class RowSets(NamedTuple):
         packed = np.packbits(present, bitorder="little").view(np.uint64)
         return cls(walk.block(background), packed, lane_weights)
 
-    def count(self, run: Any, n_levels: int, n_slots: int) -> Counts:
+    def count_patterns(self, run: Any, n_levels: int, n_slots: int) -> Counts:
         """The background's patterns at each term of a run."""
         steps, _, _, start, stop = run
         sizes = steps["has_term"][start:stop] << steps["n_slots"][start:stop].astype(np.int64)

@@ -97,7 +97,7 @@ def count_patterns(
 @part_of_kernel
 def _misses(test: Any, edges: Floats, columns: Floats, row: int) -> int:
     """`missed_rows` for a single row: 1 if it fails the condition, else 0."""
-    feature, first_edge, n_edges, flip, gap_flip, _ = test
+    feature, first_edge, n_edges, flip, missing_flip, _ = test
     value = columns[feature, row]
     if n_edges == 1:
         odd = int(value > edges[np.uint64(first_edge)])
@@ -105,7 +105,7 @@ def _misses(test: Any, edges: Floats, columns: Floats, row: int) -> int:
         odd = 0
         while odd < n_edges and value > edges[np.uint64(first_edge + odd)]:
             odd += 1
-    return (odd ^ flip ^ gap_flip & np.isnan(value)) & 1
+    return (odd ^ flip ^ missing_flip & np.isnan(value)) & 1
 
 
 @part_of_kernel
@@ -178,14 +178,14 @@ def _descend_pruned(
     level, parent, test = step.level, step.parent_level, condition(step)
     own, bit = np.uint32(step.slot // WORD), step.slot % WORD
     barred, kept = guide_masks[level, own, 0], np.uint64(0)
-    feature, first_edge, n_edges, flip, gap_flip, _ = test
+    feature, first_edge, n_edges, flip, missing_flip, _ = test
     if n_edges == 1 and masks.shape[1] == 1:
         # The usual case is nearly twice as fast with nothing left to decide inside its loop.
-        threshold, flip, gap_flip = edges[first_edge], flip & 1 << bit, gap_flip & 1 << bit
+        threshold, flip, missing_flip = edges[first_edge], flip & 1 << bit, missing_flip & 1 << bit
         for at in range(n_alive[parent]):
             row = alive[parent, at]
             value = background.columns[feature, row]
-            mark = (value > threshold) << bit ^ flip ^ np.isnan(value) * gap_flip
+            mark = (value > threshold) << bit ^ flip ^ np.isnan(value) * missing_flip
             mask = masks[parent, 0, at] | mark
             masks[level, 0, kept], alive[level, kept] = mask, row
             kept += np.uint64(mask & barred == 0)

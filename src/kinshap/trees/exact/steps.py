@@ -38,7 +38,7 @@ _STEP = np.dtype(
         ("position", "i4"),  # among the steps of its tree
         ("first_output", "u4"),
         ("flip", "u4"),  # all ones if a number with an even count of edges below it misses the step
-        ("gap_flip", "u4"),  # all ones if a gap goes the other way than such a number
+        ("missing_flip", "u4"),  # all ones if a missing value goes the other way than such a number
         ("split", "u4"),  # among the distinct ones, once `Walk.block` has numbered them
         ("level", "u1"),  # of a stack on which a last child replaces its parent
         ("parent_level", "u1"),
@@ -55,7 +55,7 @@ class Block(NamedTuple):
 
     columns: Floats
     """(features, at least a word of rows)"""
-    gaps: Ints
+    missing: Ints
     """(features, words) A bit a row, set for NaN."""
     n_rows: int
     answers: Ints = np.zeros((0, 0), np.uint32)
@@ -69,10 +69,10 @@ class Block(NamedTuple):
         else:
             columns = np.zeros((n_features, WORD))
             columns[:, :n_rows] = matrix.T
-        gaps = np.zeros((n_features, padded(n_rows) // WORD), np.uint32)
+        missing = np.zeros((n_features, padded(n_rows) // WORD), np.uint32)
         packed = np.packbits(np.isnan(columns[:, :n_rows]), axis=1, bitorder="little")
-        gaps.view(np.uint8)[:, : packed.shape[1]] = packed
-        return cls(columns, gaps, n_rows)
+        missing.view(np.uint8)[:, : packed.shape[1]] = packed
+        return cls(columns, missing, n_rows)
 
 
 def padded(n_rows: int) -> int:
@@ -83,7 +83,7 @@ def padded(n_rows: int) -> int:
 @part_of_kernel
 def condition(step: Any) -> Any:
     """What `missed_rows` needs, read once so that it stays in registers."""
-    return step.feature, step.first_edge, step.n_edges, step.flip, step.gap_flip, step.split
+    return step.feature, step.first_edge, step.n_edges, step.flip, step.missing_flip, step.split
 
 
 @part_of_kernel
@@ -97,14 +97,14 @@ def missed_rows(condition: Any, edges: Floats, block: Block, word: int) -> Any:
 
 @part_of_kernel
 def _answer(condition: Any, edges: Floats, block: Block, word: int) -> Any:
-    feature, first_edge, n_edges, _, gap_flip, _ = condition
-    columns, gaps, _, _ = block
+    feature, first_edge, n_edges, _, missing_flip, _ = condition
+    columns, missing, _, _ = block
     # The last word is read from further back, so that the columns need no padded copy.
     start = min(word * WORD, columns.shape[1] - WORD)
     odd = np.uint32(0)
     for edge in range(np.uint64(first_edge), np.uint64(first_edge + n_edges)):
         odd ^= above(columns, (feature, start), edges[edge])
-    return np.uint32(odd >> word * WORD - start ^ gap_flip & gaps[feature, np.uint64(word)])
+    return np.uint32(odd >> word * WORD - start ^ missing_flip & missing[feature, np.uint64(word)])
 
 
 @kernel(cache=True)
@@ -150,7 +150,7 @@ class Walk:
         stacks = np.zeros((deepest, 3), np.int64), np.zeros(deepest, np.int64), np.ones(deepest)
         _list_steps(
             (e.roots, e.first_output, e.left, e.right, e.feature, e.rule, e.set_starts, size),
-            (e.gap_left, cover, values, player_of_feature),
+            (e.missing_left, cover, values, player_of_feature),
             (*stacks, np.zeros(n_players, np.int64)),
             (steps, shapes, has_term, terms, mean),
         )
@@ -178,7 +178,7 @@ class Walk:
         # A complex number sorts as a pair. Its parts are set apart, since 1j × inf has a NaN.
         keys = np.empty(len(steps), complex)
         keys.real = 2 * (steps["feature"] + self.n_features * steps["n_edges"].astype(float))
-        keys.real += steps["gap_flip"] & 1
+        keys.real += steps["missing_flip"] & 1
         keys.imag = steps["first_edge"]
         keys.imag[is_plain] = self.edges[steps["first_edge"][is_plain]]
         _, firsts, steps["split"] = np.unique(keys, return_index=True, return_inverse=True)
@@ -254,7 +254,7 @@ def _take_differences(left: Ints, right: Ints, cover: Floats, values: Floats, si
 @kernel(cache=True)
 def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> None:
     roots, first_output, left, right, feature, rule, set_starts, size = structure
-    gap_left, share, values, player_of_feature = numbers
+    missing_left, share, values, player_of_feature = numbers
     waiting, path, reach, last_depth = scratch
     steps, shapes, has_term, terms, mean = results
     n_steps = 0
@@ -295,7 +295,7 @@ def _list_steps(structure: Any, numbers: Any, scratch: Any, results: Any) -> Non
             step.share, step.first_output = share[node], first_output[tree]
             is_left = node == left[parent]
             step.flip = -np.int64((rule[parent] >= 0) == is_left)
-            step.gap_flip = -np.int64((rule[parent] >= 0) == gap_left[parent])
+            step.missing_flip = -np.int64((rule[parent] >= 0) == missing_left[parent])
             step.first_edge, step.n_edges = parent, 1
             if rule[parent] >= 0:
                 step.first_edge = len(left) + set_starts[rule[parent]]

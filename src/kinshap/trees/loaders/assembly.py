@@ -37,7 +37,7 @@ def assemble(
     right: Ints,
     feature: Ints,
     threshold: Floats,
-    gap_left: Any,
+    missing_left: Any,
     values: Floats,
     cover: Any,
     first_output: Any,
@@ -55,7 +55,7 @@ def assemble(
         right=right,
         feature=feature,
         threshold=threshold,
-        gap_left=gap_left,
+        missing_left=missing_left,
         rule=np.full(len(left), -1),
         set_starts=np.zeros(1, np.int64),
         set_edges=np.zeros(0),
@@ -108,7 +108,7 @@ def check_form(ensemble: Ensemble) -> None:
     last_output = ensemble.first_output + ensemble.values.shape[1]
     sound = (
         len(ensemble.roots) > 0
-        and len(ensemble.cover) == len(ensemble.gap_left) == len(ensemble.left)
+        and len(ensemble.cover) == len(ensemble.missing_left) == len(ensemble.left)
         and _holds_only_trees(ensemble)
         and 0 <= ensemble.feature.min() <= ensemble.feature.max() < ensemble.n_features
         and np.all((ensemble.first_output >= 0) & (last_output <= len(ensemble.offset)))

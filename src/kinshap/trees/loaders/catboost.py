@@ -39,7 +39,7 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
     )
     # The last entry stands for the leaves, whose split is -1.
     tests = [*_read_splits(splits, document["features_info"]), (0, 0.0, False, False)]
-    feature, border, gap_left, categorical = (
+    feature, border, missing_left, categorical = (
         np.array(field)[split_of] for field in zip(*tests, strict=True)
     )
     scale, bias = document["scale_and_bias"]
@@ -48,7 +48,7 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
         len(schema.columns),
         feature=feature,
         threshold=border.astype(np.float32),
-        gap_left=gap_left,
+        missing_left=missing_left,
         values=values,
         first_output=0,
         offset=np.broadcast_to(bias or 0, values.shape[1]),
@@ -77,8 +77,8 @@ def _read_splits(splits: list[Any], features: Any) -> list[tuple[int, float, boo
     for split in splits:
         if split["split_type"] == "FloatFeature":
             feature = numeric[split["float_feature_index"]]
-            gap_left = feature["nan_value_treatment"] != "AsTrue"
-            tests.append((feature["flat_feature_index"], split["border"], gap_left, False))
+            missing_left = feature["nan_value_treatment"] != "AsTrue"
+            tests.append((feature["flat_feature_index"], split["border"], missing_left, False))
             continue
         one_hot = split["split_type"] == "OneHotFeature"
         parts = [split] if one_hot else statistics[split["split_index"] - first_statistic]
@@ -164,7 +164,7 @@ def _ask_about_labels(
         bit = depths[tree] - 1 - _level(nodes - ensemble.roots[tree])
         left = leaf[tree, :count] >> bit.astype(leaf.dtype)[:, None] & 1 == 0
         edges = folding.label_edges(count)
-        changes.append(folding.Routes.from_table(nodes, edges, left, ensemble.gap_left[nodes]))
+        changes.append(folding.Routes.from_table(nodes, edges, left, ensemble.missing_left[nodes]))
     codes = {k: np.arange(count, dtype=float) for k, count in counts.items()}
     return folding.reroute(ensemble, changes), codes
 

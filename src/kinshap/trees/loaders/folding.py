@@ -23,7 +23,7 @@ class Routes(NamedTuple):
 
     nodes: Ints
     starts_left: Bools
-    gap_left: Bools
+    missing_left: Bools
     owner: Ints
     """Each edge's position in `nodes`. Edges are sorted by this, then by value."""
     edges: Floats
@@ -36,7 +36,7 @@ class Routes(NamedTuple):
         np.add.at(flips, (self.owner, first_above), np.uint8(1))
         flipped = flips.cumsum(axis=1, dtype=np.uint8)[:, np.argsort(order)] % 2 == 1
         left = flipped ^ self.starts_left[:, None]
-        return np.where(np.isnan(values), self.gap_left[:, None], left)
+        return np.where(np.isnan(values), self.missing_left[:, None], left)
 
     def through_steps(self, edges: Floats, numbers: Floats, missing: float = np.nan) -> Routes:
         """For y = numbers[the count of edges below x], and y = missing where x is NaN."""
@@ -58,10 +58,10 @@ class Routes(NamedTuple):
         return self.through_steps(edges, steps, missing)
 
     @staticmethod
-    def from_table(nodes: Ints, edges: Floats, left: Bools, gap_left: Bools) -> Routes:
+    def from_table(nodes: Ints, edges: Floats, left: Bools, missing_left: Bools) -> Routes:
         """From the (nodes, edges + 1) sides of the stretches between edges."""
         owner, position = np.nonzero(left[:, 1:] != left[:, :-1])
-        return Routes(nodes, left[:, 0], gap_left, owner, edges[position])
+        return Routes(nodes, left[:, 0], missing_left, owner, edges[position])
 
 
 def below(values: Any) -> Floats:
@@ -80,7 +80,7 @@ def routes_of(ensemble: Ensemble, nodes: Ints) -> Routes:
     positions = (first - np.cumsum(counts) + counts)[owner] + np.arange(len(owner))
     edges, in_set = ensemble.threshold[nodes[owner]], rule[owner] >= 0
     edges[in_set] = ensemble.set_edges[positions[in_set]]
-    return Routes(nodes, rule < 0, ensemble.gap_left[nodes], owner, edges)
+    return Routes(nodes, rule < 0, ensemble.missing_left[nodes], owner, edges)
 
 
 def routes_by_feature(ensemble: Ensemble, features: Iterable[int]) -> dict[int, Routes]:
@@ -100,15 +100,15 @@ def reroute(ensemble: Ensemble, changes: Iterable[Routes]) -> Ensemble:
     """Replace splits. Children swap sides where that makes a split fit the ensemble's rule."""
     if not (changes := list(changes)):
         return ensemble
-    nodes, starts_left, gap_left, _, edges = map(np.concatenate, zip(*changes, strict=True))
+    nodes, starts_left, missing_left, _, edges = map(np.concatenate, zip(*changes, strict=True))
     counts = np.concatenate([np.bincount(c.owner, minlength=len(c.nodes)) for c in changes])
     is_set, ends = counts > 1, np.cumsum(counts)
     swap = starts_left == is_set
-    fields = "left", "right", "threshold", "gap_left", "rule"
+    fields = "left", "right", "threshold", "missing_left", "rule"
     new = {name: getattr(ensemble, name).copy() for name in fields}
     swapped = nodes[swap]
     new["left"][swapped], new["right"][swapped] = ensemble.right[swapped], ensemble.left[swapped]
-    new["gap_left"][nodes] = gap_left ^ swap
+    new["missing_left"][nodes] = missing_left ^ swap
     new["threshold"][nodes] = np.append(edges, np.inf)[np.where(counts == 1, ends - 1, -1)]
     new["rule"][nodes] = np.where(is_set, len(ensemble.set_starts) - 2 + np.cumsum(is_set), -1)
     set_ends = len(ensemble.set_edges) + np.cumsum(counts[is_set])
@@ -118,7 +118,7 @@ def reroute(ensemble: Ensemble, changes: Iterable[Routes]) -> Ensemble:
 
 
 def code_sets(
-    nodes: Ints, owner: Ints, codes: Ints, gap_left: Bools, *, members_left: bool, floor: float
+    nodes: Ints, owner: Ints, codes: Ints, missing_left: Bools, *, members_left: bool, floor: float
 ) -> Routes:
     """Splits on sets of truncated values. Code 0 takes the values above `floor`."""
     stride = codes.max(initial=0) + 2
@@ -126,7 +126,7 @@ def code_sets(
     keys, counts = np.unique(np.concatenate([keys, keys + 1]), return_counts=True)
     owner, codes = np.divmod(keys[counts == 1], stride)
     edges = np.where(codes == 0, floor, below(codes))
-    return Routes(nodes, np.full(len(nodes), not members_left), gap_left, owner, edges)
+    return Routes(nodes, np.full(len(nodes), not members_left), missing_left, owner, edges)
 
 
 def through_rising(ensemble: Ensemble, highest: Callable[[Floats], Floats]) -> Ensemble:
@@ -145,16 +145,16 @@ def through_cast(ensemble: Ensemble, dtype: Any) -> Ensemble:
 
 def through_missing_range(ensemble: Ensemble, splits: Bools, low: float, high: float) -> Ensemble:
     """For y = NaN where low < x <= high, at the marked nodes."""
-    nodes, starts_left, gap_left, owner, edges = routes_of(ensemble, np.flatnonzero(splits))
+    nodes, starts_left, missing_left, owner, edges = routes_of(ensemble, np.flatnonzero(splits))
     outside = (edges < low) | (edges > high)
     owners, kept = [owner[outside]], [edges[outside]]
     for end, passed in ((low, edges < low), (high, edges <= high)):
         side = starts_left ^ (np.bincount(owner[passed], minlength=len(nodes)) % 2 == 1)
-        owners.append(np.flatnonzero(side != gap_left))
+        owners.append(np.flatnonzero(side != missing_left))
         kept.append(np.full(len(owners[-1]), end))
     owner, edges = np.concatenate(owners), np.concatenate(kept)
     order = np.lexsort((edges, owner))
-    return reroute(ensemble, [Routes(nodes, starts_left, gap_left, owner[order], edges[order])])
+    return reroute(ensemble, [Routes(nodes, starts_left, missing_left, owner[order], edges[order])])
 
 
 def through_decoding(ensemble: Ensemble, schema: Schema, recoded: Mapping[int, Floats]) -> Ensemble:

@@ -91,7 +91,7 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
         right=children("right_child"),
         feature=by_node(numbers("split_feature"), 0),
         threshold=threshold,
-        gap_left=np.where(missing_type == _NONE_MISSING, threshold >= 0, decision & 2 == 2),
+        missing_left=np.where(missing_type == _NONE_MISSING, threshold >= 0, decision & 2 == 2),
         values=by_node(0, numbers("leaf_value", float)) / (len(sizes) / outputs if averaged else 1),
         cover=by_node(numbers("internal_count"), np.fromstring(leaf_counts, np.int64, sep=" ")),
         first_output=np.arange(len(sizes)) % outputs,
@@ -102,8 +102,8 @@ def _read_trees(text: str, n_features: int, outputs: int, averaged: bool) -> tup
         bounds = [np.array(line.split(), dtype=np.int64) for line in lines("cat_boundaries")]
         counts = np.concatenate([np.diff(tree_bounds) for tree_bounds in bounds])
         nodes, members = np.flatnonzero(categorical), unpack_sets(numbers("cat_threshold"), counts)
-        gap_left = np.zeros(len(nodes), dtype=bool)
-        sets = folding.code_sets(nodes, *members, gap_left, members_left=True, floor=-1)
+        missing_left = np.zeros(len(nodes), dtype=bool)
+        sets = folding.code_sets(nodes, *members, missing_left, members_left=True, floor=-1)
         ensemble = folding.reroute(ensemble, [sets])
     return ensemble, (missing_type == _ZERO_IS_MISSING) & ~categorical
 

@@ -34,7 +34,7 @@ _NODE_FIELDS = {
     "right": ("right_child", np.int64),
     "feature": ("feature", np.int64),
     "threshold": ("threshold", float),
-    "gap_left": ("missing_go_to_left", bool),
+    "missing_left": ("missing_go_to_left", bool),
     "cover": ("weighted_n_node_samples", float),
 }
 
@@ -74,7 +74,7 @@ def load_histogram(model: Any, schema: Schema, raw: bool) -> Loaded:
         right=nodes["right"].astype(np.int64),
         feature=column_of[nodes["feature_idx"]],
         threshold=nodes["num_threshold"],
-        gap_left=nodes["missing_go_to_left"],
+        missing_left=nodes["missing_go_to_left"],
         values=nodes["value"],
         cover=nodes["count"],
         first_output=np.arange(len(trees)) % model.n_trees_per_iteration_,
@@ -105,8 +105,8 @@ def _with_bit_sets(ensemble: Ensemble, trees: Sequence[Any], nodes: Any) -> Ense
     first = np.repeat(np.cumsum([0, *map(len, bit_sets)])[:-1], [len(t.nodes) for t in trees])
     words = np.concatenate(bit_sets)[(first + nodes["bitset_idx"])[splits]]
     owner, codes = unpack_sets(words.ravel(), np.full(len(splits), words.shape[1]))
-    gap_left = ensemble.gap_left[splits]
-    routes = folding.code_sets(splits, owner, codes, gap_left, members_left=True, floor=-1)
+    missing_left = ensemble.missing_left[splits]
+    routes = folding.code_sets(splits, owner, codes, missing_left, members_left=True, floor=-1)
     return folding.reroute(ensemble, [routes])
 
 

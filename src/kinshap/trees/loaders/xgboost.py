@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import struct
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.tables import Schema
 from kinshap.trees.ensemble import Ensemble
 from kinshap.trees.links import IDENTITY, Link
@@ -23,7 +24,6 @@ from kinshap.trees.loaders.assembly import (
     keep_reachable,
     positions_of,
 )
-from kinshap.trees.loaders.ubjson import gather_arrays, read_value
 
 _LINKS = {
     "binary:logistic": "logistic",
@@ -36,6 +36,8 @@ _LINKS = {
     "survival:cox": "exp",
     "survival:aft": "exp",
 }
+_NUMBERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q", b"d": ">f", b"D": ">d"}
+_CONSTANTS = {b"T": True, b"F": False, b"Z": None}
 _BELOW_ZERO = float(folding.below(0))
 
 
@@ -74,8 +76,8 @@ def _split(data: bytes) -> tuple[Any, bytes, int]:
     if opening not in data or last_key not in data:
         raise Unrepresentable("The XGBoost model holds no trees.")
     start = data.index(opening) + len(opening)
-    width, end = read_value(data, data.rindex(last_key) + len(last_key))
-    document, _ = read_value(data[:start] + bytes(8) + data[end + len(b"}}") :])
+    width, end = _read_value(data, data.rindex(last_key) + len(last_key))
+    document, _ = _read_value(data[:start] + bytes(8) + data[end + len(b"}}") :])
     return document["learner"], data[start:end], max(1, int(width))
 
 
@@ -93,13 +95,13 @@ def _read_trees(
     trees: bytes, width: int, forest: Any, weights: Any, schema: Schema, offset: Floats
 ) -> Ensemble:
     def gather(key: str) -> Any:
-        return gather_arrays(trees, key)[0]
+        return _gather_arrays(trees, key)[0]
 
-    left, sizes = gather_arrays(trees, "left_children")
+    left, sizes = _gather_arrays(trees, "left_children")
     right, conditions = gather("right_children"), gather("split_conditions")
     values = conditions.astype(float)[:, None]
     if width > 1:
-        leaves, counts = gather_arrays(trees, "leaf_weights")
+        leaves, counts = _gather_arrays(trees, "leaf_weights")
         first = np.repeat((np.cumsum(counts) - counts) // width, sizes)
         values = leaves.reshape(-1, width)[np.where(left < 0, first + right, 0)].astype(float)
     if len(weights):
@@ -111,7 +113,7 @@ def _read_trees(
         right=right,
         feature=gather("split_indices"),
         threshold=np.nextafter(conditions, np.float32(-np.inf)),
-        gap_left=gather("default_left"),
+        missing_left=gather("default_left"),
         values=values,
         cover=gather("sum_hessian"),
         first_output=forest["tree_info"],
@@ -119,11 +121,13 @@ def _read_trees(
     )
     if not gather("split_type").any():
         return ensemble
-    nodes, counts = gather_arrays(trees, "categories_nodes")
+    nodes, counts = _gather_arrays(trees, "categories_nodes")
     nodes = nodes + np.repeat(ensemble.roots, counts)
     owner = np.repeat(np.arange(len(nodes)), gather("categories_sizes"))
-    codes, gap_left = gather("categories"), ensemble.gap_left[nodes]
-    sets = folding.code_sets(nodes, owner, codes, gap_left, members_left=False, floor=_BELOW_ZERO)
+    codes, missing_left = gather("categories"), ensemble.missing_left[nodes]
+    sets = folding.code_sets(
+        nodes, owner, codes, missing_left, members_left=False, floor=_BELOW_ZERO
+    )
     return folding.reroute(ensemble, [sets])
 
 
@@ -151,3 +155,51 @@ def _recode(forest: Any, schema: Schema) -> dict[int, Floats]:
 
 def _cut(text: bytes, offsets: Any) -> list[bytes]:
     return [text[start:end] for start, end in pairwise(offsets)]
+
+
+def _read_value(data: bytes, at: int = 0) -> tuple[Any, int]:
+    """The value that begins at `at`, and where it ends, in Universal Binary JSON.
+
+    That is several times as fast to get and to read as XGBoost's JSON, and holds float32 exactly.
+    """
+    marker, at = data[at : at + 1], at + 1
+    if marker in _NUMBERS:
+        layout = _NUMBERS[marker]
+        return struct.unpack_from(layout, data, at)[0], at + struct.calcsize(layout)
+    if marker == b"S":
+        return _read_text(data, at)
+    if marker == b"{":
+        members = {}
+        while data[at : at + 1] != b"}":
+            key, at = _read_text(data, at)
+            members[key], at = _read_value(data, at)
+        return members, at + 1
+    if marker != b"[":
+        return _CONSTANTS[marker], at
+    if data[at : at + 1] == b"$":
+        count, start = _read_value(data, at + 3)
+        array = np.frombuffer(data, _NUMBERS[data[at + 1 : at + 2]], count, start)
+        return array, start + array.nbytes
+    count, at = _read_value(data, at + 1)
+    items = []
+    for _ in range(count):
+        item, at = _read_value(data, at)
+        items.append(item)
+    return items, at
+
+
+def _gather_arrays(data: bytes, key: str) -> tuple[Any, Ints]:
+    """All typed arrays under one key, end to end, and their lengths. Nothing else is parsed."""
+    # Each piece begins with the type's marker, "#L" and the count.
+    pieces = data.split(bytes([len(key)]) + key.encode() + b"[$")[1:]
+    (marker,) = {piece[:3].removesuffix(b"#L") for piece in pieces}
+    dtype = np.dtype(_NUMBERS[marker])
+    counts = np.frombuffer(b"".join([piece[3:11] for piece in pieces]), ">q").astype(np.int64)
+    ends = (11 + counts * dtype.itemsize).tolist()
+    joined = b"".join([piece[11:end] for piece, end in zip(pieces, ends, strict=True)])
+    return np.frombuffer(joined, dtype).astype(dtype.newbyteorder("=")), counts
+
+
+def _read_text(data: bytes, at: int) -> tuple[str, int]:
+    size, at = _read_value(data, at)
+    return data[at : at + size].decode(), at + size

@@ -38,12 +38,12 @@ _LOWEST, _HIGHEST = -128, 127
 
 _TWO_LEVELS, _THREE_LEVELS, _SYMMETRIC = range(3)
 _COST_OF_TWO, _COST_OF_THREE = 5, 9
-_GAP_RIGHT, _GAP_LEFT, _EIGHT_SETS = range(3)
+_MISSING_RIGHT, _MISSING_LEFT, _EIGHT_SETS = range(3)
 
 
 class BlendPlan(NamedTuple):
     recipes: Ints
-    """(recipes, 5) Feature, kind, first bin or table start, gap bin and first lane; by feature."""
+    """(recipes, 5) Feature, kind, first bin or table start, bin of NaN, first lane; by feature."""
     goes_right: Ints
     n_lanes: int
     steps: Ints
@@ -116,19 +116,21 @@ def _plan_lanes(
     plain, in_sets = splits[sets.number[splits] < 0], splits[sets.number[splits] >= 0]
     window, rest = np.divmod(bins.rank[plain], _WINDOW)
     shape = ensemble.n_features, window.max(initial=0) + 1, 2
-    keys = np.ravel_multi_index((ensemble.feature[plain], window, ensemble.gap_left[plain]), shape)
+    keys = np.ravel_multi_index(
+        (ensemble.feature[plain], window, ensemble.missing_left[plain]), shape
+    )
     keys, lane[plain] = np.unique(keys, return_inverse=True)
     limit[plain] = rest + _LOWEST
     lane[in_sets], limit[in_sets] = len(keys) + sets.number[in_sets], 0
-    feature, window, gap_left = np.unravel_index(keys, shape)
+    feature, window, missing_left = np.unravel_index(keys, shape)
     tables = np.arange(len(sets.starts))
     feature = np.concatenate([feature, sets.feature])
     recipes = np.column_stack(
         [
             feature,
-            np.concatenate([gap_left, np.full_like(tables, _EIGHT_SETS)]),
+            np.concatenate([missing_left, np.full_like(tables, _EIGHT_SETS)]),
             np.concatenate([window * _WINDOW, sets.starts]),
-            bins.gap_bin[feature],
+            bins.missing_bin[feature],
             np.concatenate([np.arange(len(keys)), len(keys) + 8 * tables]),
         ]
     )
@@ -208,16 +210,16 @@ def _blend(
 
 @routine
 def _fill_lanes(recipes: Ints, k: int, goes_right: Ints, run: Ints, size: int, lanes: Ints) -> None:
-    kind, first, gap_bin = recipes[k, 1], np.int32(recipes[k, 2]), np.uint32(recipes[k, 3])
+    kind, first, missing_bin = recipes[k, 1], np.int32(recipes[k, 2]), np.uint32(recipes[k, 3])
     at = np.uint64(recipes[k, 4] * STRIDE)
     if kind != _EIGHT_SETS:
-        gap = np.int8(_LOWEST if kind == _GAP_LEFT else _HIGHEST)
+        missing = np.int8(_LOWEST if kind == _MISSING_LEFT else _HIGHEST)
         for row in range(np.uint64(size)):
             shifted = np.int32(np.int32(run[row]) - first + _LOWEST)
             level = np.int8(min(max(shifted, np.int32(_LOWEST)), np.int32(_HIGHEST)))
-            lanes[at + row] = gap if run[row] == gap_bin else level
+            lanes[at + row] = missing if run[row] == missing_bin else level
         return
-    if HAS_BYTE_TABLES and gap_bin < PAGE:
+    if HAS_BYTE_TABLES and missing_bin < PAGE:
         for row in range(0, size, TABLE_ROWS):
             spread_bits(lanes, (np.int64(at) + row,), STRIDE, goes_right, (first,), run, (row,))
         return

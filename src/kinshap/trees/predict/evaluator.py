@@ -122,7 +122,7 @@ def read_scores(ensemble: Ensemble, matrix: Floats) -> Floats:
     scores = np.repeat(e.offset[:, None], len(matrix), axis=1)
     _add_leaves(
         (e.roots, e.first_output, e.left, e.right, e.feature, e.rule, e.set_starts),
-        (e.threshold, e.gap_left, e.set_edges, e.values),
+        (e.threshold, e.missing_left, e.set_edges, e.values),
         columns,
         np.empty((3, _READ_ROWS), np.uint32),
         scores,
@@ -134,7 +134,7 @@ def read_scores(ensemble: Ensemble, matrix: Floats) -> Floats:
 def _add_leaves(structure: Any, numbers: Any, columns: Floats, room: Ints, scores: Floats) -> None:
     """A block of rows goes down a level at a time, so that no step waits for the one before."""
     roots, first_output, left, right, feature, rule, set_starts = structure
-    threshold, gap_left, set_edges, values = numbers
+    threshold, missing_left, set_edges, values = numbers
     for tree in range(len(roots)):
         for start in range(0, columns.shape[1], _READ_ROWS):
             size = columns.shape[1] - start if start + _READ_ROWS > columns.shape[1] else _READ_ROWS
@@ -152,7 +152,7 @@ def _add_leaves(structure: Any, numbers: Any, columns: Floats, room: Ints, score
                         for edge in range(set_starts[rule[node]], set_starts[rule[node] + 1]):
                             goes_left ^= set_edges[edge] < value
                     if value != value:
-                        goes_left = gap_left[node]
+                        goes_left = missing_left[node]
                     child = right[node] + goes_left * (left[node] - right[node])
                     room[1, k] = node = np.uint32(node if left[node] < 0 else child)
                     n_splits += left[node] >= 0

@@ -19,7 +19,7 @@ _LEAF = 2**31 - 1
 
 class WalkPlan(NamedTuple):
     recipes: Ints
-    """(lanes, 3) A lane of bins: its feature, that feature's gap bin, and what replaces it.
+    """(lanes, 3) A lane of bins: its feature, that feature's bin of NaN, and what replaces it.
 
     The lanes take this array's type.
     """
@@ -46,16 +46,16 @@ def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) ->
     limit, number = bins.rank[splits], sets.number[splits]
     is_set = number >= 0
     limit[is_set] = ~(8 * sets.starts[number[is_set] // 8] + number[is_set] % 8)
-    key = 2 * ensemble.feature[splits] + (ensemble.gap_left[splits] & ~is_set)
+    key = 2 * ensemble.feature[splits] + (ensemble.missing_left[splits] & ~is_set)
     used = np.bincount(key) > 0
-    feature, gap_left = np.divmod(np.flatnonzero(used), 2)
-    gap_bin = bins.gap_bin[feature]
+    feature, missing_left = np.divmod(np.flatnonzero(used), 2)
+    missing_bin = bins.missing_bin[feature]
     nodes = np.zeros((len(order), 4), np.int32)
     nodes[:, 1], nodes[:, 2], nodes[:, 3] = _LEAF, np.arange(len(order)), order
     lane = np.cumsum(used)[key] - 1
     nodes[position[splits], :3] = np.column_stack([lane * _STRIDE, limit, position[children[:, 0]]])
     nodes[:, 2] *= 4
-    recipes = np.column_stack([feature, gap_bin, np.where(gap_left, 0, gap_bin)])
+    recipes = np.column_stack([feature, missing_bin, np.where(missing_left, 0, missing_bin)])
     return WalkPlan(
         recipes.astype(np.uint16 if recipes.max(initial=0) < 2**16 else np.uint32),
         sets.goes_right,
@@ -83,9 +83,9 @@ def _walk_trees(
         for lane in range(len(recipes)):
             if lane == 0 or recipes[lane, 0] != recipes[lane - 1, 0]:
                 bin_run(columns, recipes[lane, 0], start, size, guide, lag, run)
-            gap_bin, gap = recipes[lane, 1], recipes[lane, 2]
+            missing_bin, missing = recipes[lane, 1], recipes[lane, 2]
             for row in range(size):
-                lanes[lane * _STRIDE + row] = gap if run[row] == gap_bin else run[row]
+                lanes[lane * _STRIDE + row] = missing if run[row] == missing_bin else run[row]
         for tree in range(len(first_output)):
             _walk(nodes, goes_right, lanes, tree, size, scratch)
             for k in range(values.shape[1]):
