@@ -16,6 +16,10 @@ from kinshap.methods import METHODS
 every_dependence = pytest.mark.parametrize("dependence", DEPENDENCES)
 every_method = pytest.mark.parametrize("method", METHODS)
 QUADRATIC = truth.Quadratic(4)
+BIASED = 0.5
+"""The error that a biased method may have, as a share of the values' size."""
+APPROXIMATE = {"empirical": 0.65, "ctree": 0.4, "cluster_gaussian": 0.9}
+"""The error of models that only approximate a normal, as a share of that of marginal values."""
 
 
 def is_biased(explanation):
@@ -46,7 +50,7 @@ def test_independent_features_share_each_product_equally(method, dependence):
     truth.assert_adds_up(explanation, 3 + 2 * X[:, 0] + 2 * half)
     np.testing.assert_allclose(explanation.base_values, 3)
     if is_biased(explanation):
-        np.testing.assert_allclose(explanation.values[:, 0], expected[:, 0], atol=0.6)
+        assert np.abs(explanation.values - expected).mean() < 0.25 * np.abs(expected).mean()
     else:
         truth.assert_within_errors(explanation, expected, slack=0.01)
         assert explanation.converged.all()
@@ -63,7 +67,8 @@ def test_a_quadratic_model_on_correlated_normals(method, dependence):
     conditional = QUADRATIC.gaussian_values(X, background)
     marginal = truth.marginal(QUADRATIC, X, background)
     if is_biased(explanation):
-        assert np.abs(explanation.values).max() < 3 * np.abs(marginal).max()
+        own = marginal if DEPENDENCES[dependence].question == "marginal" else conditional
+        assert np.abs(explanation.values - own).mean() < BIASED * np.abs(own).mean()
     elif dependence == "marginal":
         truth.assert_within_errors(explanation, marginal)
     elif DEPENDENCES[dependence].question == "marginal":
@@ -72,10 +77,25 @@ def test_a_quadratic_model_on_correlated_normals(method, dependence):
     elif dependence == "gaussian":
         truth.assert_within_errors(explanation, conditional)
     else:
-        # These only approximate the normal, but must get much of the way from marginal values.
         error = np.abs(explanation.values - conditional).mean()
-        allowed = 0.9 if dependence == "cluster_gaussian" else 0.7
-        assert error < allowed * np.abs(marginal - conditional).mean()
+        assert error < APPROXIMATE.get(dependence, 0.2) * np.abs(marginal - conditional).mean()
+
+
+@pytest.mark.parametrize("method", ["exact", "kernel", "permutation"])
+@every_dependence
+def test_intervals_cover_the_values_of_the_fitted_game(method, dependence):
+    background, X = np.tanh(truth.correlated(200, 4)), np.tanh(truth.correlated(6, 4, seed=1))
+    explainer = kinshap.Explainer(QUADRATIC, background, dependence=dependence, method=method)
+
+    def run(**stopping):
+        return explainer._with_problem(explainer.problem.with_method(**stopping))(X)
+
+    fine = run(tolerance=0.01, seed=99)
+    runs = [run(tolerance=0.04, seed=seed) for seed in range(12)]
+    off = np.array([np.abs(each.values - fine.values) for each in runs])
+    errors = np.array([np.hypot(each.sampling_errors, fine.sampling_errors) for each in runs])
+    assert (off <= 1.96 * errors + 1e-9).mean() >= 0.89
+    assert errors.mean() <= 2.5 * off.mean() + 1e-9
 
 
 @every_method
@@ -101,7 +121,7 @@ def test_seeds_agree_within_their_errors(dependence):
         kinshap.explain(QUADRATIC, background[:5], background, dependence=dependence, seed=seed)
         for seed in (1, 2)
     )
-    allowed = 4 * np.hypot(first.std_errors, second.std_errors)
+    allowed = 4 * np.hypot(first.sampling_errors, second.sampling_errors)
     assert (np.abs(first.values - second.values) <= allowed).all()
 
 

@@ -3,14 +3,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from kinshap.engine.selection.race import slowness
 from sklearn.linear_model import LinearRegression
 
 import kinshap
-from kinshap.dependence import Background, CTree, Empirical, Mixture
+from kinshap.dependence import Background, Committee
 from kinshap.engine.selection.held_out import HeldOut
 from kinshap.engine.selection.normality import looks_normal
-from kinshap.engine.selection.scoring import Candidate
 from kinshap.tables import Players, read_table
 
 
@@ -43,6 +41,10 @@ def scored(record):
     return [score["dependence"] for score in record["scores"]]
 
 
+def members(record):
+    return {score["dependence"] for score in record["scores"][1:] if score["weight"]}
+
+
 def background_of(X, weights=None):
     table = read_table(X)
     return Background.from_table(table, Players.from_groups(table.schema.names), weights)
@@ -53,9 +55,10 @@ def background_of(X, weights=None):
 def test_linear_model_on_normal_data_reaches_the_closed_form(n_rows, seed):
     X = 3 + normal(n_rows, 5, seed)
     explanation = kinshap.explain(linear(X), X[:2], X, seed=seed)
-    assert explanation.info["dependence"] == "gaussian"
-    assert not explanation.std_errors.any()
-    assert set(scored(explanation.info["selection"])) <= {"gaussian", "copula"}
+    assert explanation.info["method"] == "linear"
+    assert [member["dependence"] for member in explanation.info["members"]] == ["gaussian"]
+    assert not explanation.sampling_errors.any()
+    assert explanation.std_errors.all()
 
 
 def test_normal_data_pass_the_normality_tests():
@@ -87,54 +90,30 @@ def test_other_data_fail_them(flaw):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_tie_on_data_that_are_not_normal_does_not_go_to_gaussian(seed):
+def test_data_that_are_not_normal_get_several_other_kinds(seed):
     X = np.random.default_rng(seed).exponential(size=(120, 4)) - 1
     record = choice(linear(X), X, seed=seed)
-    assert "gaussian" in scored(record)
-    assert record["choice"] != "gaussian"
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_on_heavy_tails_the_copula_has_to_win_clearly(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(2000, 4)) / np.sqrt(rng.chisquare(3, (2000, 1)))
-    assert choice(lambda T: np.cos(T).sum(axis=1), X)["choice"] not in ("gaussian", "copula")
-    # An odd function has the same conditional means under a copula, whose fit has less noise.
-    record = choice(lambda T: np.tanh(T).sum(axis=1), X)
-    mixture = record["scores"][scored(record).index("mixture")]
-    clear = mixture["difference"] > 2 * mixture["difference_std_error"]
-    assert record["choice"] != "gaussian" and (record["choice"] != "copula" or clear)
-
-
-def test_a_flexible_model_wins_where_dependence_is_curved():
-    record = choice(total, curved(800))
-    scores = {score["dependence"]: score for score in record["scores"]}
-    assert record["choice"] in ("mixture", "empirical", "ctree")
-    assert scores[record["choice"]]["mse_v"] < 0.8 * scores["copula"]["mse_v"]
-    assert scores["copula"]["difference"] > 2 * scores["copula"]["difference_std_error"]
-    assert not {"marginal", "cluster_gaussian"} & set(scores)
+    assert "normality" in record["not_scored"]["gaussian"]
+    assert len(members(record)) >= 2
+    assert not {"marginal", "cluster_gaussian", "gaussian"} & set(scored(record))
     assert json.loads(json.dumps(record, allow_nan=False)) == record
 
 
-def test_the_faster_model_wins_a_tie():
-    X = np.exp(normal(3000, 3) / 2)
-    record = choice(lambda X: np.log(X).sum(axis=1), X)
-    assert record["choice"] == "copula"
+def test_scores_rule_out_a_member_that_misses_curved_dependence():
+    record = choice(total, curved(1500), dependence=Committee(["copula", "mixture", "empirical"]))
+    scores = {score["dependence"]: score for score in record["scores"]}
+    assert members(record) == {"mixture", "empirical"}
+    assert scores["committee"]["mse_v"] < 0.8 * scores["copula"]["mse_v"]
+    assert scores["copula"]["difference"] > 2 * scores["copula"]["difference_std_error"]
 
 
-def test_a_tie_goes_to_the_lowest_cost_of_a_coalition_and_not_of_a_draw():
-    background = background_of(np.exp(normal(600, 8)))
-    candidates = [
-        Candidate(each, {0: each.fit(background, 0)}) for each in (CTree(), Empirical(), Mixture())
-    ]
-    assert sorted(candidates, key=slowness) == candidates[::-1]
-
-
-def test_the_choice_is_refitted_to_the_whole_background():
+def test_the_name_in_info_and_the_members_in_info_each_repeat_the_run():
     X = curved(300)
-    chosen = kinshap.explain(total, X[:3], X, tolerance=0.05)
-    named = kinshap.explain(total, X[:3], X, tolerance=0.05, dependence=chosen.info["dependence"])
-    np.testing.assert_array_equal(chosen.values, named.values)
+    chosen = kinshap.explain(total, X[:3], X)
+    kinds = pd.DataFrame(chosen.info["members"])
+    for dependence in (chosen.info["dependence"], Committee(kinds.dependence, kinds.weight)):
+        again = kinshap.explain(total, X[:3], X, dependence=dependence)
+        np.testing.assert_allclose(again.values, chosen.values, atol=1e-12)
 
 
 def test_threads_tolerance_and_units_change_nothing():
@@ -168,7 +147,7 @@ def test_the_model_never_sees_values_that_the_column_rules_out(kind):
 def test_gaussian_is_out_where_its_tails_leave_the_models_domain():
     X = normal(200, 3)
     record = choice(lambda X: np.log(X[:, 0] + 8) + X[:, 1], X)
-    assert record["choice"] != "gaussian"
+    assert "gaussian" not in members(record)
     assert "tails" in record["not_scored"]["gaussian"]
 
 
@@ -183,8 +162,9 @@ def test_a_candidate_on_whose_draws_the_model_fails_is_dropped():
         return total(rows)
 
     record = choice(model, X)
-    assert record["choice"] in ("empirical", "ctree")
-    assert "three strangers" in record["not_scored"]["copula"]
+    assert members(record) == {"empirical", "ctree"}
+    assert "RuntimeError" in record["not_scored"]["copula"]
+    assert "three strangers" not in json.dumps(record)
 
 
 def test_a_model_that_fails_on_every_candidate_gives_its_own_reason():
@@ -224,7 +204,7 @@ def test_any_shape_gives_values_that_add_up(shape):
 
 def test_a_constant_model_is_not_scored():
     record = choice(lambda X: np.full(len(X), 0.1), curved(100))
-    assert (record["scores"], record["choice"]) == ([], "copula")
+    assert (record["scores"], record["choice"]) == ([], "committee")
     assert "constant" in record["reason"]
 
 
@@ -239,12 +219,13 @@ def test_a_black_box_is_called_a_bounded_number_of_times():
     assert sum(calls) <= len(X) + 2**19
 
 
-def test_one_gap_rules_out_the_copula_wherever_it_falls():
+def test_one_missing_value_rules_out_the_copula_wherever_it_falls():
     X = pd.DataFrame(np.exp(normal(40, 3)))
     for row in range(0, 40, 8):
-        gapped = X.copy()
-        gapped.iloc[row, 0] = np.nan
-        assert choice(lambda X: X.sum(axis=1), gapped)["choice"] != "copula"
+        incomplete = X.copy()
+        incomplete.iloc[row, 0] = np.nan
+        asked = Committee(["copula", "mixture"])
+        assert members(choice(lambda X: X.sum(axis=1), incomplete, dependence=asked)) == {"mixture"}
 
 
 @pytest.mark.parametrize("n_rows", [10, 57, 1000, 30_000])
@@ -257,11 +238,3 @@ def test_a_fit_never_sees_the_rows_that_it_is_scored_on(n_rows):
         training = held_out.training(block.fold).matrix
         assert len(training) >= 0.78 * n_rows
         assert not np.isin(held_out.background.matrix[block.rows, 0], training[:, 0]).any()
-
-
-def test_ctree_is_tried_only_where_empirical_leads():
-    X = np.exp(normal(3000, 3) / 2)
-    assert "empirical" in choice(lambda X: np.log(X).sum(axis=1), X)["not_scored"]["ctree"]
-    flags = np.random.default_rng(0).integers(2, size=(3000, 5))
-    flags[:, 0] = flags[:, 1:4].sum(axis=1) % 2
-    assert {"empirical", "ctree"} <= set(scored(choice(lambda X: X[:, 0], flags)))

@@ -100,6 +100,8 @@ class Hints:
     """Equal for games whose hints are the same, so that designs can be kept under it."""
     usual_draws: int = 1
     """The draws over which the work on one coalition is worth spreading."""
+    most_draws: int = 1024
+    """The draws of one coalition and stream beyond which a new stream tells more."""
     rare_event_size: Floats | float = 0.0
     """(outputs,) The size of an outcome so rare that all the draws may miss it."""
     draws_match_empty: bool = True

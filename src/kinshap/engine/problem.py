@@ -123,9 +123,10 @@ class Problem:
             rare_event_size=self._rare_event_size,
         )
         if members := self.sampler.members:
-            pairs = zip(members, self.member_bases, strict=True)
-            games = [play(member.sampler, empty=base) for member, base in pairs]
-            return CommitteeGame(games, np.array([member.share for member in members]))
+            bases = self.member_bases
+            games = [play(m.sampler, empty=bases[k], member=k) for k, m in enumerate(members)]
+            shares = np.array([member.share for member in members])
+            return CommitteeGame(games, shares, self.background.n_observations)
         is_exact = form is not None and self.sampler.exact_draws is not None
         return play(self.sampler, empty=self._compiled_base if is_exact else self.base)
 

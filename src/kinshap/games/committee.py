@@ -17,7 +17,8 @@ class CommitteeGame(Game):
 
     exact_draws = None
 
-    def __init__(self, members: Sequence[Game], shares: Floats) -> None:
+    def __init__(self, members: Sequence[Game], shares: Floats, n_observations: float = 1) -> None:
+        """The more observations the members were fitted to, the less they disagree."""
         first = members[0]
         self.members, self.shares = members, shares
         self.n_players, self.scale = first.n_players, first.scale
@@ -26,6 +27,8 @@ class CommitteeGame(Game):
         self.hints = Hints(
             key=("committee", first.hints.key),
             usual_draws=max(game.hints.usual_draws for game in members),
+            # A run of draws is one member's, and their disagreement doesn't fall with its length.
+            most_draws=2 ** int(np.log2(max(1, n_observations)) / 2),
             rare_event_size=first.hints.rare_event_size,
             draws_match_empty=False,
             association=first.hints.association,
@@ -35,17 +38,18 @@ class CommitteeGame(Game):
         assert request.draws is not None and request.streams is not None
         payoffs = np.zeros((len(request.coalitions), len(rows), self.full.shape[1]))
         for k, (game, share) in enumerate(zip(self.members, self.shares, strict=True)):
-            key = None if request.key is None else (request.key, "member", k)
             if request.members is None:
                 draws = np.rint(request.draws * share).astype(int).clip(1)
                 streams = (request.streams + k / len(self.members)) % 1
                 with current_workers().counting(share):
-                    own = replace(request, draws=draws, streams=streams, key=key)
+                    own = replace(request, draws=draws, streams=streams)
                     payoffs += share * game.payoffs(own, rows)
             elif len(some := np.flatnonzero(request.members == k)):
                 coalitions = _Some(request.coalitions, some)
                 with current_workers().counting(len(some) / len(payoffs)):
-                    own = Request(coalitions, request.draws[some], request.streams[some], key)
+                    own = Request(
+                        coalitions, request.draws[some], request.streams[some], request.key
+                    )
                     payoffs[some] = game.payoffs(own, rows)
         return payoffs
 

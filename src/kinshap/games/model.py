@@ -72,12 +72,14 @@ class ModelGame(Game):
         full: Floats,
         scale: Floats,
         rare_event_size: Floats | float = 0.0,
+        member: int | None = None,
     ) -> None:
+        """`member` is its place in a committee, whose members keep their plans apart."""
         self.model, self.sampler, self.players, self.rows = model, sampler, players, rows
         self.n_players, self.exact_draws = len(players), sampler.exact_draws
         self.empty, self.full, self.scale = np.broadcast_to(empty, full.shape), full, scale
         self.hints = Hints(
-            key=players.of_column.tobytes(),
+            key=(players.of_column.tobytes(), member),
             usual_draws=sampler.usual_draws,
             rare_event_size=rare_event_size,
             draws_match_empty=sampler.exact_draws is not None,

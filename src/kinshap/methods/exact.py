@@ -59,7 +59,9 @@ class Exact(Method):
             )
 
         def build(budget: int, rng: np.random.Generator) -> Design:
-            strata = sampled_strata(n_players, budget, draws, rng, enumerate_all=True)
+            strata = sampled_strata(
+                n_players, budget, draws, rng, game.hints.most_draws, enumerate_all=True
+            )
             return RegressionDesign.of(strata, rng, game.shares, exact_payoffs=False)
 
         return run_until_converged(game, stopping, Schedule(self, max(1024, 3 * least // 2), build))

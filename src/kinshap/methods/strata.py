@@ -15,7 +15,6 @@ import numpy as np
 from kinshap._runtime.arrays import Bools
 from kinshap.methods.regression import Stratum
 
-_MOST_DRAWS = 1024
 _FREEDOM = 32
 """Replicates to spread over an enumerated stratum at least, so that its variance is well known."""
 _FREEDOM_OF_FEW = 2400
@@ -57,10 +56,11 @@ def sampled_strata(
     budget: int,
     draws: int | None,
     rng: np.random.Generator,
+    most_draws: int,
     *,
     enumerate_all: bool = False,
 ) -> list[Stratum]:
-    """Paired strata that cost at most `budget`, with at least `draws` draws a replicate.
+    """Paired strata that cost at most `budget`, with `draws` to `most_draws` a replicate.
 
     `draws` is None where payoffs have no noise. The budget has to allow a few units a size, or
     with `enumerate_all` two replicates of every coalition.
@@ -73,7 +73,7 @@ def sampled_strata(
         return all_strata(n_players)
     while True:
         shares = [
-            _share(n_players, size, (need[size - 1], need[-size]), draws, enumerate_all)
+            _share(n_players, size, (need[size - 1], need[-size]), draws, most_draws, enumerate_all)
             for size in range(1, n_players // 2 + 1)
         ]
         if sum(share.cost for share in shares) <= budget:
@@ -82,7 +82,12 @@ def sampled_strata(
 
 
 def _share(
-    n_players: int, size: int, need: tuple[float, float], draws: int | None, enumerate_all: bool
+    n_players: int,
+    size: int,
+    need: tuple[float, float],
+    draws: int | None,
+    most_draws: int,
+    enumerate_all: bool,
 ) -> _Share:
     n_pairs = min(count_pairs(n_players, size), 2**62)
     small, large = (need[0] / 2, need[0] / 2) if 2 * size == n_players else need
@@ -97,9 +102,9 @@ def _share(
         return _Share(size, n_units, 2, (draws, draws), n_units - _n_replicated(n_units))
     # One long run of Sobol points beats two short ones, so only some units are replicated.
     n_runs = max(n_pairs + _n_replicated(n_pairs), _FREEDOM, _FREEDOM_OF_FEW / n_players**2)
-    each = _power_of_two(small / n_runs, draws)
-    both = (each, _power_of_two(large / n_runs, draws))
-    if n_pairs + _n_replicated(n_pairs) == n_runs and each < _MOST_DRAWS:
+    each = _power_of_two(small / n_runs, draws, most_draws)
+    both = (each, _power_of_two(large / n_runs, draws, most_draws))
+    if n_pairs + _n_replicated(n_pairs) == n_runs and each < most_draws:
         return _Share(size, n_pairs, 2, both, n_pairs - _n_replicated(n_pairs))
     return _Share(size, n_pairs, 2 * max(1, round((small + large) / n_pairs / sum(both) / 2)), both)
 
@@ -108,9 +113,9 @@ def _n_replicated(n_units: int) -> int:
     return min(n_units, max(_FREEDOM, round(_REPLICATED * n_units)))
 
 
-def _power_of_two(wanted: float, least: int) -> int:
+def _power_of_two(wanted: float, least: int, most: int) -> int:
     """Sobol points are balanced in runs of a power of two."""
-    return max(least, min(_MOST_DRAWS, 2 ** round(np.log2(max(wanted, 1)))))
+    return max(least, min(most, 2 ** round(np.log2(max(wanted, 1)))))
 
 
 def _stratum(n_players: int, share: _Share, rng: np.random.Generator, noiseless: bool) -> Stratum:

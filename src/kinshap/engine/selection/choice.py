@@ -110,7 +110,9 @@ class _Selection:
     def finish(self) -> tuple[Committee, dict[int, Pair], dict[str, Any]]:
         """The committee, the fits that its members have already, and the record of the choice."""
         if not self.kinds:
-            reasons = "".join(f"\n  {name}: {why}" for name, why in self.failures.items())
+            reasons = "".join(
+                f"\n  {name}: {why} {why.__cause__ or ''}" for name, why in self.failures.items()
+            )
             raise NotApplicable(
                 "The committee has no conditional model for this background and model. Have the "
                 "model handle any mix of the columns' values, or use "

@@ -26,7 +26,10 @@ _CONTROL_ROWS = 8
 
 
 class ModelFailure(ValueError):
-    """The model raised an error, or gave no number, for rows that a dependence drew."""
+    """The model raised an error, or gave no number, for rows that a dependence drew.
+
+    Its message goes into saved results. The model's own can quote rows, so that is only its cause.
+    """
 
 
 class Mean(NamedTuple):
@@ -149,7 +152,8 @@ class Guarded:
             except Exception as error:
                 if isinstance(error, MemoryError | OSError) or not self._refuses(matrix, error):
                     raise
-                raise ModelFailure(f"The model fails on the rows that it draws: {error}") from error
+                kind = type(error).__name__
+                raise ModelFailure(f"The model raises {kind} on the rows that it draws.") from error
         if not np.isfinite(outputs).all():
             raise ModelFailure("The model returns NaN or infinity for the rows that it draws.")
         return outputs
