@@ -1,35 +1,29 @@
-"""MSE_v of `auto` and of every candidate on real tables, on rows that took no part in the choice.
+"""Checks of the default on real tables, where the true values are unknown.
 
 Usage: python benchmarks/dependence_tables.py DATA_FOLDER [TABLE ...]
 
-A table with categories or gaps is also scored on its numeric columns with the medians filled in,
-because `gaussian` and `copula` apply only there. Scores are shares of the output's variance.
+- Halves: the share of values that agree within their errors between two disjoint backgrounds.
+- Shuffled: a shuffled copy of the most important column is an extra feature. These are the share of
+  its values that are 1.96 errors from 0, and its importance in errors.
+- MSE_v of the committee and of the best single model, as a share of the output's variance, on rows
+  that took no part in the fits or the weights.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from kinshap.engine.fit import compile_setting
-from kinshap.engine.shortcuts import Setting
+from measuring import print_header, print_row
 from xgboost import XGBClassifier, XGBRegressor
 
-from kinshap._runtime.workers import Workers, count_threads
-from kinshap.dependence import DEPENDENCES, NotApplicable
-from kinshap.engine.inputs import read_inputs
-from kinshap.engine.selection import choose_dependence
-from kinshap.engine.selection.held_out import HeldOut
-from kinshap.engine.selection.scoring import Candidate, Scorer
-from kinshap.methods import Stopping
+import kinshap
 
 TABLES = [
     *("hmeq", "support2", "adult", "german_credit", "spambase", "taiwan_credit_default"),
-    *("magic_telescope", "california_housing", "wine_quality", "abalone", "phoneme"),
+    *("magic_telescope", "california_housing", "wine_quality", "abalone"),
 ]
-CANDIDATES = [name for name in DEPENDENCES if name != "cluster_gaussian"]
-TEST_ROWS = 3000
+EXPLAINED_ROWS, MOST_BACKGROUND_ROWS, SCORED_ROWS = 64, 10_000, 2000
 
 
 def load(folder, name):
@@ -47,76 +41,50 @@ def boosted(features, target):
     return kind(n_estimators=100, **options).fit(features, target)
 
 
-def forms(name, features):
-    yield name, features
-    numbers = features.select_dtypes("number")
-    numbers = numbers.fillna(numbers.median())
-    if not numbers.equals(features):
-        yield f"{name}, numeric", numbers
+def measure(model, table):
+    rows, background = table[:EXPLAINED_ROWS], table[EXPLAINED_ROWS:]
+    first, second = (kinshap.explain(model, rows, background[k::2]) for k in range(2))
+    allowed = 1.96 * np.hypot(first.std_errors, second.std_errors)
+    agree = np.mean(np.abs(first.values - second.values) <= allowed)
 
+    strongest = table[first.importance()["importance"].idxmax()]
+    wider = table.assign(shuffled=strongest.sample(frac=1, random_state=1).set_axis(table.index))
+    rows, background = wider[:EXPLAINED_ROWS], wider[EXPLAINED_ROWS:]
+    result = kinshap.explain(model, rows, background, extra_features=["shuffled"])[:, "shuffled"]
+    stands_out = np.mean(np.abs(result.values) > 1.96 * result.std_errors)
+    importance = result.importance().iloc[0]
 
-def score_all(model, features, workers):
-    """The scorer, and each candidate scored on test rows by a fit to the other rows."""
-    inputs = read_inputs(model, features)
-    outputs = inputs.model.predict_table(inputs.background.matrix, "the table")
-    setting = Setting(inputs.model, inputs.background, outputs, Stopping(seed=0))
-    # A small table is tested in all five folds, and a larger one in its first alone.
-    n_rows = len(outputs) if len(outputs) < 2000 else min(TEST_ROWS, len(outputs) // 5)
-    tests = HeldOut(setting.background, seed=1, n_rows=n_rows, passes=-(-TEST_ROWS // n_rows))
-    scorer = Scorer(
-        setting, compile_setting(setting, workers).evaluator, tests, workers, 32, np.ones(1)
-    )
-    scored = {}
-    for name in CANDIDATES:
-        candidate = Candidate(DEPENDENCES[name]())
-        try:
-            scorer.extend(candidate, len(tests.blocks))
-        except NotApplicable:
-            continue
-        scored[name] = candidate
-    return scorer, scored
-
-
-def choose_by_fold(scorer):
-    choices = {}
-    for fold in {block.fold for block in scorer.held_out.blocks}:
-        rows = scorer.held_out.training(fold)
-        outputs = scorer.setting.model.predict_table(rows.matrix, "the table")
-        setting = replace(scorer.setting, background=rows, outputs=outputs)
-        choices[fold] = choose_dependence(setting, scorer.model, scorer.workers)[0].name
-    return choices
-
-
-def as_chosen(scorer, scored, choices):
-    blocks = enumerate(scorer.held_out.blocks)
-    return Candidate(None, losses=[scored[choices[block.fold]].losses[k] for k, block in blocks])
+    comparison = kinshap.compare_dependence(model, table, max_rows=min(SCORED_ROWS, len(table)))
+    scores = comparison.to_frame().set_index("dependence")["mse_v"] / comparison.info["variance"]
+    committee = scores.pop("committee")
+    in_errors = importance["importance"] / importance["std_error"]
+    return agree, stands_out, in_errors, committee, scores.min(), scores.idxmin()
 
 
 def main(folder, *tables):
-    print(f"| Table | {' | '.join(CANDIDATES)} | auto chose | auto above the best |")
-    print("|---" * (len(CANDIDATES) + 3) + "|")
-    excesses, ratios = [], []
-    with Workers(count_threads(None)) as workers:
-        for table in tables or TABLES:
-            raw, target = load(folder, table)
-            for name, features in forms(table, raw):
-                scorer, scored = score_all(boosted(features, target), features, workers)
-                choices = choose_by_fold(scorer)
-                auto = as_chosen(scorer, scored, choices)
-                scores = {each: scorer.mse_v(scored[each]).value for each in scored}
-                best = min(scores, key=scores.get)
-                excess, error = np.array(scorer.difference(auto, scored[best])) / scores[best]
-                excesses.append(excess)
-                if "copula" in scores:
-                    normal = min(scores["gaussian"], scores["copula"])
-                    ratios.append(scorer.mse_v(auto).value / normal)
-                variance = scorer.setting.scale[0] ** 2
-                cells = [f"{scores[c] / variance:.3f}" if c in scores else "–" for c in CANDIDATES]
-                cells += [", ".join(sorted(set(choices.values()))), f"{excess:.1%} ± {error:.1%}"]
-                print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    print(f"\nauto is at most {max(excesses):.1%} above the best candidate.")
-    gain = 1 - np.exp(np.log(ratios).mean())
-    print(f"On geometric average it is {gain:.1%} below the better of gaussian and copula.")
+    print_header(
+        *(
+            "Table",
+            "Halves agree",
+            "Shuffled values beyond 1.96 errors",
+            "Its importance, in errors",
+        ),
+        *("MSE_v, committee", "Best single model", "Ratio"),
+    )
+    lines = []
+    for name in tables or TABLES:
+        features, target = load(folder, name)
+        model = boosted(features, target)
+        agree, stands_out, in_errors, own, best, kind = measure(
+            model, features[:MOST_BACKGROUND_ROWS]
+        )
+        lines.append([agree, stands_out, in_errors, own / best])
+        shares = f"{agree:.0%}", f"{stands_out:.0%}", f"{in_errors:.1f}"
+        print_row(name, *shares, f"{own:.3f}", f"{best:.3f} ({kind})", f"{own / best:.3f}")
+    agree, stands_out, in_errors, ratio = np.mean(lines, axis=0)
+    print_row(
+        "Mean", f"{agree:.0%}", f"{stands_out:.0%}", f"{in_errors:.1f}", "", "", f"{ratio:.3f}"
+    )
 
 
 if __name__ == "__main__":

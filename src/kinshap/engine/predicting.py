@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Bools, Floats
+from kinshap._runtime.calling import ACCIDENTS
 from kinshap._runtime.workers import SHARE
 from kinshap.engine.problem import Problem
 from kinshap.models import Model
@@ -21,8 +22,6 @@ from kinshap.tables.schema import listed
 
 _REMEMBERED_ROWS = 8
 _FEW_LABELS = 20
-_NO_REFUSALS = (OSError, MemoryError)
-"""Errors that say nothing of the rows, such as a lost connection."""
 
 
 def predict_rows(problem: Problem, model: Model, table: Table) -> Floats:
@@ -34,7 +33,7 @@ def predict_rows(problem: Problem, model: Model, table: Table) -> Floats:
         outputs = model.predict_table(np.concatenate([table.matrix, background[remembered]]), "X")
     except Exception as error:
         widened = [new.name for _, new, old in _widened(problem, model) if new.quantity is None]
-        if not widened or isinstance(error, _NO_REFUSALS):
+        if not widened or isinstance(error, ACCIDENTS):
             raise
         raise ValueError(
             f"The model failed on X, which has in {listed(widened)} a category, missing value or "
@@ -122,7 +121,7 @@ def _check_conversion(problem: Problem, model: Model, given: Any, predictions: F
     """The model gets X in the background's types, which must not change what it predicts."""
     try:
         own = model.predict_native(take_columns(given, model.inputs))
-    except _NO_REFUSALS:
+    except ACCIDENTS:
         raise
     except Exception as error:
         # A model may take the background's types and no others, but then it refuses every time.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.calling import is_refusal
 from kinshap.tables import Column, Schema
 
 Case = tuple[Floats, Floats]
@@ -57,10 +59,13 @@ def probe(
 
 def answer(function: Callable[[Floats], Any], rows: Floats) -> Any:
     """What the user's model gives for these rows, or None if it refuses them."""
+    ask = partial(function, np.asfortranarray(rows))
     try:
-        return function(np.asfortranarray(rows))
-    except Exception:
-        return None
+        return ask()
+    except Exception as error:
+        if is_refusal(error, ask):
+            return None
+        raise
 
 
 def with_one_change(row: Floats, columns: Ints, values: Floats) -> Floats:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinshap._runtime.arrays import Floats
+from kinshap._runtime.calling import is_refusal
 from kinshap._runtime.workers import Workers, current_workers
 from kinshap.dependence import Background
 from kinshap.dependence.base import Member
@@ -134,11 +135,7 @@ def _variance_of_sum(deviations: Floats) -> float:
 
 
 class Guarded:
-    """Tells a model's refusal of some draws from its other errors, which reach the user.
-
-    A refusal is repeatable: the model fails on the same rows twice, and answers in between for
-    rows of the background.
-    """
+    """Tells a model's refusal of some draws from its other errors, which reach the user."""
 
     def __init__(self, model: Evaluator, problem: Problem) -> None:
         self._model, self._real_rows = model, problem.background.matrix[:_CONTROL_ROWS]
@@ -150,19 +147,13 @@ class Guarded:
             try:
                 outputs = self._model.predict(matrix)
             except Exception as error:
-                if isinstance(error, MemoryError | OSError) or not self._refuses(matrix, error):
+                again, control = (
+                    partial(self._model.predict, r) for r in (matrix, self._real_rows)
+                )
+                if not is_refusal(error, again, control):
                     raise
                 kind = type(error).__name__
                 raise ModelFailure(f"The model raises {kind} on the rows that it draws.") from error
         if not np.isfinite(outputs).all():
             raise ModelFailure("The model returns NaN or infinity for the rows that it draws.")
         return outputs
-
-    def _refuses(self, matrix: Floats, first: Exception) -> bool:
-        self._model.predict(self._real_rows)
-        try:
-            self._model.predict(matrix)
-        except type(first):
-            self._model.predict(self._real_rows)
-            return True
-        return False
