@@ -3,6 +3,7 @@
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler, SamplingHints
 from kinshap.dependence.committee import Committee
+from kinshap.dependence.latent_tree import LatentTree
 from kinshap.dependence.marginal import Marginal
 from kinshap.dependence.mixture import Mixture
 from kinshap.dependence.neighbours.ctree import CTree
@@ -24,6 +25,7 @@ __all__ = [
     "Dependence",
     "Empirical",
     "Gaussian",
+    "LatentTree",
     "Marginal",
     "Mixture",
     "NotApplicable",

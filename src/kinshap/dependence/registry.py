@@ -1,6 +1,7 @@
 """The dependences by name. A committee draws its members from here, and then joins them."""
 
 from kinshap.dependence.base import Dependence
+from kinshap.dependence.latent_tree import LatentTree
 from kinshap.dependence.marginal import Marginal
 from kinshap.dependence.mixture import Mixture
 from kinshap.dependence.neighbours.ctree import CTree
@@ -17,4 +18,5 @@ DEPENDENCES: dict[str, type[Dependence]] = {
     "mixture": Mixture,
     "empirical": Empirical,
     "ctree": CTree,
+    "latent_tree": LatentTree,
 }

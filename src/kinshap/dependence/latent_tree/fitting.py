@@ -1,0 +1,201 @@
+"""Chow-Liu trees of hidden states, fitted by stepwise EM."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from kinshap._numba import aligned
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.workers import slices
+from kinshap.dependence.background import Background
+from kinshap.dependence.latent_tree.binning import Binning
+from kinshap.dependence.latent_tree.inference import BLOCK, Room, Tree, count_states
+from kinshap.dependence.latent_tree.vectors import WIDTH
+
+_FOLDS = 8
+_STUDIED_ROWS = 4096
+_CHECKED_ROWS = 512
+_NARROW = 256
+_JITTER = 0.1
+"""The relative noise on the links, by which trees differ where links are about equally strong."""
+_BANDWIDTH, _FIRST_BANDWIDTH = 0.18, 0.06
+"""As shares of a column's bins. The former is divided by the fourth root of the observations."""
+_PRIOR, _LAST_PRIOR = 0.02, 1.0
+"""Made-up rows a state. In every step, a strong prior would starve the small states."""
+
+
+class Effort(NamedTuple):
+    n_trees: int
+    n_states: int
+    n_steps: int
+    batch_rows: int
+
+    @classmethod
+    def of(cls, n_observations: float, n_variables: int) -> Effort:
+        """More rows get more states and steps. More states or variables get fewer trees."""
+        size = min(n_observations, 10**5)
+        n_states = 64 if size > 6000 and n_variables <= 128 else 32
+        n_trees = int(np.clip(8192 // (n_states * n_variables), 2, _FOLDS))
+        batch = BLOCK * int(np.ceil(min(size, 13 * size**0.5) / BLOCK))
+        return cls(n_trees, n_states, int(np.ceil(11 * size**0.25)), batch)
+
+
+class Counts(NamedTuple):
+    emitted: Floats
+    """(bins, states)"""
+    moved: Floats
+    """(variables, parent's states, states)"""
+
+
+def fit_trees(
+    background: Background, binning: Binning, effort: Effort, rng: np.random.Generator
+) -> list[Tree]:
+    """Each tree leaves out another fold, whose rows then show which variables it can predict."""
+    learner = _Learner(binning, background.n_observations, effort, rng)
+    information = _mutual_information(binning, background, rng)
+    trees, ratios = [], [np.ones((len(information), 1), np.float32)]
+    folds = background.folds(_FOLDS, rng)
+    for k, held_out in enumerate(folds[: effort.n_trees]):
+        rest = np.delete(folds, k, axis=0).sum(axis=0)
+        jitter = np.exp(_JITTER * rng.standard_normal(information.shape, np.float32))
+        structure = _spanning_tree(information * jitter)
+        trees.append(learner.fit(*structure, rest if rest.any() else held_out))
+        if held_out.any() and rest.any():
+            count = int(np.clip(learner.size * held_out.sum(), 1, _CHECKED_ROWS))
+            bins = binning.bins[np.resize(_resample(held_out, count, rng), count + -count % BLOCK)]
+            ratios.append(_predictive_ratios(trees[-1], bins)[:, :count])
+    # A variable is independent of the rest up to a z-score of 1, and fully linked from 2 on.
+    kept = (_evidence(np.hstack(ratios)) - 1).clip(0, 1)[binning.owners, None]
+    for tree in trees:
+        tree.emissions[:] = kept * tree.emissions + (1 - kept)
+    return trees
+
+
+class _Learner:
+    def __init__(
+        self, binning: Binning, size: float, effort: Effort, rng: np.random.Generator
+    ) -> None:
+        self.binning, self.size, self.effort, self.rng = binning, size, effort, rng
+        self._smoother = binning.smoother(_BANDWIDTH / size**0.25)
+        self._blur = binning.smoother(_FIRST_BANDWIDTH)
+        self._shares = binning.shares[:, None].clip(1e-12).astype(np.float32)
+
+    def fit(self, order: Ints, parents: Ints, weights: Floats) -> Tree:
+        _, _, n_steps, batch = self.effort
+        size = self.size * weights.sum()
+        counts = self._start(order[0], weights, size)
+        epoch = int(np.clip(size, batch, n_steps * batch))
+        n_epochs = -(-n_steps * batch // epoch)
+        rows = np.concatenate([_resample(weights, epoch, self.rng) for _ in range(n_epochs)])
+        tree = Tree(order, parents, *(aligned(counts[k].shape, np.float32) for k in (0, 1, 1)))
+        found = Counts(*(aligned(each.shape, np.float32) for each in counts))
+        room, readers = Room.of(tree), np.arange(len(order))
+        for step in range(n_steps):
+            self._maximise(counts, _PRIOR, tree)
+            bins = self.binning.bins[rows[step * batch : (step + 1) * batch]]
+            count_states(tree, readers, bins, room, *found)
+            found.moved[:] *= tree.down
+            # Full steps travel far, and then smaller ones average over all the rows.
+            rate = np.clip((1 - step / n_steps) / 0.7, min(1, batch / size / 2), 1)
+            for old, new in zip(counts, found, strict=True):
+                old *= np.float32(1 - rate)
+                new *= np.float32(rate * size / batch)
+                old += new
+                new[:] = 0
+        self._maximise(counts, _LAST_PRIOR, tree)
+        return tree
+
+    def _start(self, root: int, weights: Floats, size: float) -> Counts:
+        """State k of every variable starts near one random row, and tends to follow state k."""
+        n_states, shares = self.effort.n_states, self._shares
+        bins = self.binning.bins[_resample(weights, n_states, self.rng)]
+        # Sorted states make evenly spread uniforms give evenly spread values.
+        bins = bins[np.argsort(bins[:, root], kind="stable").reshape(WIDTH, -1).T.ravel()]
+        emitted = np.zeros((len(shares), n_states), np.float32)
+        emitted[bins, np.arange(n_states)[:, None]] = 1
+        emitted = self._blur @ emitted
+        emitted = (emitted + self._blur @ (self._blur @ emitted)) * 0.475 + 0.05 * shares
+        moved = (np.eye(n_states) + 1 / n_states) / 2
+        moved = np.tile(moved, (bins.shape[1], 1, 1))
+        return Counts(*((each * size / n_states).astype(np.float32) for each in (emitted, moved)))
+
+    def _maximise(self, counts: Counts, prior: float, tree: Tree) -> None:
+        """The M step, with `prior` made-up rows a state in which everything is independent."""
+        totals = np.add.reduceat(counts.emitted, self.binning.starts[:-1])
+        smoothed = self._smoother @ counts.emitted
+        smoothed /= self._shares
+        smoothed += prior
+        np.divide(smoothed, (totals + prior)[self.binning.owners], out=tree.emissions)
+        margins = (totals + 0.01) / (totals + 0.01).sum(axis=1, keepdims=True)
+        np.add(counts.moved, prior * margins[:, None], out=tree.down)
+        tree.down[:] /= np.einsum("vps->vp", tree.down)[..., None]
+        tree.down[tree.order[0]] = margins[tree.order[0]]
+        tree.up[:] = tree.down.transpose(0, 2, 1)
+
+
+def _resample(weights: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Rows in random order, each as often as its weight says, to within one."""
+    rows = rng.permutation(np.flatnonzero(weights))
+    cumulative = np.cumsum(weights[rows])
+    levels = (np.arange(count) + rng.random()) / count * cumulative[-1]
+    return rng.permutation(rows[cumulative[:-1].searchsorted(levels)])
+
+
+def _mutual_information(
+    binning: Binning, background: Background, rng: np.random.Generator
+) -> Floats:
+    """(variables, variables) Between coarse groups of bins, less what chance gives."""
+    n = len(binning.columns)
+    n_groups = 8 if n <= _NARROW else 4
+    n_rows = int(np.clip(background.size, 2, _STUDIED_ROWS))
+    groups = binning.groups(n_groups)[binning.bins[_resample(background.weights, n_rows, rng)]]
+    flags = (groups.T[:, None] == np.arange(n_groups)[:, None]).astype(np.float32, order="C")
+    shares = np.arange(n_rows + 1) / n_rows
+    terms, entropies = -xlogy(shares, shares), np.zeros((n, n))
+    for part in slices(n, 64):
+        # Sums of zeros and ones are exact, in whatever order BLAS adds them.
+        joint = flags[part].reshape(-1, n_rows) @ flags[part.start :].reshape(-1, n_rows).T
+        cells = terms[joint.astype(np.uint16)].reshape(-1, n_groups, n - part.start, n_groups)
+        entropies[part, part.start :] = cells.sum(axis=1).sum(axis=2)
+    entropies = np.maximum(entropies, entropies.T)
+    own, freedom = np.diag(entropies), flags.any(axis=2).sum(axis=1) - 1
+    by_chance = np.outer(freedom, freedom) / (2 * min(n_rows, background.n_observations))
+    return (own[:, None] + own - entropies - by_chance).astype(np.float32)
+
+
+def _spanning_tree(weights: Floats) -> tuple[Ints, Ints]:
+    """The order and parents of the heaviest tree, by Prim's method from the best-linked node."""
+    n = len(weights)
+    order, parents = np.empty(n, np.int64), np.full(n, n)
+    best, is_out = np.full(n, -np.inf), np.ones(n, dtype=bool)
+    node = int((weights.sum(axis=1) - np.diag(weights)).argmax())
+    for step in range(n):
+        order[step], is_out[node], best[node] = node, False, -np.inf
+        closer = is_out & (weights[node] > best)
+        parents[closer], best[closer] = node, weights[node, closer]
+        node = int(best.argmax())
+    return order, parents
+
+
+def _predictive_ratios(tree: Tree, bins: Ints) -> Floats:
+    """(variables, rows) P(bin | all other variables) / P(bin)."""
+    room, readers = Room.of(tree), np.arange(len(tree.order))
+    unused, found = (np.zeros_like(tree.emissions), np.zeros_like(tree.down)), []
+    for block in bins.reshape(-1, BLOCK, len(readers)):
+        count_states(tree, readers, block, room, *unused)
+        found.append(1 / (room.beliefs[:-1] / tree.emissions[block.T]).sum(axis=2))
+    return np.hstack(found)
+
+
+def _evidence(ratios: Floats) -> Floats:
+    """(variables,) As a z-score, how much better than the margin its best blend with a tree is.
+
+    A blend, because one tree is too sure of itself and can lose to the margin while it knows much.
+    """
+    gains, shares = ratios - 1, np.full((len(ratios), 1), 0.5, np.float32)
+    for step in 0.5 ** np.arange(2, 12, dtype=np.float32):
+        shares += step * np.sign((gains / (1 + shares * gains)).sum(axis=1, keepdims=True))
+    return np.sqrt(2 * np.log1p(shares * gains).sum(axis=1).clip(0))
