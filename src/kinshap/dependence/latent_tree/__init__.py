@@ -106,12 +106,19 @@ class LatentTreeSampler(Sampler):
         first = starts[owner] + index * lengths[owner]
         runs = np.column_stack([owner, first, np.diff(first, append=starts[-1])])
         trees = ((streams[owner] * n_trees).astype(int) + index) % n_trees
-        uniforms = sobol_uniforms(draws, streams, 2 * n_variables + 2)
-        # Multiples of 2⁻²³ that stay strictly between 0 and 1 in single precision.
-        uniforms = ((np.floor(uniforms * 2**23) + 0.5) * 2.0**-23).astype(np.float32)
         by_tree = [runs[trees == k] for k in range(n_trees)]
+        uniforms = _mirrored_uniforms(starts, streams, 2 * n_variables + 2)
         uniforms = uniforms.reshape(-1, 2, n_variables + 1)
         return _TreePlan(self, np.array(known, order="C"), readers, starts, by_tree, uniforms)
+
+
+def _mirrored_uniforms(starts: Ints, streams: Floats, n_dimensions: int) -> Floats:
+    """(draws, dimensions) Pairs of u and 1 − u, strictly between 0 and 1 in single precision."""
+    draws = np.diff(starts)
+    halves = (draws + 1) // 2
+    points = (np.floor(sobol_uniforms(halves, streams, n_dimensions) * 2**23) + 0.5) * 2.0**-23
+    pairs = np.stack([points, 1 - points], axis=1, dtype=np.float32).reshape(-1, n_dimensions)
+    return np.delete(pairs, 2 * np.cumsum(halves)[draws % 2 == 1] - 1, axis=0)
 
 
 def _cumulative(tree: Tree, binning: Binning) -> Floats:
@@ -145,7 +152,8 @@ class _TreePlan(Plan):
             some = runs[slice(*runs[:, 0].searchsorted([coalitions.start, coalitions.stop]))]
             draw_rows(
                 tree, cumulative, sampler.decoder, self.known, self.readers,
-                some - [0, starts[0], 0], self.uniforms[starts[0] :], values, bins, room, states, out,
+                some - [0, starts[0], 0], self.uniforms[starts[0] :], values, bins,
+                room, states, out,
             )  # fmt: skip
         for twins, match in zip(sampler.twins, matches, strict=True):
             known = np.repeat(self.known[coalitions], np.diff(starts), axis=0)
