@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from kinshap.studies.variants import VariedExplainer
 from measuring import Batch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 
 import kinshap
 from kinshap.dependence import Gaussian
+from kinshap.studies.method_comparison import vary
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def linear(between: float, sizes: Sizes) -> list[Batch]:
     for seed in range(sizes.linear[0]):
         model, background, rows = linear_case(between, sizes, seed)
         truth = kinshap.explain(model, rows, background, dependence=dependence, n_jobs=1)
-        explainer = VariedExplainer(
+        explainer = kinshap.Explainer(
             lambda X, slopes=model.coef_: X @ slopes, background, dependence="gaussian", n_jobs=1
         )
         batches.append(Batch(explainer, rows, truth))
@@ -99,7 +99,7 @@ def credit_case(data: Path, sizes: Sizes) -> tuple:
 
 
 def gaussian_batches(model, background, rows, size: int, tolerance: float) -> list[Batch]:
-    explainer = VariedExplainer(model, background, dependence="gaussian", n_jobs=1)
-    truth = explainer.vary(tolerance=tolerance)(rows)
+    explainer = kinshap.Explainer(model, background, dependence="gaussian", n_jobs=1)
+    truth = vary(explainer, tolerance=tolerance)(rows)
     parts = [slice(start, start + size) for start in range(0, len(rows), size)]
     return [Batch(explainer, rows[part], truth[part]) for part in parts]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from kinshap.studies.variants import VariedExplainer
 
-from kinshap import Explanation
+from kinshap import Explainer, Explanation
 from kinshap.methods import Divisive, Kernel
 from kinshap.studies import metrics
+from kinshap.studies.method_comparison import vary
 
 DRAWS = 1000
 BASELINE = "KernelSHAP, 50"
@@ -21,7 +21,7 @@ DEPENDENCES = {"Gaussian": "gaussian", "cluster Gaussian": "cluster_gaussian"}
 class Batch(NamedTuple):
     """Rows that are explained in one call, and so share their coalitions and draws."""
 
-    explainer: VariedExplainer
+    explainer: Explainer
     rows: Any
     truth: Explanation
 
@@ -54,7 +54,7 @@ def measure(batches: list[Batch], **options: Any) -> Result:
     """Each batch gets its own seed. Fitting the dependence is not timed."""
     explanations, seconds = [], 0.0
     for seed, batch in enumerate(batches, start=1):
-        explainer = batch.explainer.vary(seed=seed, **options)
+        explainer = vary(batch.explainer, seed=seed, **options)
         start = time.process_time()
         explanations.append(explainer(batch.rows))
         seconds += time.process_time() - start
@@ -80,7 +80,7 @@ def measure_all(batches: list[Batch], methods: dict[str, dict[str, Any]]) -> dic
     """The methods, and then `auto` in no more time than the baseline took."""
     for options in (*methods.values(), {}):
         first = batches[0]
-        first.explainer.vary(**options)(first.rows[:1])  # Compiles.
+        vary(first.explainer, **options)(first.rows[:1])  # Compiles.
     results = {label: measure(batches, **options) for label, options in methods.items()}
     budget, cap = results[BASELINE].seconds, 50 * DRAWS
     while (auto := measure(batches, tolerance=0, max_evaluations=cap)).seconds > budget:

@@ -6,7 +6,7 @@ import numpy as np
 from measuring import Batch, markdown, measure, score
 
 from kinshap.methods import Divisive
-from kinshap.methods.divisive.joins import JOINS, AdditiveJoin, Join, RescalingJoin
+from kinshap.methods.divisive.design import JOINS, AdditiveJoin, Join, RescalingJoin
 
 _DRAWS = 200
 

@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import kinshap
-from kinshap.studies.stability.balancing import rebalance
+from kinshap.studies.stability.training_sets import rebalance
 from kinshap.tables import read_table
 
 QUICK = {"dependence": "marginal", "n_jobs": 1, "max_rows": 5, "cv": 3, "fractions": [0.5, 1]}

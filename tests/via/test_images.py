@@ -5,7 +5,7 @@ from truth import assert_adds_up, by_definition
 from via_models import QUICK_IMAGES, spots
 
 from kinshap.via import ViaSHAPImageClassifier
-from kinshap.via.image_networks import NETWORKS, Residual
+from kinshap.via.images import NETWORKS, Residual
 
 IMAGES, CLASSES, _ = spots(192, 3)
 NEW, NEW_CLASSES, NEW_CORNERS = spots(30, 3, seed=1)

@@ -16,7 +16,7 @@ from via_models import QUICK, loans, outcomes
 
 import kinshap
 from kinshap.via import ViaSHAPClassifier, ViaSHAPRegressor, shapley_loss
-from kinshap.via.table_networks import NETWORKS, SplineLayer, TableBody
+from kinshap.via.tables import NETWORKS, SplineLayer, TableBody
 
 X, LOGIT = loans(1500)
 NEW = loans(150, seed=5)[0]

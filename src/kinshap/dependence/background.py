@@ -85,9 +85,7 @@ class Background:
             labels = None if labels is None else labels[kept]
         whole = np.array_equal(counts, np.round(counts))
         size = counts.sum() if whole else counts.sum() ** 2 / np.square(counts).sum()
-        distinct = _number_rows(matrix)
-        if labels is not None:
-            distinct = pd.factorize(distinct * (labels.max() + 1) + labels)[0]
+        distinct = number_distinct(matrix, labels)
         merged = np.bincount(distinct, counts)
         if len(merged) < len(matrix):
             first = np.unique(distinct, return_index=True)[1]
@@ -300,6 +298,15 @@ def same_values(left: Floats, right: Floats) -> Bools:
     return ((left == right) & (np.signbit(left) == np.signbit(right))) | (
         np.isnan(left) & np.isnan(right) & (other == 0)
     )
+
+
+def number_distinct(matrix: Floats, subjects: Any = None) -> Ints:
+    """Each row's place among a background's distinct rows, given any labels of its subjects."""
+    distinct = _number_rows(matrix)
+    if subjects is None:
+        return distinct
+    codes, labels = pd.factorize(subjects)
+    return pd.factorize(distinct * len(labels) + codes)[0]
 
 
 def _number_rows(matrix: Floats) -> Ints:

@@ -23,7 +23,18 @@ MAX_BALANCED_COLUMNS = 32
 
 
 class NotApplicable(ValueError):
-    """The dependence can't model this background. The message names one that can."""
+    """The dependence can't model this background. The message names one that can.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> rows = [[0.0, 1.0], [float("nan"), 2.0], [3.0, 5.0]]
+    >>> try:
+    ...     kinshap.Explainer(lambda X: X[:, 1], rows, dependence="gaussian")
+    ... except kinshap.dependence.NotApplicable:
+    ...     print("A Gaussian takes no missing values.")
+    A Gaussian takes no missing values.
+    """
 
 
 class Dependence(ABC):
@@ -60,7 +71,15 @@ class Dependence(ABC):
 
 @dataclass(frozen=True, eq=False)
 class SamplingHints:
-    """What the model tells about where to sample. Hints reduce errors, and change no game."""
+    """What the model tells about where to sample. Hints reduce errors, and change no game.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.dependence import SamplingHints
+    >>> SamplingHints(find_priority=lambda: np.array([1, 0])).priority
+    array([1, 0])
+    """
 
     find_priority: Callable[[], Ints] | None = None
     """Called only for a sampler that reads `priority`."""
@@ -97,7 +116,15 @@ class Member(NamedTuple):
 
 
 class Sampler(ABC):
-    """A fitted dependence. It is picklable, and several threads use it at once."""
+    """A fitted dependence. It is picklable, and several threads use it at once.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> explainer = kinshap.Explainer(lambda X: X[:, 0], [[0, 1], [2, 3]], dependence="marginal")
+    >>> explainer.problem.sampler.exact_draws
+    2
+    """
 
     background: Background
     exact_draws: int | None = None
@@ -179,6 +206,16 @@ class Plan(ABC):
 
     Make it a dataclass, and mark the fields that it shares with its sampler by
     `field(metadata=SHARED)`: the others count against the memory for kept plans.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> explainer = kinshap.Explainer(lambda X: X[:, 0], [[0, 1], [2, 3]], dependence="marginal")
+    >>> sampler, samples = explainer.problem.sampler, np.empty((2, 2, 1))
+    >>> plan = sampler.exact_plan(known=np.array([[True, False]]))
+    >>> plan.fill(sampler.prepare(np.array([[9.0, 9.0]])), slice(0, 1), samples)
+    >>> sorted(samples[..., 0].T.tolist())
+    [[9.0, 1.0], [9.0, 3.0]]
     """
 
     weights: Floats | None = None

@@ -178,7 +178,7 @@ def _draw_correlation(fit: DependenceFit, ax: Axes | None) -> Axes:
     notes = ["A good fit is symmetric about the diagonal."]
     if any(label.endswith(_CATEGORY) for label in labels):
         notes.append("* A category: its association has a strength and no sign.")
-    if any(each.gaps[0] for each in fit.columns):
+    if any(each.missing[0] for each in fit.columns):
         notes.append("Two numbers are compared in the rows that have both.")
     if len(ticks) < n:
         notes.append(f"One in {ticks.step} of the {n:,} features is named.")
@@ -215,8 +215,8 @@ def _panel(panel: Axes, fit: ColumnFit) -> None:
     panel.set_title(printable(fit.column.name, 24), loc="left", fontsize=9, pad=4, **canvas.PLAIN)
     panel.tick_params(labelsize=7.5, length=2, pad=2)
     corner: dict[str, Any] = {"transform": panel.transAxes, "fontsize": 7, "color": canvas.MUTED}
-    if fit.gaps.any():
-        text = "missing: {:.0%} real,\n{:.0%} sampled".format(*fit.gaps)
+    if fit.missing.any():
+        text = "missing: {:.0%} real,\n{:.0%} sampled".format(*fit.missing)
         panel.text(0.04, 0.98, text, va="top", **corner)
     if not fit.points.size:
         panel.set(xticks=[], yticks=[])

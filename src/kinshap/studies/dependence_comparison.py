@@ -35,11 +35,27 @@ _DRAWS = 32
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DependenceComparison:
-    """The scores of some dependences, from the best down."""
+    """The scores of some dependences, from the best down.
+
+    Attributes
+    ----------
+    skipped : {name: reason}
+        The candidates that don't apply.
+    info : dict
+        How the scores were made.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> comparison = kinshap.compare_dependence(lambda T: T[:, 1], X, ["marginal", "gaussian"])
+    >>> comparison.to_frame()["dependence"].tolist()
+    ['gaussian', 'marginal']
+    """
 
     _scores: pd.DataFrame
     skipped: dict[str, str]
-    """The candidates that don't apply, each with the reason."""
     info: dict[str, Any]
 
     @property
@@ -66,8 +82,8 @@ class DependenceComparison:
         info = self.info
         table = [("dependence", "MSE_v", "above the best")]
         for k, row in enumerate(self._scores.itertuples()):
-            gap = f"{row.difference:.3g} ± {row.difference_std_error:.2g}" if k else ""
-            table.append((row.dependence, f"{row.mse_v:.4g} ± {row.std_error:.2g}", gap))
+            above = f"{row.difference:.3g} ± {row.difference_std_error:.2g}" if k else ""
+            table.append((row.dependence, f"{row.mse_v:.4g} ± {row.std_error:.2g}", above))
         widths = [max(len(line[k]) for line in table) for k in range(2)]
         lines = [
             f"MSE_v on {counted(info['n_rows'], 'held-out row')} × {info['n_coalitions']} "
@@ -97,16 +113,34 @@ def compare_dependence(
     """Score dependences by MSE_v, the mean of (f(x) − v(S, x))² over held-out rows and coalitions.
 
     Lower is better, and the true conditional distribution scores lowest. The score is in the
-    output's squared units, averaged over the outputs. Options not listed are those of `Explainer`.
+    output's squared units, averaged over the outputs.
 
     Parameters
     ----------
+    model, background
+        As in `explain`.
     candidates : names or objects from `kinshap.dependence`
         By default all that apply. One that is named here and doesn't apply raises an error.
+        "committee" is what `auto` builds. It is fitted and weighed without the scored rows.
     max_rows : int
         The most rows to score. Each is scored by a fit that did not see it.
     n_coalitions : int
         The coalitions a row, rounded up to a multiple of 8. Each takes 32 model evaluations.
+    output, groups, extra_features, weights, subjects, seed, n_jobs, progress
+        As in `explain`.
+
+    Returns
+    -------
+    DependenceComparison
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> comparison = kinshap.compare_dependence(lambda T: T[:, 1], X, ["marginal", "gaussian"])
+    >>> comparison.best
+    'gaussian'
     """
     named = _named(list(DEPENDENCES) if candidates is None else candidates)
     check_count("max_rows", max_rows, least=LEAST_ROWS)
@@ -151,7 +185,7 @@ def compare_dependence(
         "background_size": problem.info["background_size"],
         "seed": int(seed),
     }
-    return DependenceComparison(score_table(scorer, scored), skipped, info)
+    return DependenceComparison(_score_table(scorer, scored), skipped, info)
 
 
 def _fit_part(problem: Problem, dependence: Dependence, part: Background) -> Problem:
@@ -159,7 +193,7 @@ def _fit_part(problem: Problem, dependence: Dependence, part: Background) -> Pro
         return fit_dependence(problem.with_background(part, part.rows), dependence)
 
 
-def score_table(scorer: Scorer, scored: Mapping[str, Residuals]) -> pd.DataFrame:
+def _score_table(scorer: Scorer, scored: Mapping[str, Residuals]) -> pd.DataFrame:
     scores = {name: scorer.mse_v(candidate) for name, candidate in scored.items()}
     order = sorted(scores, key=lambda name: scores[name].value)
     return pd.DataFrame(

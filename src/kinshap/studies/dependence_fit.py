@@ -21,6 +21,7 @@ from kinshap.engine.selection.held_out import (
 from kinshap.games.row_groups import by_readable_columns
 from kinshap.methods.base import check_count
 from kinshap.results.text import counted, printable
+from kinshap.studies.subjects import read_features
 from kinshap.tables import Players, read_table
 from kinshap.tables.association import MAX_COLUMNS, column_association, leaf_order, linkage
 from kinshap.tables.columns import Column
@@ -42,14 +43,28 @@ class ColumnFit:
     column: Column
     points: Floats
     """(2, points) Quantiles of a numeric column, or the share of each label."""
-    gaps: Floats
+    missing: Floats
     distance: float
     outside: float
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.2.0 pickled `missing` under another name."""
+        vars(self).update({"missing" if k == "gaps" else k: v for k, v in state.items()})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DependenceFit:
-    """How well a dependence reproduces each column, and the links between columns."""
+    """How well a dependence reproduces each column, and the links between columns.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> fit = kinshap.dependence_fit(X, "marginal")
+    >>> fit.to_frame()["worst_partner"].tolist()[:2]
+    ['x1', 'x0']
+    """
 
     dependence: str
     n_real_rows: int
@@ -90,8 +105,8 @@ class DependenceFit:
                 "kind": [fit.column.kind for fit in self.columns],
                 "distance": [fit.distance for fit in self.columns],
                 "outside": [fit.outside for fit in self.columns],
-                "missing": [fit.gaps[0] for fit in self.columns],
-                "missing_sampled": [fit.gaps[1] for fit in self.columns],
+                "missing": [fit.missing[0] for fit in self.columns],
+                "missing_sampled": [fit.missing[1] for fit in self.columns],
                 "correlation_error": errors.max(axis=1),
                 "worst_partner": [self.names[k] for k in errors.argmax(axis=1)],
             }
@@ -128,6 +143,7 @@ def dependence_fit(
     *,
     groups: Mapping[str, Iterable[Any]] | None = None,
     weights: Any = None,
+    subjects: Any = None,
     seed: int = 0,
 ) -> DependenceFit:
     """Draw rows from a dependence, and compare them with the background's.
@@ -135,6 +151,27 @@ def dependence_fit(
     Each sampled row starts from a real one that the fit did not see. Some of its features are
     drawn given the others, and then the others given those draws. So every value is drawn, in the
     way that an explanation draws it, and a perfect dependence gives rows like the real ones.
+
+    Parameters
+    ----------
+    background : table (rows, columns)
+    dependence : str or kinshap.dependence.Dependence, default "mixture"
+        Weighing a committee takes a model, so "committee" gives its usual members equal weights.
+        For an explanation's own, pass a `Committee` of those in its `info["members"]`.
+    groups, weights, subjects, seed
+        As in `explain`. A column that `subjects` names is not drawn.
+
+    Returns
+    -------
+    DependenceFit
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> kinshap.dependence_fit(X, "gaussian").samples().columns.tolist()
+    ['x0', 'x1', 'x2']
     """
     if dependence == "auto":
         raise ValueError(
@@ -143,11 +180,12 @@ def dependence_fit(
         )
     chosen = resolve("dependence", dependence, Dependence, DEPENDENCES)  # type: ignore[type-abstract]
     check_count("seed", seed, least=0)
-    table = read_table(background, "The background")
+    table, subjects = read_features(background, subjects, "The background")
     if any(column.labels is not None for column in table.schema.columns):
         # The result keeps each column's labels, so none of rows outside the background may stay.
         table = read_table(own_rows(table.frame).set_axis(table.schema.names, axis=1))
-    real = Background.from_table(table, Players.from_groups(table.schema.names, groups), weights)
+    players = Players.from_groups(table.schema.names, groups)
+    real = Background.from_table(table, players, weights, subjects)
     check_enough(real)
     if (n_columns := real.matrix.shape[1]) > MAX_COLUMNS:
         raise ValueError(
@@ -224,15 +262,15 @@ def _correlations(rows: Background, shown: Ints) -> Floats:
 def _column_fit(whole: Background, real: Background, sampled: Background, k: int) -> ColumnFit:
     column, weights = whole.schema.columns[k], real.weights
     pair = np.stack([real.matrix[:, k], sampled.matrix[:, k]])
-    gaps = np.isnan(pair) @ weights
-    # Gaps count as one more value, above the others.
+    missing = np.isnan(pair) @ weights
+    # Missing values count as one more value, above the others.
     values, position = np.unique(pair.ravel(), return_inverse=True)
     lines = position.reshape(2, -1)
     shares = np.array([np.bincount(line, weights, len(values)) for line in lines], dtype=float)
     seen = ~np.isnan(values)
     if column.labels is not None:
         distance = np.abs(shares[1] - shares[0]).sum() / 2
-        return ColumnFit(column, shares[:, seen], gaps, float(distance), 0.0)
+        return ColumnFit(column, shares[:, seen], missing, float(distance), 0.0)
     distance = np.abs(np.cumsum(shares[1] - shares[0])).max()
     points = np.empty((2, 0))
     if shares[:, seen].any(axis=1).all():
@@ -240,4 +278,4 @@ def _column_fit(whole: Background, real: Background, sampled: Background, k: int
         points = np.stack([values[line.searchsorted(_LEVELS * line[-1])] for line in below])
     lowest, highest = np.fmin.reduce(whole.matrix[:, k]), np.fmax.reduce(whole.matrix[:, k])
     outside = shares[1][(values < lowest) | (values > highest)].sum()
-    return ColumnFit(column, points, gaps, float(distance), float(outside))
+    return ColumnFit(column, points, missing, float(distance), float(outside))

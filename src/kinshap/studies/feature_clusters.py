@@ -27,7 +27,16 @@ _MOST_LINES = 12
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FeatureClusters:
-    """A hierarchy of features, and one cut of it into clusters."""
+    """A hierarchy of features, and one cut of it into clusters.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> kinshap.feature_clusters(X).cut(n_clusters=1).groups
+    {'x0 + x1 + x2': [0, 1, 2]}
+    """
 
     _players: Players
     _columns: list[Any]
@@ -139,10 +148,12 @@ def feature_clusters(
     groups: Mapping[str, Iterable[Any]] | None = None,
     weights: Any = None,
 ) -> FeatureClusters:
-    """Cluster a table's columns by how strongly they go together. Any column types, gaps too.
+    """Cluster a table's columns by how strongly they go together. Any column types.
 
     Parameters
     ----------
+    background : table (rows, columns)
+        It may have missing values.
     threshold : float
         Clusters join while their association is at least this; 0.7 by default.
     n_clusters : int
@@ -153,6 +164,19 @@ def feature_clusters(
         Columns that stay together anyway, such as a one-hot block.
     weights : array (rows,)
         Weight 2 means the row twice.
+
+    Returns
+    -------
+    FeatureClusters
+        Its `groups` can be passed to `explain`.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> kinshap.feature_clusters(X).groups
+    {'x0 + x1': [0, 1]}
     """
     _check_cut(threshold, n_clusters)
     table = read_table(background, "The background")

@@ -15,13 +15,14 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Ints
 from kinshap._runtime.options import resolve, settings_of
-from kinshap._runtime.workers import SHARE, Share, Workers
+from kinshap._runtime.workers import SHARE, Share, Workers, current_workers
 from kinshap.dependence import DEPENDENCES, Dependence
 from kinshap.engine.reporting import ConvergenceWarning
+from kinshap.engine.selection import fit_dependence
 from kinshap.explainer import Explainer
 from kinshap.explanation import Explanation
 from kinshap.methods import METHODS, Kernel, Method
-from kinshap.methods.base import DEFAULT_MAX_EVALUATIONS, check_count
+from kinshap.methods.base import DEFAULT_MAX_EVALUATIONS, DEFAULT_TOLERANCE, check_count
 from kinshap.results.text import counted, printable, question
 from kinshap.studies import metrics
 
@@ -43,11 +44,29 @@ _USUAL_METHODS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MethodComparison:
-    """The errors and costs of some methods, in the order given."""
+    """The errors and costs of some methods, in the order given.
+
+    Attributes
+    ----------
+    explanations : {label: Explanation}
+        Each method's first run.
+    reference : Explanation
+    info : dict
+        The `tolerance`, the `baseline` of the skill score, and the reference's own error.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> options = {"methods": ["exact"], "dependence": "marginal"}
+    >>> comparison = kinshap.compare_methods(lambda T: T.max(axis=1), X[:2], X, **options)
+    >>> comparison.describe_reference()
+    'The reference is exact.'
+    """
 
     _scores: pd.DataFrame
     explanations: dict[str, Explanation]
-    """Each method's first run."""
     reference: Explanation
     info: dict[str, Any]
 
@@ -80,9 +99,10 @@ class MethodComparison:
         table = table.set_index(table.pop("method").map(lambda name: printable(name, 48)))
         formats = {"evaluations": "{:,.0f}".format, "gap": "{:.2g}".format}
         lines = table.rename_axis(None).to_string(float_format="{:.3g}".format, formatters=formats)
+        tolerance = f" at tolerance {info['tolerance']:g}" if "tolerance" in info else ""
         return (
             f"Methods on {counted(len(self.reference), 'row')}, {question(self.reference.info)}, "
-            f"mean of {counted(info['n_repeats'], 'seed')}\n{lines}\n"
+            f"mean of {counted(info['n_repeats'], 'seed')}{tolerance}\n{lines}\n"
             f"Skill is against {printable(info['baseline'], 48)}. {self.describe_reference()}"
         )
 
@@ -120,10 +140,13 @@ def compare_methods(
 ) -> MethodComparison:
     """Explain `X` by several methods, and measure each against the true values.
 
-    `options` are those of `Explainer`. The dependence is fitted once, for all methods.
+    The dependence is fitted once, so all methods play one game, and only the error of the
+    computation is compared. The doubt about a committee's fit is no part of it.
 
     Parameters
     ----------
+    model, X, background
+        As in `explain`.
     methods : names or objects from `kinshap.methods`, or {label: one of those}
         The first that is not exact is the baseline of the skill score. In place of a method, a
         label may have a dict with any of "method", "tolerance", "max_evaluations" and "dependence".
@@ -135,6 +158,22 @@ def compare_methods(
         How many of a row's strongest features are compared.
     n_repeats : int
         The seeds to average over. All rows share a seed's coalitions, so one seed can be lucky.
+    **options
+        As in `explain`, except that `tolerance` is 0.005 by default under any dependence.
+
+    Returns
+    -------
+    MethodComparison
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> X[:, 1] += 3 * X[:, 0]
+    >>> options = {"methods": ["exact"], "dependence": "marginal"}
+    >>> comparison = kinshap.compare_methods(lambda T: T.max(axis=1), X[:2], X, **options)
+    >>> comparison.to_frame()["mae"].tolist()
+    [0.0]
     """
     entries = _read_entries(_USUAL_METHODS if methods is None else methods)
     check_count("top_k", top_k, least=1)
@@ -143,6 +182,8 @@ def compare_methods(
         raise TypeError("compare_methods takes methods=, a list, and not method=.")
     if methods is None and options.get("max_evaluations") is None:
         options["max_evaluations"] = _USUAL_EVALUATIONS
+    if options.get("tolerance") is None:
+        options["tolerance"] = DEFAULT_TOLERANCE
     _check_reference_kind(reference)
     fitted = Explainer(model, X if background is None else background, **options)
     _check_same_dependence(reference, fitted.problem.info["dependence"])
@@ -163,6 +204,7 @@ def compare_methods(
     unresolved = [k for k, own in runs.items() if own.error(reference) < noise * _PRECISION / 2]
     info = {
         "baseline": baseline,
+        "tolerance": options["tolerance"],
         "top_k": min(int(top_k), reference.shape[1]),
         "n_repeats": int(n_repeats),
         "reference_error": noise,
@@ -185,7 +227,7 @@ def compare_methods(
 
 
 def _read_entries(methods: Any) -> dict[str, dict[str, Any]]:
-    """Each label's options for `_vary`."""
+    """Each label's options for `vary`."""
     if not isinstance(methods, Mapping):
         methods = _labelled([methods] if isinstance(methods, str | Method) else list(methods))
     if not methods:
@@ -198,6 +240,8 @@ def _read_entries(methods: Any) -> dict[str, dict[str, Any]]:
                 f"{label!r} sets {unknown[0]!r}. A method's own options are {', '.join(_VARIED)}: "
                 "pass any other to compare_methods itself."
             )
+        if entry.get("tolerance") is None:
+            entry.pop("tolerance", None)
         entries[str(label)] = entry | {"method": _method(entry.get("method", "auto"))}
     return entries
 
@@ -218,14 +262,14 @@ def _labelled(given: list[Any]) -> dict[str, Method]:
     return labelled
 
 
-def _vary(
+def vary(
     fitted: Explainer, method: str | Method = "auto", dependence: Any = None, **stopping: Any
 ) -> Explainer:
     """A copy that shares the fit, and so plays the same game, but has no designs or plans yet."""
     problem = fitted.problem.with_method(_method(method), **stopping)
     if dependence is not None:
         own = resolve("A method's dependence", dependence, Dependence, DEPENDENCES)  # type: ignore[type-abstract]
-        problem = problem.with_dependence(own)
+        problem = fit_dependence(problem, own)
     return fitted._with_problem(problem)
 
 
@@ -248,11 +292,12 @@ def _needs_warm_up(seeds: Ints) -> bool:
 def _run(fitted: Explainer, X: Any, entry: dict[str, Any], seeds: Ints) -> _Runs:
     runs = _Runs([], [], own_dependence=entry.get("dependence") is not None)
     if runs.own_dependence:
-        fitted, entry = _vary(fitted, **entry), {**entry, "dependence": None}
+        with current_workers().counting(0):
+            fitted, entry = vary(fitted, **entry), {**entry, "dependence": None}
     if _needs_warm_up(seeds):
-        _vary(fitted, **entry)(X)
+        vary(fitted, **entry)(X)
     for seed in seeds:
-        explainer = _vary(fitted, **entry, seed=int(seed))
+        explainer = vary(fitted, **entry, seed=int(seed))
         start = time.perf_counter()
         runs.explanations.append(explainer(X))
         runs.seconds.append(time.perf_counter() - start)
@@ -267,7 +312,7 @@ def _find_reference(fitted: Explainer, X: Any, runs: list[_Runs], seed: int) -> 
     cap = max(DEFAULT_MAX_EVALUATIONS, 50 * costliest)
     tolerance = max(fitted.problem.stopping.bound, 1e-3)
     for _ in range(_MOST_REFERENCES):
-        reference = _vary(fitted, tolerance=tolerance, max_evaluations=cap, seed=seed)(X)
+        reference = vary(fitted, tolerance=tolerance, max_evaluations=cap, seed=seed)(X)
         noise = _implied_error(reference)
         least = min(np.fmin(own.claimed_error(), own.error(reference)) for own in runs)
         if noise * _PRECISION <= least or not reference.converged.any():
@@ -280,11 +325,11 @@ def _find_reference(fitted: Explainer, X: Any, runs: list[_Runs], seed: int) -> 
 
 def _score(runs: _Runs, reference: Explanation, top_k: int) -> dict[str, float]:
     truth, found = reference.values, runs.explanations
-    gaps = [np.abs(e.predictions - e.base_values - e.values.sum(axis=1)).mean() for e in found]
+    residuals = [np.abs(e.predictions - e.base_values - e.values.sum(axis=1)).mean() for e in found]
     return {
         "kendall_tau": float(np.mean([metrics.kendall_tau(e.values, truth) for e in found])),
         "top_k": float(np.mean([metrics.top_k_agreement(e.values, truth, top_k) for e in found])),
-        "gap": _beyond_rounding(float(np.mean(gaps)), reference),
+        "gap": _beyond_rounding(float(np.mean(residuals)), reference),
         "evaluations": float(np.mean([e.n_evaluations.mean() for e in found])),
         "seconds": float(np.median(runs.seconds)),
     }

@@ -1,8 +1,12 @@
-"""What the three ViaSHAP estimators share: fitting, explaining and measuring."""
+"""What the three ViaSHAP estimators share: their options, fitting, explaining and measuring."""
 
 from __future__ import annotations
 
 import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -16,20 +20,20 @@ from torch import Tensor
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import slices
 from kinshap.explanation import Explanation
+from kinshap.methods.base import check_count
 from kinshap.version import __version__
-from kinshap.via.errors import ErrorModel
-from kinshap.via.fidelity import Fidelity, measure
-from kinshap.via.image_reader import ImageReader
+from kinshap.via.fidelity import ErrorModel, Fidelity, measure
+from kinshap.via.images import ImageReader
 from kinshap.via.network import ValueNetwork
-from kinshap.via.options import check_options, find_device, seeded
 from kinshap.via.rows import split_rows
-from kinshap.via.table_reader import TableReader
+from kinshap.via.tables import TableReader
 from kinshap.via.targets import Classes, Numbers
 from kinshap.via.training import Course, Recipe, Trainer
 
 MAX_FIDELITY_ROWS = 10_000
 _LEAST_EVALUATIONS = 2048
 _MARGINAL_EFFORT = 4
+_GENERATORS = threading.RLock()
 
 
 class ViaSHAP(BaseEstimator):
@@ -255,3 +259,56 @@ class ViaSHAP(BaseEstimator):
 def _squeezed(array: Floats) -> Floats:
     """Without the last axis where there is one output."""
     return array[..., 0] if array.shape[-1] == 1 else array
+
+
+def check_options(model: Any) -> None:
+    check_choice("masking", model.masking, ("baseline", "marginal"))
+    check_choice("training", model.training, ("staged", "joint"))
+    check_count("n_coalitions", model.n_coalitions, least=2)
+    if model.n_coalitions % 2:
+        raise ValueError(
+            f"n_coalitions is {model.n_coalitions}. Pass an even number: they come in pairs."
+        )
+    optional = ("batch_size", "refine_steps", "learning_rate")
+    for name, value in model.get_params().items():
+        if value is None and name in optional:
+            continue
+        number = value if isinstance(value, Real) else np.nan
+        if name in ("max_epochs", "patience", "batch_size", "refine_steps"):
+            check_count(name, value, least=1)
+        elif name in ("beta", "weight_decay") and not 0 <= float(number) < np.inf:
+            raise ValueError(f"{name} is {value!r}. Pass a number of 0 or more.")
+        elif name in ("learning_rate", "validation_fraction") and not 0 < float(number) < 1:
+            raise ValueError(f"{name} is {value!r}. Pass a number between 0 and 1.")
+
+
+def check_choice(option: str, given: Any, choices: tuple[str, ...]) -> None:
+    if given not in choices:
+        names = ", ".join(f'"{choice}"' for choice in choices)
+        raise ValueError(f"{option} is {given!r}. Choose one of {names}.")
+
+
+def find_device(device: Any) -> torch.device:
+    has_gpu = torch.cuda.is_available()
+    name = ("cuda" if has_gpu else "cpu") if device == "auto" else str(device)
+    n_gpus = torch.cuda.device_count() if has_gpu else 0
+    if name not in ["cpu", *["cuda"] * has_gpu, *(f"cuda:{k}" for k in range(n_gpus))]:
+        raise ValueError(
+            f'device is {name!r}, which is not available. Pass "auto", "cpu" or, with a GPU '
+            'that torch sees, "cuda" or "cuda:N".'
+        )
+    return torch.device(name)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Layers draw from torch's global generators, so those are seeded, and then put back.
+
+    Fits in several threads take turns, or each would draw the others' numbers.
+    """
+    with _GENERATORS, torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield

@@ -16,12 +16,11 @@ from kinshap._runtime.arrays import Floats
 from kinshap.methods.base import check_count
 from kinshap.models.model import MAX_OUTPUTS, name_outputs
 from kinshap.tables.schema import listed
-from kinshap.via import image_networks, table_networks
-from kinshap.via.base import ViaSHAP
+from kinshap.via import images, tables
+from kinshap.via.base import ViaSHAP, check_choice
 from kinshap.via.features import LARGEST
-from kinshap.via.image_reader import ImageReader
-from kinshap.via.options import check_choice
-from kinshap.via.table_reader import TableReader
+from kinshap.via.images import ImageReader
+from kinshap.via.tables import TableReader
 from kinshap.via.targets import Classes, Numbers, as_logits, class_weights, complete, plain_labels
 
 _DROPOUT = 0.1
@@ -100,7 +99,7 @@ class _OnTables(ViaSHAP):
         _keep_options(self, locals())
 
     def _fit_reader(self, X: Any) -> TableReader:
-        check_choice("network", self.network, table_networks.NETWORKS)
+        check_choice("network", self.network, tables.NETWORKS)
         hidden = np.atleast_1d(np.array(self.hidden_layer_sizes, dtype=object)).tolist()
         for size in hidden:
             check_count("A size in hidden_layer_sizes", size, least=1)
@@ -125,8 +124,27 @@ class _OnTables(ViaSHAP):
 class ViaSHAPRegressor(RegressorMixin, _OnTables):
     """A regressor whose prediction is a base value plus its own Shapley values.
 
-    It takes raw tables, with text, dates and gaps. The options are `ViaSHAPClassifier`'s, without
-    `class_weight`.
+    It takes raw tables, with text, dates and missing values.
+
+    Parameters
+    ----------
+    network, hidden_layer_sizes, beta, n_coalitions, masking, training
+        The model and its values, as in `ViaSHAPClassifier`.
+    batch_size, learning_rate, weight_decay, max_epochs, refine_steps
+        The training, as there.
+    early_stopping, patience, validation_fraction, random_state, device, progress
+        As there.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.via import ViaSHAPRegressor
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = ViaSHAPRegressor(hidden_layer_sizes=[4], max_epochs=1, refine_steps=1)
+    >>> model = model.fit(X, X[:, 0])
+    >>> result = model.explain(X)
+    >>> np.allclose(result.base_values + result.values.sum(axis=1), model.predict(X))
+    True
     """
 
     def predict(self, X: Any) -> Floats:
@@ -156,7 +174,7 @@ class ViaSHAPRegressor(RegressorMixin, _OnTables):
 class ViaSHAPClassifier(_Classifying, _OnTables):
     """A classifier whose score is a base value plus its own Shapley values.
 
-    It takes raw tables, with text, dates and gaps.
+    It takes raw tables, with text, dates and missing values.
 
     Parameters
     ----------
@@ -184,6 +202,16 @@ class ViaSHAPClassifier(_Classifying, _OnTables):
     device : "auto", "cpu" or "cuda[:N]"
     progress : bool
         By default, a bar on long work in a terminal or notebook.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.via import ViaSHAPClassifier
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = ViaSHAPClassifier(hidden_layer_sizes=[4], max_epochs=1, refine_steps=1)
+    >>> model = model.fit(X, X[:, 0] > 0)
+    >>> model.explain(X[:3]).info["scale"]
+    'log-odds'
     """
 
     def __init__(
@@ -227,6 +255,15 @@ class ViaSHAPImageClassifier(_Classifying):
     shifts, flips : bool
         Also train on shifted and on mirrored copies. That helps with photographs, and is wrong
         where position or side matters to the class.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.via import ViaSHAPImageClassifier
+    >>> X = np.random.default_rng(0).random((20, 4, 4))
+    >>> model = ViaSHAPImageClassifier(width=2, max_epochs=1, refine_steps=1).fit(X, [0, 1] * 10)
+    >>> model.explain(X[:3]).values.shape  # four superpixels
+    (3, 4)
     """
 
     def __init__(
@@ -257,7 +294,7 @@ class ViaSHAPImageClassifier(_Classifying):
 
     def _fit_reader(self, X: Any) -> ImageReader:
         options = self.get_params()
-        check_choice("network", options["network"], image_networks.NETWORKS)
+        check_choice("network", options["network"], images.NETWORKS)
         for name in ("width", "superpixel"):
             check_count(name, options[name], least=1)
         return ImageReader.fit(

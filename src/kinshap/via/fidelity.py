@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
-from kinshap._runtime.arrays import Floats
-from kinshap._runtime.workers import Workers
+from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.workers import Workers, current_workers, slices
+from kinshap.game import Game, Request
 from kinshap.methods import Stopping
 from kinshap.methods.auto import Auto
 from kinshap.results.text import counted
-from kinshap.via.game import NetworkGame
+from kinshap.results.uncertainty import Z95
 from kinshap.via.network import ValueNetwork
 
 if TYPE_CHECKING:
@@ -23,15 +25,35 @@ if TYPE_CHECKING:
 _TOLERANCE = 0.01
 _ROUNDING = 1e-20
 """A squared error below this share of the squared values is none."""
+_GOLDEN = (5**0.5 - 1) / 2
+_PRIOR_ROWS = 8
+"""A feature's error counts the mean error of all features as so many rows of its own."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fidelity:
     """Learned values beside the true Shapley values of the same model.
 
-    `cosine` and `spearman` compare a row's values, and are means over rows and outputs. `r2` is
-    over all values of an output, so it also sees a wrong scale. The true values are estimates, and
-    `r2_ceiling` is what perfect values would score against them.
+    A model's `fidelity(X)` returns it, and `fidelity_` is that of the validation rows.
+
+    Attributes
+    ----------
+    cosine, spearman : float
+        They compare a row's values, and are means over rows and outputs.
+    r2 : float
+        It is over all values of an output, so it also sees a wrong scale.
+    r2_ceiling : float
+        What perfect values would score, since the true values are estimates.
+    n_rows : int
+    learned, true : array (rows, features, outputs)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.via import Fidelity
+    >>> true = np.array([[[1.0], [-1.0]]])
+    >>> Fidelity.of(true / 2, true, true_errors=0 * true)
+    Fidelity on 1 row: cosine 1.000, Spearman 1.000, R² 0.750 (of at most 1.000)
     """
 
     cosine: float
@@ -40,7 +62,6 @@ class Fidelity:
     r2_ceiling: float
     n_rows: int
     learned: Floats = field(repr=False)
-    """(rows, features, outputs), as `true` is."""
     true: Floats = field(repr=False)
 
     @classmethod
@@ -109,3 +130,84 @@ def _cosine(first: Floats, second: Floats) -> float:
     lengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
     both_zero = lengths[0] + lengths[1] == 0
     return float(ratio((first * second).sum(axis=1), lengths[0] * lengths[1], both_zero).mean())
+
+
+class NetworkGame(Game):
+    """v(S) is the score with the other players at the baseline, or its mean over the background."""
+
+    def __init__(self, network: ValueNetwork, inputs: Tensor, background: Tensor | None) -> None:
+        self._network, self._inputs, self._background = network, inputs, background
+        self.n_players = network.body.n_players
+        self.full = network.over_rows(network.scores, inputs).double().numpy()
+        self.empty = np.broadcast_to(network.base.double().cpu().numpy(), self.full.shape)
+        self.scale = np.zeros(self.full.shape[1])
+        if background is not None:
+            self.exact_draws = None
+
+    @torch.no_grad()
+    def payoffs(self, request: Request, rows: Ints) -> Floats:
+        network, n_coalitions = self._network, len(request.coalitions)
+        draws = np.ones(n_coalitions, int) if request.draws is None else request.draws
+        totals = np.zeros((n_coalitions, len(rows), len(self.scale)))
+        for run in slices(n_coalitions, network.block_rows // draws.max()):
+            owners = np.repeat(np.arange(run.stop - run.start), draws[run])
+            known = torch.tensor(request.coalitions[run][owners])[..., None]
+            filling, luck = network.embedded_baseline(), torch.zeros(())
+            if self._background is not None and request.streams is not None:
+                turns = np.arange(len(owners)) - (np.cumsum(draws[run]) - draws[run])[owners]
+                uniforms = (request.streams[run][owners] + turns * _GOLDEN) % 1
+                donors = torch.tensor((uniforms * len(self._background)).astype(int))
+                filling = network.embed(self._background[donors])
+                # Learned values average 0 over the background, good or bad. So taking the donor's
+                # away biases nothing, and removes most of the noise.
+                luck = (network.values(filling).cpu() * ~known).sum(1)
+            known = known.to(filling.device)
+            for part in slices(len(rows), network.block_rows // len(owners)):
+                own = network.embed(self._inputs[rows[part]])
+                masked = torch.where(known, own[:, None], filling).flatten(0, 1)
+                scores = network.scores(masked).cpu().unflatten(0, (len(own), -1)) - luck
+                np.add.at(totals[run, part], owners, scores.transpose(0, 1).numpy())
+            current_workers().advance(len(rows) * (run.stop - run.start) / n_coalitions)
+        return totals / draws[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """A learned value's standard error, from the errors that checked rows had.
+
+    The variance has a part for the feature, one that grows with the row's values and one that
+    grows with the value itself. It is scaled so that 95% of the checked values were covered.
+    """
+
+    of_feature: Floats
+    """(features, outputs)"""
+    of_row: Floats
+    """(outputs,), as `of_value` is."""
+    of_value: Floats
+
+    @classmethod
+    def fit(cls, learned: Floats, true: Floats, wanted: Bools) -> ErrorModel:
+        """`wanted`, (rows, features), marks the values to learn from."""
+        active = learned != 0
+        # A row's only player gets all of its score, which says nothing of other rows' errors.
+        used = active & (active.sum(axis=1, keepdims=True) > 1) & wanted[..., None]
+        squares, sizes = np.square(learned - true) * used, np.square(learned)
+        counts, sums = used.sum(axis=0), squares.sum(axis=0)
+        prior = _PRIOR_ROWS * ratio(sums.sum(axis=0), counts.sum(axis=0))
+        of_row = ratio(len(learned), sizes.sum(axis=(0, 1)))
+        of_value = ratio(sums.sum(axis=0), (sizes * used).sum(axis=(0, 1)))
+        # Each value is judged by the other rows' errors, as a new row's will be.
+        of_others = (np.maximum(sums - squares, 0) + prior) / (counts - used + _PRIOR_ROWS)
+        expected = cls(of_others, of_row, of_value).std_errors(learned)
+        ratios = ratio(squares, np.square(expected))[used]
+        scale = np.quantile(ratios, 0.95, method="higher") / Z95**2 if ratios.size else 1.0
+        return cls(scale * (sums + prior) / (counts + _PRIOR_ROWS), of_row, scale * of_value)
+
+    def std_errors(self, values: Floats, out: Floats | None = None) -> Floats:
+        variances = np.square(values, out=out)
+        growth = 1 + np.einsum("rfo->ro", variances) * self.of_row
+        variances *= np.tile(self.of_value, (values.shape[1], 1))
+        variances += growth[:, None] * self.of_feature
+        # A learned value is exactly 0 only for a null player, where that is its true value.
+        variances *= values != 0
+        return np.sqrt(variances, out=variances)

@@ -17,12 +17,11 @@ from kinshap.io.atomic import atomic_write
 from kinshap.io.stored_objects import from_text, to_text
 from kinshap.version import __version__
 from kinshap.via.base import ViaSHAP
-from kinshap.via.errors import ErrorModel
 from kinshap.via.estimators import ViaSHAPClassifier, ViaSHAPImageClassifier, ViaSHAPRegressor
-from kinshap.via.fidelity import Fidelity
-from kinshap.via.image_reader import ImageReader
+from kinshap.via.fidelity import ErrorModel, Fidelity
+from kinshap.via.images import ImageReader
 from kinshap.via.network import ValueNetwork
-from kinshap.via.table_reader import TableReader
+from kinshap.via.tables import TableReader
 
 FORMAT_VERSION = 1
 _KEY = "kinshap.via"
@@ -76,7 +75,28 @@ def save(model: Any, path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """The ViaSHAP model that `save` or `kinshap train` wrote. No code in the file is run."""
+    """The ViaSHAP model that `save` or `kinshap train` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    ViaSHAPClassifier, ViaSHAPRegressor or ViaSHAPImageClassifier
+        The fitted model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.via import ViaSHAPRegressor, load
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = ViaSHAPRegressor(hidden_layer_sizes=[4], max_epochs=1, refine_steps=1)
+    >>> model = model.fit(X, X[:, 0])
+    >>> model.save("model.safetensors")
+    >>> np.allclose(load("model.safetensors").predict(X), model.predict(X))
+    True
+    """
     if (path := Path(path).expanduser()).is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name the model's file.")
     try:

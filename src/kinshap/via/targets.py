@@ -158,10 +158,10 @@ def complete(y: Any) -> NDArray[Any]:
     if y is None:
         raise ValueError("ViaSHAP requires y to be passed, but the target y is None.")
     y = np.asarray(y)
-    if (gaps := pd.isna(y)).any():
+    if (missing := pd.isna(y)).any():
         raise ValueError(
-            f"y contains NaN or another gap, first in row {np.argwhere(gaps)[0, 0]}. Drop the rows "
-            "that have no target."
+            f"y contains NaN or another missing value, first in row {np.argwhere(missing)[0, 0]}. "
+            "Drop the rows that have no target."
         )
     return y
 

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.memo import current_memo
-from kinshap.game import Game
+from kinshap._runtime.workers import current_workers
+from kinshap.game import Game, Request
 from kinshap.methods.base import DEFAULT_TOLERANCE, Estimate, Method, Stopping, check_count
-from kinshap.methods.divisive import interactions
-from kinshap.methods.divisive.design import DivisiveDesign, count_coalitions
-from kinshap.methods.divisive.interactions import interaction_cost, measure_interactions
-from kinshap.methods.divisive.joins import JOINS, Join
+from kinshap.methods.divisive.design import JOINS, DivisiveDesign, Join, count_coalitions
 from kinshap.methods.exact import Exact
 from kinshap.methods.kernel import MAX_DRAWS
 from kinshap.tables.clustering import CLUSTERINGS, Division, divide, usual_leaf_size
@@ -24,6 +22,7 @@ _USUAL_DRAWS = 1000
 _FEWEST_USUAL_DRAWS = 32
 _MOST_CELLS = 2**26
 _MOST_COALITIONS = 2**18
+_MOST_PAIRED_PLAYERS = 400
 
 
 class _Plan(NamedTuple):
@@ -161,15 +160,15 @@ class Divisive(Method):
                     f"{n_players} players. Pass one row and one column a player."
                 )
             return self.association, 0
-        cost = interaction_cost(n_players)
-        if n_players > interactions.MAX_PLAYERS or cost + 2 * n_players > stopping.cap:
+        cost = n_players * (n_players + 1)
+        if n_players > _MOST_PAIRED_PLAYERS or cost + 2 * n_players > stopping.cap:
             raise ValueError(
                 f"Finding clusters among {n_players:,} players takes {cost:,} evaluations, before "
-                f"any is solved. The limits are {interactions.MAX_PLAYERS} players and "
+                f"any is solved. The limits are {_MOST_PAIRED_PLAYERS} players and "
                 f"max_evaluations={stopping.cap:,}. Pass Divisive(association=), or use "
                 'method="auto".'
             )
-        return measure_interactions(game), cost
+        return _measure_interactions(game), cost
 
     def _draws(self, game: Game, stopping: Stopping, affordable: int) -> int | None:
         """The draws a coalition, or None for exact payoffs."""
@@ -205,3 +204,29 @@ def _check_affordable(
             f"This Divisive needs {cost:,} evaluations a row, and max_evaluations is "
             f"{stopping.cap:,}. Raise that, or lower max_leaf_size or n_draws."
         )
+
+
+def _measure_interactions(game: Game) -> Floats:
+    """(players, players) from 0 to 1: how far what a pair adds is from the sum of its two.
+
+    A pair is tried alone, and with all the others present. The game is a deterministic one.
+    """
+    n_players = game.n_players
+    first, second = np.triu_indices(n_players)
+    pairs = np.zeros((len(first), n_players), dtype=bool)
+    pairs[np.arange(len(first)), first] = pairs[np.arange(len(first)), second] = True
+    strengths = np.zeros((len(first), game.full.shape[1]))
+    sizes = np.zeros(game.full.shape[1])
+    rows: Ints = np.zeros(1, dtype=int)
+    for coalitions, end in ((pairs, game.empty), (~pairs, game.full)):
+        with current_workers().counting(0):
+            changes = game.payoffs(Request(coalitions), rows)[:, 0] - end
+        alone = changes[first == second]
+        strengths += np.abs(changes - alone[first] - alone[second])
+        sizes = np.maximum(sizes, np.abs(changes).max(axis=0))
+    strengths[first == second] = 0
+    # Each output counts in its own units, and rounding counts for nothing.
+    strength = (strengths / np.where(sizes > 0, sizes, 1)).sum(axis=1).round(10)
+    association = np.zeros((n_players, n_players))
+    association[first, second] = association[second, first] = strength / (strength.max() or 1)
+    return association + np.eye(n_players)

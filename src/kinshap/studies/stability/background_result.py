@@ -10,10 +10,9 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.results.text import counted
-from kinshap.studies.stability.labels import NATURAL, is_number
 from kinshap.studies.stability.resampling import BALANCED, Resampler
 from kinshap.studies.stability.spread import Spread, standard_deviation
-from kinshap.studies.stability.study import Output, Study
+from kinshap.studies.stability.study import NATURAL, Output, Study, is_number
 
 if TYPE_CHECKING:
     from kinshap.plots.stability import StabilityPlots
@@ -23,7 +22,20 @@ _SLOWEST_TREND = 0.1
 
 
 class Stability(Study):
-    """How a fixed model's explanation moves with the background's size and class balance."""
+    """How a fixed model's explanation moves with the background's size and class balance.
+
+    `kinshap.stability` returns it. Figures are averaged over a model's outputs, unless a method's
+    `output` gives one's name or position.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> options = {"sizes": [10, 100], "repeats": 5, "dependence": "marginal", "n_jobs": 1}
+    >>> study = kinshap.stability(lambda rows: rows @ [2, 1], X[:3], X, **options)
+    >>> study.summary()["precision"].is_monotonic_decreasing
+    True
+    """
 
     keys, size_key, repeat_key = ("size", "balance"), "size", "repeat"
     true_balance = BALANCED
@@ -118,8 +130,8 @@ class Stability(Study):
                 f"No background of {size:,} rows was drawn: this study derives larger sizes from "
                 f'{most} rows. Name a method, such as method="permutation", to draw every size.'
             )
-        counts, _ = self._resampler.draw(size, self._balance(balance), repeat)
-        return np.repeat(self._resampler.positions, counts)
+        drawn = self._resampler.draw(size, self._balance(balance), repeat)
+        return np.repeat(self._resampler.positions, drawn.times)
 
     def findings(self) -> list[str]:
         """What the study found and what limits it, in sentences."""
@@ -128,6 +140,11 @@ class Stability(Study):
         for balance in balances:
             if balance != NATURAL:
                 found += self._balance_findings(balance)
+        if n_subjects := info.get("n_subjects"):
+            found.append(
+                f"The background's rows belong to {counted(n_subjects, 'subject')}, and whole "
+                "subjects were drawn. Sizes count rows."
+            )
         if info["n_rows"] < info["n_rows_given"]:
             found.append(
                 f"A random {info['n_rows']:,} of the {info['n_rows_given']:,} rows were explained. "

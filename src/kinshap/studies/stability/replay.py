@@ -1,18 +1,21 @@
-"""Explaining the same rows again, with all work done once that the background doesn't change."""
+"""Explaining the same rows many times, in parallel, without repeating work that still holds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from pickle import PicklingError
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
+from threadpoolctl import ThreadpoolController
 
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap._runtime.workers import Workers
-from kinshap.engine.planner import PlannedRows
+from kinshap._runtime.workers import Workers, count_threads, one_thread
+from kinshap.engine.planner import PlannedRows, Planner
 from kinshap.engine.problem import Problem
-from kinshap.explainer import Explainer
 from kinshap.methods import Auto
 
 _LEAST_CAP = 4096
@@ -31,10 +34,10 @@ class Runs(NamedTuple):
 
 
 class Replay:
-    """An explainer's problem, tied to some rows."""
+    """A planned problem, tied to some rows."""
 
-    def __init__(self, explainer: Explainer, X: Any) -> None:
-        self.rows = explainer.planner.prepare(explainer.problem.schema.encode(X, "X"))
+    def __init__(self, planner: Planner, X: Any) -> None:
+        self.rows = planner.prepare(planner.problem.schema.encode(X, "X"))
         self.problem = self.rows.problem
 
     @property
@@ -68,14 +71,10 @@ class Replay:
             np.argsort(self.rows.predictions[:, 0], kind="stable")[self.n_rows // 2]
         ]
         for player in range(len(players)):
-            changed, columns = (
-                self.problem.background.matrix[rows].copy("F"),
-                players.columns(player),
-            )
-            changed[:, columns] = anchor[columns]
-            yield self.problem.outputs[rows] - model.predict_table(
-                changed, "the background with one change"
-            )
+            changed = self.problem.background.matrix[rows].copy("F")
+            changed[:, players.columns(player)] = anchor[players.columns(player)]
+            outputs = model.predict_table(changed, "the background with one change")
+            yield self.problem.outputs[rows] - outputs
 
     def whole(self, seed: int, tolerance: float) -> Runs:
         """The explanation against the whole background."""
@@ -123,3 +122,47 @@ def _at_usual_cost(problem: Problem, seed: int, tolerance: float) -> Problem:
         return problem
     usual = max(stopping.usual_evaluations, _LEAST_CAP, 128 * len(problem.players))
     return problem.with_method(max_evaluations=int(min(usual, stopping.cap)))
+
+
+class _OnOneThread:
+    """Workers then don't compete, and BLAS and OpenMP sum in one order wherever a run lands."""
+
+    def __init__(self, task: Callable[[Any], Any]) -> None:
+        self.task, self.pools = task, ThreadpoolController()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _OnOneThread, (self.task,)
+
+    def __call__(self, item: Any) -> Any:
+        with one_thread(self.pools):
+            return self.task(item)
+
+
+def run_all(
+    task: Callable[[Any], Any],
+    items: Iterable[Any],
+    n_jobs: int | None,
+    prefer: Literal["threads", "processes"] | None,
+) -> Iterator[Any]:
+    """Yield task(item) in order. `joblib.parallel_config` can choose another back end.
+
+    With no preference, the work is too short to be worth starting workers that weren't asked for.
+    Those of a Dask client are running already.
+    """
+    backend, configured = get_active_backend(prefer=prefer)
+    default = configured or (-1 if prefer or hasattr(backend, "client") else 1)
+    parallel = Parallel(
+        default if n_jobs is None else count_threads(n_jobs),
+        prefer=prefer,
+        return_as="generator" if backend.supports_return_generator else "list",
+        # Shared arrays would be read-only, and every kernel would be compiled again for them.
+        max_nbytes=None,
+    )
+    limited = _OnOneThread(task)
+    try:
+        with one_thread(limited.pools):
+            yield from parallel(delayed(limited)(item) for item in items)
+    except PicklingError as error:
+        raise TypeError(
+            "The model can't be pickled, so it can't be sent to worker processes. Pass n_jobs=1."
+        ) from error

@@ -1,20 +1,20 @@
 """Backgrounds of a given size and class balance, as counts of the whole's distinct rows.
 
 Rows are drawn with replacement, as new data would be from the population. Without it, a resample
-as large as the background would be the background, and show no spread.
+as large as the background would be the background, and show no spread. Where subjects have several
+rows, whole subjects are drawn (the cluster bootstrap).
 """
 
 from __future__ import annotations
 
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence import Background
-from kinshap.studies.stability.labels import (
+from kinshap.studies.stability.study import (
     NATURAL,
     is_number,
     one_or_more,
@@ -22,6 +22,7 @@ from kinshap.studies.stability.labels import (
     read_target,
     spell_balance,
 )
+from kinshap.studies.subjects import place_rows, repeated_subjects
 from kinshap.tables.schema import listed
 
 BALANCED = "balanced"
@@ -29,15 +30,36 @@ _DEFAULT_SIZES = 5
 _SMALLEST_DEFAULT = (5, 50)
 
 
+class Resample(NamedTuple):
+    counts: Ints | Floats
+    """(distinct rows,) Their weights, which add up to the size."""
+    times: Ints
+    """(distinct rows,) How often each was drawn."""
+    seed: int
+    """For explaining against it."""
+
+
 class Resampler:
+    units: Ints | None = None
+    """(distinct rows,) Each row's subject, if some subject has several rows."""
+
     def __init__(
-        self, whole: Background, table: Any, weights: Any, y: Any, balance: Any, seed: int
+        self,
+        whole: Background,
+        table: Any,
+        *,
+        weights: Any,
+        subjects: Any,
+        y: Any,
+        balance: Any,
+        seed: int,
     ) -> None:
-        """`whole` is the user's `table` with its `weights`, and `y` has the class of each row."""
+        """`whole` is the user's `table`. `weights`, `subjects` and `y` go with its rows."""
         encoded = whole.schema.encode(table, "The background")
         weights = np.ones(len(encoded.matrix)) if weights is None else np.asarray(weights, float)
         used = np.flatnonzero(weights)
-        distinct = _row_keys(whole.matrix).get_indexer(_row_keys(encoded.matrix))[used]
+        distinct = place_rows(encoded.matrix, subjects, used)
+        self.units, self._copies = repeated_subjects(whole), np.bincount(distinct)
         self.positions = used[np.unique(distinct, return_index=True)[1]]
         """Where each distinct row is in the user's table."""
         self.seed, self.weights = seed, whole.weights
@@ -112,23 +134,50 @@ class Resampler:
             )
         return int(size)
 
-    def draw(
-        self, size: int, balance: str, repeat: int, most: int | None = None
-    ) -> tuple[Ints, int]:
-        """How often each distinct row is drawn, and a seed for explaining the result.
+    @property
+    def rows_per_subject(self) -> float:
+        return 1.0 if self.units is None else max(1.0, self.size / (self.units.max() + 1))
 
-        With `most`, that many rows stand in for a larger size.
-        """
+    def draw(self, size: int, balance: str, repeat: int, most: int | None = None) -> Resample:
+        """With `most`, that many rows stand in for a larger size."""
         rng = np.random.default_rng([self.seed, size, zlib.crc32(balance.encode()), repeat])
         seed, size = int(rng.integers(2**30)), min(size, most or size)
+        if self.units is not None:
+            return Resample(*self._draw_subjects(self.units, size, balance, rng), seed)
+        counts = self._draw_rows(size, balance, rng)
+        return Resample(counts, counts, seed)
+
+    def _draw_rows(self, size: int, balance: str, rng: np.random.Generator) -> Ints:
         if (shares := self.balances[balance]) is None:
-            return rng.multinomial(size, self.weights), seed
+            return rng.multinomial(size, self.weights)
         # Quotas are rounded at random, so that an odd size favours no class.
         ends = np.floor(np.cumsum(shares)[:-1] * size + rng.random()).astype(int).clip(max=size)
         counts = np.zeros(len(self.weights), dtype=np.int64)
         for quota, (rows, within) in zip(np.diff([0, *ends, size]), self._members, strict=True):
             counts[rows] += rng.multinomial(quota, within)
-        return counts, seed
+        return counts
+
+    def _draw_subjects(
+        self, units: Ints, size: int, balance: str, rng: np.random.Generator
+    ) -> tuple[Floats, Ints]:
+        """As many subjects as have `size` rows on average, each with all of its rows.
+
+        A subject's rows can be of several classes. So a balance favours the subjects that have the
+        classes it wants, and then weighs the drawn rows to give each class its exact share.
+        """
+        own = np.bincount(units, self.weights)
+        chances = np.bincount(units, self.probabilities(balance)) / own
+        chances /= chances.sum()
+        n_subjects = max(1, round(size / (self.size * (chances * own).sum())))
+        times = rng.multinomial(n_subjects, chances)[units]
+        if (shares := self.balances[balance]) is None:
+            counts = times * self.weights
+        else:
+            counts = np.zeros(len(units))
+            for share, (rows, within) in zip(shares, self._members, strict=True):
+                drawn = times[rows] * within / chances[units[rows]]
+                counts[rows] += share * drawn / (drawn.sum() or 1)
+        return size * counts / counts.sum(), times * self._copies
 
     def probabilities(self, balance: str) -> Floats:
         """(distinct rows,) The population that a balance draws from."""
@@ -144,8 +193,3 @@ class Resampler:
         shares = self.balances[balance]
         ratio = 1 if shares is None else (self.class_shares / shares).min()
         return round(self.largest * ratio)
-
-
-def _row_keys(matrix: Floats) -> pd.Index:
-    bits = pd.DataFrame(np.asfortranarray(matrix).T.view(np.uint64).T, copy=False)
-    return pd.Index(pd.util.hash_pandas_object(bits, index=False))

@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.options import resolve
 from kinshap._runtime.workers import Workers, count_threads
-from kinshap.dependence import Dependence
-from kinshap.engine.selection import read_dependence
+from kinshap.dependence import Background, Dependence, Sampler
+from kinshap.engine.inputs import read_inputs
+from kinshap.engine.planner import Planner
+from kinshap.engine.problem import Problem
+from kinshap.engine.selection import fit_dependence, read_dependence
 from kinshap.methods import METHODS, Method, Stopping
 from kinshap.methods.base import check_count
 from kinshap.models import make_predictor
 from kinshap.models.scales import MARGIN, PREDICTION, UNKNOWN
-from kinshap.studies.stability import balancing
-from kinshap.studies.stability.labels import read_classes, read_target
-from kinshap.studies.stability.parallel import run_all
-from kinshap.studies.stability.refitting import FixedDependence, Job, Refitter, name_estimators
-from kinshap.studies.stability.splits import Splits, read_fractions
+from kinshap.models.wrappers import all_parts, comes_from, final_estimator
+from kinshap.studies.stability.replay import Replay, run_all
 from kinshap.studies.stability.spread import Repeat, Spread
+from kinshap.studies.stability.study import one_or_more, read_classes, read_target
 from kinshap.studies.stability.training_result import TrainingStability
-from kinshap.tables import read_table
+from kinshap.studies.stability.training_sets import (
+    SMOTE,
+    SMOTE_NEIGHBOURS,
+    Splits,
+    read_balances,
+    read_fractions,
+    rebalance,
+)
+from kinshap.studies.subjects import place_rows, read_features, repeated_subjects
+from kinshap.tables import Players, Schema, Table
 from kinshap.version import __version__
 
 
@@ -37,6 +48,7 @@ def training_stability(
     fractions: Any = (0.1, 0.25, 0.5, 0.75, 1.0),
     balance: Any = None,
     cv: Any = 10,
+    subjects: Any = None,
     top_k: int = 3,
     max_rows: int = 100,
     dependence: str | Dependence = "auto",
@@ -52,8 +64,7 @@ def training_stability(
     """How scores and explanations move when the model is trained on another sample.
 
     Only the model changes: all are explained for the same real rows, against the same real
-    background, under one fitted dependence and on one scale. Options not listed are those of
-    `Explainer`.
+    background, under one fitted dependence and on one scale.
 
     Parameters
     ----------
@@ -68,12 +79,18 @@ def training_stability(
         Applied to the training rows alone. By default "none", and for a classifier also "smote".
     cv : int, a scikit-learn splitter, or pairs of training and validation positions
         A number gives that many shuffled folds, stratified for a classifier.
+    subjects : str or array (rows,)
+        The name of a column, which is then no feature, or one label a row. A subject's rows stay
+        together in every split. Without it, rows that share rare exact values do, unless `cv` sets
+        the splits.
     top_k : int
         How many leading features the overlap between splits looks at.
     max_rows : int
         How many rows are kept from training and explained; at most a tenth of `X`.
     n_jobs : int
         joblib workers; by default those of `joblib.parallel_config`, or all usable cores.
+    dependence, method, output, groups, tolerance, max_evaluations, seed, progress
+        As in `explain`. A committee's members and weights are chosen with the first estimator.
 
     Returns
     -------
@@ -93,21 +110,36 @@ def training_stability(
     """
     for name, count, least in (("top_k", top_k, 1), ("max_rows", max_rows, 1), ("seed", seed, 0)):
         check_count(name, count, least)
-    _check_explainer_options(dependence, method, tolerance, max_evaluations, n_jobs)
+    stopping = Stopping(tolerance=tolerance, max_evaluations=max_evaluations, seed=int(seed))
+    method = resolve("method", method, Method, METHODS)  # type: ignore[type-abstract]
+    dependence = read_dependence(dependence)
+    count_threads(n_jobs)
     estimators, fractions, seed = name_estimators(estimator), read_fractions(fractions), int(seed)
     classifies = _classify(estimators)
-    balances = balancing.read_balances(balance, classifies)
-    table = read_table(X, "X")
+    balances = read_balances(balance, classifies)
+    table, units = _read_rows(X, subjects)
     target = read_target(y, X, len(table.matrix), "X")
     codes, classes = read_classes(target) if classifies else (np.zeros(len(target), int), [])
-    splits = Splits(codes, classes, cv, int(max_rows), seed)
+    splits = Splits(codes, classes, units, cv, int(max_rows), seed)
+    if subjects is not None:
+        splits.check_subjects_together()
     splits.check_enough(fractions[0], 2, "a model")
-    if balancing.SMOTE in balances:
-        splits.check_enough(fractions[0], balancing.SMOTE_NEIGHBOURS + 1, "SMOTE")
+    if SMOTE in balances:
+        splits.check_enough(fractions[0], SMOTE_NEIGHBOURS + 1, "SMOTE")
 
-    options = {"dependence": dependence, "method": method, "output": output, "groups": groups}
-    options |= {"tolerance": tolerance, "max_evaluations": max_evaluations}  # type: ignore[dict-item]
-    refitter = Refitter(estimators, table.schema, table.matrix, target, splits, options, seed)
+    options: dict[str, Any] = {"output": output, "groups": groups}
+    options["subjects"] = None if units is None else units[splits.background]
+    refitter = Refitter(
+        estimators,
+        table.schema,
+        table.matrix,
+        target,
+        splits,
+        options,
+        dependence,
+        method,
+        stopping,
+    )
     refitter, info = _rehearse(refitter, fractions[0], balances[0], n_jobs)
 
     settings = list(product(estimators, fractions, balances))
@@ -129,18 +161,17 @@ def training_stability(
     frame.insert(2, "size", frame["fraction"].map({f: splits.size(f) for f in fractions}))
     overlaps = frame["fraction"].map({f: splits.overlap(f) for f in fractions})
     info |= {"splits": len(splits), "top_k": int(top_k), "tolerance": tolerance, "seed": seed}
+    info["n_subjects"] = None if units is None else int(units.max()) + 1
     info |= {"model": ", ".join(estimators), "version": __version__}
     return TrainingStability(frame, spreads, info, splits.explained, pd.DataFrame(scores), overlaps)
 
 
-def _check_explainer_options(
-    dependence: Any, method: Any, tolerance: float, max_evaluations: int | None, n_jobs: int | None
-) -> None:
-    """`Explainer` would refuse them too, but only once a model is fitted."""
-    Stopping(tolerance=tolerance, max_evaluations=max_evaluations)
-    count_threads(n_jobs)
-    resolve("method", method, Method, METHODS)  # type: ignore[type-abstract]
-    read_dependence(dependence)
+def _read_rows(X: Any, subjects: Any) -> tuple[Table, Ints | None]:
+    """The features, and each row's subject, given or found, if some subject has several rows."""
+    table, labels = read_features(X, subjects, "X")
+    rows = Background.from_table(table, Players.from_groups(table.schema.names), subjects=labels)
+    units = repeated_subjects(rows)
+    return table, None if units is None else units[place_rows(table.matrix, labels)]
 
 
 def _classify(estimators: dict[str, Any]) -> bool:
@@ -171,7 +202,143 @@ def _rehearse(
     first, *others = models.values()
     replay = refitter.replay(first, n_jobs)
     if (sampler := replay.problem.sampler) is not None and replay.info["question"] == "conditional":
-        refitter = replace(refitter, options=options | {"dependence": FixedDependence(sampler)})
+        refitter = replace(refitter, sampler=sampler)
     for model in others:
         refitter.replay(model, n_jobs)
     return refitter, replay.info
+
+
+class Job(NamedTuple):
+    estimator: str
+    fraction: float
+    balance: str
+    split: int
+
+
+@dataclass(frozen=True, eq=False)
+class Refitter:
+    estimators: dict[str, Any]
+    schema: Schema
+    matrix: Floats
+    target: Any
+    splits: Splits
+    options: dict[str, Any]
+    """Those of `read_inputs`."""
+    dependence: Dependence
+    method: Method
+    stopping: Stopping
+    sampler: Sampler | None = None
+    """A dependence knows no model, so one fit to the fixed background serves them all."""
+
+    def __call__(self, job: Job) -> tuple[dict[str, float], Repeat]:
+        model = self.fit(job)
+        runs = self.replay(model, n_jobs=1).whole(self._seed(job, 1), self.stopping.bound)
+        return self._score(model, job.split), Repeat.of(*runs)
+
+    def fit(self, job: Job) -> Any:
+        seed, codes = self._seed(job, 0), self.splits.codes
+        rows = self.splits.training(job.split, job.fraction)
+        matrix, target = self.matrix[rows], self.target[rows]
+        if self.splits.classes:
+            matrix, own = rebalance(matrix, codes[rows], self.schema.columns, job.balance, seed)
+            target = self.target[np.unique(codes, return_index=True)[1]][own]
+        model = _fresh(self.estimators[job.estimator], seed)
+        try:
+            model.fit(self.schema.decode(matrix), target)
+        except Exception as error:
+            error.add_note(
+                f"The model raised this when kinshap fitted {job.estimator} at fraction "
+                f"{job.fraction:g} with balance {job.balance}."
+            )
+            raise
+        return model
+
+    def replay(self, model: Any, n_jobs: int | None) -> Replay:
+        X, background = map(self._table, (self.splits.explained, self.splits.background))
+        with Workers(count_threads(n_jobs)):
+            problem = Problem.of(*read_inputs(model, background, **self.options))
+            problem = replace(problem, method=self.method, stopping=self.stopping)
+            if self.sampler is None:
+                problem = fit_dependence(problem, self.dependence)
+            else:
+                sampler = self.sampler.with_hints(problem.hints)
+                problem = problem.with_dependence(self.dependence, sampler)
+            return Replay(Planner(problem), X)
+
+    def _table(self, rows: Any) -> Any:
+        return self.schema.decode(self.matrix[rows])
+
+    def _seed(self, job: Job, use: int) -> int:
+        return int(np.random.default_rng([self.stopping.seed, job.split, use]).integers(2**30))
+
+    def _score(self, model: Any, split: int) -> dict[str, float]:
+        from sklearn import metrics
+
+        rows = self.splits.folds[split][1]
+        # Each call gets its own table, since a model may write to its input.
+        truth, predicted = self.target[rows], np.ravel(model.predict(self._table(rows)))
+        if not self.splits.classes:
+            rmse = metrics.root_mean_squared_error(truth, predicted)
+            return {"r2": metrics.r2_score(truth, predicted), "rmse": rmse}
+        scores = make_predictor(model, self.options["output"]).function(self._table(rows))
+        scores, classes = np.reshape(scores, (len(rows), -1)), list(model.classes_)
+        ranked = [-1] if len(classes) == 2 else range(len(classes))
+        aucs = [metrics.roc_auc_score(truth == classes[k], scores[:, k]) for k in ranked]
+        return {
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted),
+            "f1": metrics.f1_score(truth, predicted, average="macro", zero_division=0),
+            "auc": float(np.mean(aucs)),
+        }
+
+
+def name_estimators(given: Any) -> dict[str, Any]:
+    """One estimator, a list of them or a mapping, each under a name of its own."""
+    if isinstance(given, Mapping):
+        pairs = one_or_more("estimator", given.items())
+    else:
+        several = one_or_more("estimator", given) if isinstance(given, list | tuple) else [given]
+        pairs = [(type(final_estimator(each)).__name__, each) for each in several]
+    named: dict[str, Any] = {}
+    for place, (name, estimator) in enumerate(pairs, start=1):
+        if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+            raise TypeError(
+                f"estimator has a {type(estimator).__name__}, which can't be cloned and refitted. "
+                "Pass a scikit-learn estimator or Pipeline, or a list or dict of them."
+            )
+        _check_refittable(str(name), estimator)
+        named[f"{name} #{place}" if str(name) in named else str(name)] = estimator
+    return named
+
+
+def _check_refittable(name: str, estimator: Any) -> None:
+    """A part that keeps its fit has seen the validation rows, and would never vary."""
+    from sklearn.base import clone
+
+    originals = {id(part) for part in all_parts(estimator)}
+    for part in all_parts(clone(estimator)):
+        options = getattr(part, "__dict__", {})
+        is_prefit = options.get("prefit") is True or str(options.get("cv")) == "prefit"
+        if is_prefit or id(part) in originals:
+            raise ValueError(
+                f"{name} can't be refitted: its {type(part).__name__} keeps an earlier fit. Pass "
+                "the estimator without FrozenEstimator or prefit, so that every part is trained on "
+                "each sample, as in CalibratedClassifierCV(forest)."
+            )
+
+
+def _fresh(estimator: Any, seed: int) -> Any:
+    """An unfitted copy that runs on one thread, with a seed wherever the user left none."""
+    from sklearn.base import clone
+
+    model = clone(estimator)
+    for part in all_parts(model):
+        if not hasattr(part, "set_params"):
+            continue
+        own = part.get_params(deep=False)
+        if comes_from(part, "catboost"):
+            part.set_params(thread_count=1, allow_writing_files=False)
+        if own.get("random_state", 0) is None:
+            part.set_params(random_state=seed)
+        if own.get("n_jobs") is not None or comes_from(part, "lightgbm"):
+            part.set_params(n_jobs=1)
+    return model

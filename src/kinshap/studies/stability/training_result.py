@@ -11,9 +11,9 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Ints
 from kinshap.results.text import counted
-from kinshap.studies.stability.balancing import SMOTE
 from kinshap.studies.stability.spread import Spread, agreement
 from kinshap.studies.stability.study import Output, Study
+from kinshap.studies.stability.training_sets import SMOTE
 from kinshap.tables.schema import listed
 
 if TYPE_CHECKING:
@@ -37,6 +37,16 @@ class TrainingStability(Study):
     by a factor of 1 − q in variance for a smooth model, and by less for any other (Efron and
     Stein, 1981). So the spread across splits is a lower bound, and `..._upper` is the upper one.
     The ranks' intervals are those at the upper bound.
+
+    Examples
+    --------
+    >>> import numpy as np, kinshap
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> options = {"fractions": [1.0], "cv": 2, "dependence": "marginal", "n_jobs": 1}
+    >>> study = kinshap.training_stability(LinearRegression(), X, X @ [2, 1], **options)
+    >>> study.summary()["r2"].round(3).tolist()
+    [1.0]
     """
 
     keys, size_key, repeat_key = ("estimator", "fraction", "balance"), "fraction", "split"
@@ -155,8 +165,10 @@ class TrainingStability(Study):
             settings.get_group(tuple(getattr(line, key) for key in self.keys)).to_numpy()
             for line in (one, other)
         )
-        gaps = first - second
-        return bool(abs(gaps.mean()) <= 2 * gaps.std(ddof=1) / np.sqrt(len(gaps)))
+        differences = first - second
+        return bool(
+            abs(differences.mean()) <= 2 * differences.std(ddof=1) / np.sqrt(len(differences))
+        )
 
     def _score_means(self) -> pd.DataFrame:
         settings = self._scores.groupby(list(self.keys), sort=False)[list(self.score_names)]
