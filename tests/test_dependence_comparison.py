@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import kinshap
-from kinshap.dependence import DEPENDENCES, Empirical, Gaussian, NotApplicable
+from kinshap.dependence import DEPENDENCES, Committee, Empirical, Gaussian, NotApplicable
 
 COVARIANCE = 0.7 ** np.abs(np.subtract.outer(range(4), range(4)))
 SLOPES = np.array([1.0, -2.0, 0.5, 3.0])
@@ -153,3 +153,27 @@ def test_plots_draw_the_frame():
         assert draw(ax=ax) is ax
         assert [bar.get_width() for bar in ax.patches] == list(frame[column])
         assert [label.get_text() for label in ax.get_yticklabels()] == list(frame.dependence)
+
+
+def test_a_committee_is_fitted_and_weighed_without_the_rows_that_score_it():
+    seen = []
+
+    class Spy(Gaussian):
+        def fit(self, background, seed):
+            seen.append(set(background.matrix[:, 0]))
+            return super().fit(background, seed)
+
+    def rows_of_fits(candidate):
+        seen.clear()
+        kinshap.compare_dependence(linear, normal(200), [candidate], max_rows=40, n_jobs=1)
+        return list(seen)
+
+    folds, halves = rows_of_fits(Spy()), rows_of_fits(Committee([Spy()]))
+    assert all(any(half <= fold for fold in folds) for half in halves)
+    assert len(halves) > len(folds)
+
+
+def test_a_committee_of_true_members_scores_as_the_truth():
+    frame = kinshap.compare_dependence(linear, normal(400), [TRUE, Committee([TRUE])]).to_frame()
+    assert set(frame["dependence"]) == {"gaussian", "committee"}
+    assert frame["difference"].max() < min(4 * frame["difference_std_error"].max(), 0.1)

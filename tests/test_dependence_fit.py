@@ -115,3 +115,10 @@ def test_bad_input_is_named(skewed, mixed):
         kinshap.dependence_fit(mixed, "gaussian")
     with pytest.raises(ValueError, match="'z'"):
         kinshap.dependence_fit(skewed[:50], "marginal").plot.qq("z", ax=axes())
+
+
+def test_a_committee_draws_rows_like_the_real_ones_and_no_subjects(skewed):
+    table = skewed[:400].assign(patient=np.arange(400) // 2)
+    frame = kinshap.dependence_fit(table, "committee", subjects="patient").to_frame()
+    assert frame["feature"].tolist() == list(skewed)
+    assert frame["distance"].max() < 0.1 and frame["correlation_error"].max() < 0.15

@@ -148,3 +148,12 @@ def test_skill_is_against_the_first_method_that_is_not_exact_under_one_bar(capsy
     bars = capsys.readouterr().err
     assert "Comparing methods" in bars
     assert "Explaining" not in bars
+
+
+def test_under_a_committee_only_the_computation_is_compared():
+    options = {"methods": ["kernel"], "n_repeats": 1, "max_evaluations": 2000, "n_jobs": 1}
+    comparison = kinshap.compare_methods(curved, DATA[:2], DATA, **options)
+    found = comparison.explanations["kernel"]
+    assert found.info["dependence"] == "committee" and found.info["tolerance"] == 0.005
+    assert "at tolerance 0.005" in repr(comparison)
+    assert 0.4 < comparison.to_frame()["mae"][0] / found.sampling_errors.mean() < 1.5

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import kinshap
+from kinshap.dependence import Committee
 from kinshap.studies.stability.spread import standard_deviation
 
 OPTIONS = {"dependence": "empirical", "tolerance": 0.02, "n_jobs": 1}
@@ -38,3 +40,15 @@ def test_heavy_weights_are_not_listed_as_neighbours():
     study = kinshap.stability(model, X[:8], X, sizes=1.0, repeats=2, **options)
     whole = kinshap.explain(model, X[:8], X, **options).importance()["importance"]
     np.testing.assert_allclose(study.to_frame()["importance"], whole, rtol=0.05)
+
+
+def test_a_committee_varies_as_much_as_among_new_samples():
+    rng = np.random.default_rng(0)
+    rows, *backgrounds = rng.normal(size=(101, 200, 3)) @ rng.normal(size=(3, 3))
+    linear = LinearRegression().fit(rows, rows @ [1, -2, 0.5])
+    options = {"dependence": Committee(["gaussian"], [1]), "n_jobs": 1}
+    fresh = [kinshap.explain(linear, rows, each, **options).values for each in backgrounds]
+    studies = [kinshap.stability(linear, rows, b, sizes=1.0, **options) for b in backgrounds[:4]]
+    spread = np.mean([study.to_frame()["value_std"] for study in studies])
+    assert spread == pytest.approx(standard_deviation(np.array(fresh)).mean(), rel=0.12)
+    assert not studies[0].to_frame()["computation_error"].any()

@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import Workers, count_threads, one_thread
+from kinshap.dependence import Committee
 from kinshap.engine.planner import PlannedRows, Planner
 from kinshap.engine.problem import Problem
 from kinshap.methods import Auto
@@ -31,6 +32,12 @@ class Runs(NamedTuple):
         middle = np.mean(centre.values, axis=0)
         values = [middle + share * (run - middle) for run in self.values]
         return Runs(values, centre.base + share * (self.base - centre.base))
+
+
+class _RefittedCommittee(Committee):
+    """A resample needs no error bar of its own, so one pair of halves does for each kind."""
+
+    least_pairs = 1
 
 
 class Replay:
@@ -88,7 +95,12 @@ class Replay:
         background = replace(
             whole.take(drawn), weights=counts[drawn] / copies[drawn] / size, size=size
         )
-        problem = self.problem.with_background(background, drawn, seed)
+        problem = self.problem
+        if isinstance(chosen := problem.dependence, Committee):
+            problem = replace(
+                problem, dependence=_RefittedCommittee(chosen.members, chosen.weights)
+            )
+        problem = problem.with_background(background, drawn, seed)
         return self._solve(self.rows.under(problem), seed, tolerance)
 
     def _copies(self, counts: Ints | Floats) -> Ints:

@@ -116,8 +116,8 @@ class Splits:
         if type(cv).__name__.endswith(("GroupKFold", "GroupShuffleSplit", "GroupOut", "GroupsOut")):
             if not self.has_subjects:
                 raise ValueError(
-                    f"cv is a {type(cv).__name__}, which needs each row's group. Pass subjects=, "
-                    "or its splits: cv=list(splitter.split(X, y, groups))."
+                    f"cv is a {type(cv).__name__}, which needs each row's group. Pass its splits, "
+                    "cv=list(splitter.split(X, y, groups)), or the groups as subjects=."
                 )
             cv = cv.split(every[:, None], self.codes, self.units)
         pairs = cv.split(every[:, None], self.codes) if hasattr(cv, "split") else cv
