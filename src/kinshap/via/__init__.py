@@ -11,8 +11,7 @@ if not (find_spec("torch") and find_spec("safetensors")):
         'kinshap, pip install ".[torch]".'
     )
 
-from kinshap.via.estimators import ViaSHAPClassifier, ViaSHAPImageClassifier, ViaSHAPRegressor
+from kinshap.via.estimators import ViaSHAPClassifier, ViaSHAPImageClassifier, ViaSHAPRegressor, load
 from kinshap.via.fidelity import Fidelity
-from kinshap.via.storage import load
 
 __all__ = ["Fidelity", "ViaSHAPClassifier", "ViaSHAPImageClassifier", "ViaSHAPRegressor", "load"]

@@ -22,6 +22,7 @@ from kinshap._runtime.workers import slices
 from kinshap.explanation import Explanation
 from kinshap.methods.base import check_count
 from kinshap.version import __version__
+from kinshap.via import storage
 from kinshap.via.fidelity import ErrorModel, Fidelity, measure
 from kinshap.via.images import ImageReader
 from kinshap.via.network import ValueNetwork
@@ -164,10 +165,8 @@ class ViaSHAP(BaseEstimator):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `kinshap.via.load` reads."""
-        from kinshap.via.storage import save
-
         check_is_fitted(self)
-        save(self, path)
+        storage.write(self, path)
 
     @property
     def baseline_(self) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from kinshap._runtime.arrays import Floats
 from kinshap.methods.base import check_count
 from kinshap.models.model import MAX_OUTPUTS, name_outputs
 from kinshap.tables.schema import listed
-from kinshap.via import images, tables
+from kinshap.via import images, storage, tables
 from kinshap.via.base import ViaSHAP, check_choice
 from kinshap.via.features import LARGEST
 from kinshap.via.images import ImageReader
@@ -74,6 +75,7 @@ class _Classifying(ClassifierMixin, ViaSHAP):
 class _OnTables(ViaSHAP):
     network: str
     hidden_layer_sizes: Sequence[int]
+    _reader_type = TableReader
 
     def __init__(
         self,
@@ -147,6 +149,8 @@ class ViaSHAPRegressor(RegressorMixin, _OnTables):
     True
     """
 
+    _kind = "regressor"
+
     def predict(self, X: Any) -> Floats:
         """The base value plus the values."""
         return self._scores(X).squeeze(1).numpy()
@@ -214,6 +218,8 @@ class ViaSHAPClassifier(_Classifying, _OnTables):
     'log-odds'
     """
 
+    _kind = "classifier"
+
     def __init__(
         self,
         network: str = "mlp",
@@ -266,6 +272,8 @@ class ViaSHAPImageClassifier(_Classifying):
     (3, 4)
     """
 
+    _kind, _reader_type = "image_classifier", ImageReader
+
     def __init__(
         self,
         network: str = "unet",
@@ -310,6 +318,32 @@ class ViaSHAPImageClassifier(_Classifying):
         batch_size = self.batch_size or int(np.clip(n_rows // 32, 32, 256))
         steps = max(100, self.max_epochs * n_rows // (2 * batch_size))
         return {"batch_size": batch_size, "learning_rate": 0.005, "refine_steps": steps}
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """The ViaSHAP model that `save` or `kinshap train` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    ViaSHAPClassifier, ViaSHAPRegressor or ViaSHAPImageClassifier
+        The fitted model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from kinshap.via import ViaSHAPRegressor, load
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> model = ViaSHAPRegressor(hidden_layer_sizes=[4], max_epochs=1, refine_steps=1)
+    >>> model = model.fit(X, X[:, 0])
+    >>> model.save("model.safetensors")
+    >>> np.allclose(load("model.safetensors").predict(X), model.predict(X))
+    True
+    """
+    return storage.read(path, (ViaSHAPClassifier, ViaSHAPRegressor, ViaSHAPImageClassifier))
 
 
 def _keep_options(estimator: ViaSHAP, arguments: dict[str, Any]) -> None:

@@ -152,20 +152,20 @@ class NetworkGame(Game):
         for run in slices(n_coalitions, network.block_rows // draws.max()):
             owners = np.repeat(np.arange(run.stop - run.start), draws[run])
             known = torch.tensor(request.coalitions[run][owners])[..., None]
-            filling, luck = network.embedded_baseline(), torch.zeros(())
+            replacements, control = network.embedded_baseline(), torch.zeros(())
             if self._background is not None and request.streams is not None:
                 turns = np.arange(len(owners)) - (np.cumsum(draws[run]) - draws[run])[owners]
                 uniforms = (request.streams[run][owners] + turns * _GOLDEN) % 1
                 donors = torch.tensor((uniforms * len(self._background)).astype(int))
-                filling = network.embed(self._background[donors])
+                replacements = network.embed(self._background[donors])
                 # Learned values average 0 over the background, good or bad. So taking the donor's
                 # away biases nothing, and removes most of the noise.
-                luck = (network.values(filling).cpu() * ~known).sum(1)
-            known = known.to(filling.device)
+                control = (network.values(replacements).cpu() * ~known).sum(1)
+            known = known.to(replacements.device)
             for part in slices(len(rows), network.block_rows // len(owners)):
                 own = network.embed(self._inputs[rows[part]])
-                masked = torch.where(known, own[:, None], filling).flatten(0, 1)
-                scores = network.scores(masked).cpu().unflatten(0, (len(own), -1)) - luck
+                masked = torch.where(known, own[:, None], replacements).flatten(0, 1)
+                scores = network.scores(masked).cpu().unflatten(0, (len(own), -1)) - control
                 np.add.at(totals[run, part], owners, scores.transpose(0, 1).numpy())
             current_workers().advance(len(rows) * (run.stop - run.start) / n_coalitions)
         return totals / draws[:, None, None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -16,24 +17,14 @@ import torch
 from kinshap.io.atomic import atomic_write
 from kinshap.io.stored_objects import from_text, to_text
 from kinshap.version import __version__
-from kinshap.via.base import ViaSHAP
-from kinshap.via.estimators import ViaSHAPClassifier, ViaSHAPImageClassifier, ViaSHAPRegressor
 from kinshap.via.fidelity import ErrorModel, Fidelity
-from kinshap.via.images import ImageReader
 from kinshap.via.network import ValueNetwork
-from kinshap.via.tables import TableReader
 
 FORMAT_VERSION = 1
 _KEY = "kinshap.via"
-_KINDS: dict[str, tuple[Any, Any]] = {
-    "classifier": (ViaSHAPClassifier, TableReader),
-    "regressor": (ViaSHAPRegressor, TableReader),
-    "image_classifier": (ViaSHAPImageClassifier, ImageReader),
-}
 
 
-def save(model: Any, path: str | PathLike[str]) -> None:
-    kind = next(name for name, (made, _) in _KINDS.items() if isinstance(model, made))
+def write(model: Any, path: str | PathLike[str]) -> None:
     # The device belongs to the machine, not to the model.
     options = {name: given for name, given in model.get_params().items() if name != "device"}
     if isinstance(options["random_state"], np.random.RandomState):
@@ -43,7 +34,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         "version": __version__,
-        "kind": kind,
+        "kind": model._kind,
         "options": options,
         "reader": model._reader.to_json(),
         "info": model._info,
@@ -52,7 +43,7 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         "validation_scores": model.validation_scores_,
         "fidelity": model.fidelity_.summary(),
     }
-    if kind != "regressor":
+    if model._kind != "regressor":
         labels = to_text(model.classes_.tolist())
         record["classes"] = {"labels": labels, "dtype": model.classes_.dtype.str}
         record["class_weights"] = model.class_weight_
@@ -74,29 +65,8 @@ def save(model: Any, path: str | PathLike[str]) -> None:
         file.write(safetensors.torch.save(tensors, {_KEY: header}))
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """The ViaSHAP model that `save` or `kinshap train` wrote. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-
-    Returns
-    -------
-    ViaSHAPClassifier, ViaSHAPRegressor or ViaSHAPImageClassifier
-        The fitted model.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from kinshap.via import ViaSHAPRegressor, load
-    >>> X = np.random.default_rng(0).normal(size=(40, 2))
-    >>> model = ViaSHAPRegressor(hidden_layer_sizes=[4], max_epochs=1, refine_steps=1)
-    >>> model = model.fit(X, X[:, 0])
-    >>> model.save("model.safetensors")
-    >>> np.allclose(load("model.safetensors").predict(X), model.predict(X))
-    True
-    """
+def read(path: str | PathLike[str], estimators: Iterable[Any]) -> Any:
+    """The model in a file, as the one of these classes that has its kind."""
     if (path := Path(path).expanduser()).is_dir():
         raise IsADirectoryError(f"{path} is a folder. Name the model's file.")
     try:
@@ -114,10 +84,11 @@ def load(path: str | PathLike[str]) -> Any:
             f"{path} has format {record['format_version']}, and this kinshap reads up to "
             f"{FORMAT_VERSION}. Upgrade kinshap to {record['version']} or later."
         )
-    return _restore(record, tensors)
+    kinds = {estimator._kind: estimator for estimator in estimators}
+    return _restore(kinds[record["kind"]], record, tensors)
 
 
-def _restore(record: dict[str, Any], tensors: dict[str, torch.Tensor]) -> ViaSHAP:
+def _restore(estimator: Any, record: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Any:
     def group(prefix: str) -> dict[str, Any]:
         split = ((name.partition("/"), tensor) for name, tensor in tensors.items())
         return {name: tensor for (own, _, name), tensor in split if own == prefix}
@@ -125,13 +96,12 @@ def _restore(record: dict[str, Any], tensors: dict[str, torch.Tensor]) -> ViaSHA
     def arrays(prefix: str) -> dict[str, Any]:
         return {name: tensor.numpy() for name, tensor in group(prefix).items()}
 
-    estimator, reader_type = _KINDS[record["kind"]]
     options = record["options"]
     if isinstance(options.get("class_weight"), dict):
         options["class_weight"] = from_text(options["class_weight"]["typed"])
     if isinstance(options.get("hidden_layer_sizes"), list):
         options["hidden_layer_sizes"] = tuple(options["hidden_layer_sizes"])
-    model, reader = estimator(**options), reader_type.from_json(record["reader"])
+    model, reader = estimator(**options), estimator._reader_type.from_json(record["reader"])
     model.output_names_, model.history_ = record["output_names"], pd.DataFrame(record["history"])
     model.fidelity_ = Fidelity(**record["fidelity"], **arrays("fidelity"))
     model.validation_scores_ = record["validation_scores"]

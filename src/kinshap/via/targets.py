@@ -60,7 +60,7 @@ class Classes:
         """
         scores = network.over_rows(network.scores, inputs[rows]).double()
         log_weights = torch.tensor(np.log(self.weights))
-        tilt, codes = _as_scores(log_weights), torch.tensor(self.codes[rows])
+        offsets, codes = _as_scores(log_weights), torch.tensor(self.codes[rows])
         # Rounding to whole rows gives a rare class the wrong share of the validation rows.
         held = np.bincount(self.codes[rows], minlength=len(self.weights))
         due = np.bincount(self.codes) * len(rows) / len(self.codes)
@@ -72,7 +72,7 @@ class Classes:
 
         def objective() -> Tensor:
             optimiser.zero_grad()
-            logits = as_logits((scores - tilt) * free[0].exp() + free[1:])
+            logits = as_logits((scores - offsets) * free[0].exp() + free[1:])
             value = functional.cross_entropy(logits, codes, worth)
             value = value + (free / spread).square().sum() / (2 * len(codes))
             value.backward()
@@ -81,7 +81,7 @@ class Classes:
         optimiser.step(objective)
         slope, intercepts = free.detach()[0].exp(), free.detach()[1:]
         network.gain *= slope.item()
-        network.shift.copy_((network.shift.cpu() - tilt) * slope + intercepts)
+        network.shift.copy_((network.shift.cpu() - offsets) * slope + intercepts)
 
     def judge(self, scores: Tensor, rows: Ints) -> dict[str, float]:
         """The AUC is the mean of each class's against the rest."""
