@@ -190,7 +190,7 @@ def test_a_fast_evaluator_that_is_wrong_is_not_used(monkeypatch):
 
 @pytest.mark.parametrize("patience", [-1, 1], ids=["evaluator", "reading"])
 def test_one_background_row_that_differs_is_noticed(patience, monkeypatch):
-    monkeypatch.setattr("kinshap.models.compiled.trees._SECONDS_ONCE", patience)
+    monkeypatch.setattr("kinshap.models.compiled.trees._PATIENCE", patience)
     X, score = make_table("plain")
     model = skl("DecisionTreeRegressor").fit(X, score)
     own = type(model).predict

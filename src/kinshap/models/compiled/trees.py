@@ -32,8 +32,8 @@ _MOST_UNFOLDED_SPARSE_COLUMNS = 500
 """Beyond this, making a transform's output dense costs more than the evaluator saves."""
 _MOST_TRANSFORMED_CELLS = 2**27
 """Exact values hold the whole transformed background in memory."""
-_SECONDS_ONCE, _SECONDS_A_CALL = 0.003, 0.003
-"""How much longer a check may take, to spare the first call the evaluator's compilation."""
+_PATIENCE = 0.003
+"""The seconds longer that a check may take, to spare the first call the evaluator's compilation."""
 _TASK_SECONDS = 0.05
 _BATCH_ROWS = (1024, 32768)
 _BATCH_SCORES = 2**17
@@ -145,13 +145,13 @@ class TreeEvaluator(CompiledModel):
         return [link(scores[own]) for link, own in self._links]
 
     def predict_with_tolerance(self, matrix: Floats) -> tuple[Floats, Floats]:
-        is_fast = self._is_fast_worth_it(len(matrix), _SECONDS_A_CALL)
+        is_fast = self._is_fast_worth_it(len(matrix))
         scorer = self._fast_scorer() if is_fast else self._read
         return self._with_tolerance(scorer, self.model.select_inputs(matrix))
 
     def verify(self, probes: list[Case], background: Case, workers: Workers) -> None:
         """Raises `Unrepresentable` unless the trees give all these predictions."""
-        is_fast = self._is_fast_worth_it(len(background[0]), _SECONDS_ONCE)
+        is_fast = self._is_fast_worth_it(sum(len(rows) for rows, _ in [*probes, background]))
         scorer = self._scores if is_fast else self._read
         with probing():
             if not self._reproduces(scorer, probes):
@@ -165,10 +165,10 @@ class TreeEvaluator(CompiledModel):
         else:
             self._cases = [*probes, background]
 
-    def _is_fast_worth_it(self, n_rows: int, patience: float) -> bool:
+    def _is_fast_worth_it(self, n_rows: int) -> bool:
         """Only exact values can do without the fast evaluator, which has to be set up."""
         is_needed = not self.is_plain_sum or "_scores" in vars(self)
-        return is_needed or seconds_saved(self._loaded.ensemble, n_rows) > patience
+        return is_needed or seconds_saved(self._loaded.ensemble, n_rows) > _PATIENCE
 
     def _fast_scorer(self) -> Scorer:
         if self._is_fast_right is None:

@@ -164,7 +164,7 @@ def _cut(tops: Ints, children: Ints, is_leaf: Bools, kind: Ints) -> Ints:
 
 
 def add_blended(columns: Floats, guide: Guide, lag: int, plan: BlendPlan, scores: Floats) -> None:
-    """Add the plan's trees to the (outputs, rows) scores."""
+    """Add the plan's trees to the scores, which are (outputs, rows) unless leaves are `WIDE`."""
     lanes, states = (aligned((count * STRIDE,), np.int8) for count in (plan.n_lanes, TEAM))
     room = np.empty(BLOCK, np.uint32), lanes, states, room_for_sums(plan.leaves[1])
     routing = plan.recipes, plan.goes_right, plan.steps, plan.constants, plan.bounds

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kinshap._numba import kernel
+from kinshap._numba import LANES, kernel
 from kinshap._numba.tables import TABLE_ROWS
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.trees.bins import Bins, as_columns, find_lag, tabulate_sets
 from kinshap.trees.ensemble import Ensemble, Levels, take_nodes
 from kinshap.trees.predict.blend import MOST_LEAVES, add_blended, plan_blend
+from kinshap.trees.predict.leaves import WIDE
 from kinshap.trees.predict.walk import add_walked, plan_walk
 
 _LEAVES_PER_PIECE = 220
@@ -39,20 +40,24 @@ class Evaluator:
         sets = tabulate_sets(ensemble, bins)
         small = (_count_leaves(ensemble) <= MOST_LEAVES) & (len(sets.starts) <= _MOST_SET_TABLES)
         self._offset, self._guide = ensemble.offset, bins.guide
+        self._is_wide = ensemble.values.shape[1] >= WIDE
         self._blend = plan_blend(ensemble, bins, sets, small, precision) if small.any() else None
         self._walk = None if small.all() else plan_walk(ensemble, bins, sets, ~small)
 
     def __call__(self, matrix: Floats) -> Floats:
         """(rows, features) values to (outputs, rows) scores."""
         columns = as_columns(matrix, len(self._guide.curves))
-        # Kernels add to whole vectors of rows.
-        scores = np.repeat(self._offset[:, None], len(matrix) + -len(matrix) % TABLE_ROWS, axis=1)
+        # Kernels add to whole vectors, of outputs or of rows.
+        if self._is_wide:
+            scores = np.tile(np.append(self._offset, np.zeros(LANES)), (len(matrix), 1))
+        else:
+            scores = np.repeat(self._offset[:, None], len(matrix) + -len(matrix) % TABLE_ROWS, 1)
         lag = find_lag(columns)
         if self._blend is not None:
             add_blended(columns, self._guide, lag, self._blend, scores)
         if self._walk is not None:
             add_walked(columns, self._guide, lag, self._walk, scores)
-        return scores[:, : len(matrix)]
+        return scores.T[: len(self._offset)] if self._is_wide else scores[:, : len(matrix)]
 
 
 def _cut_into_pieces(ensemble: Ensemble, chosen: Bools, run: int) -> tuple[Ensemble, Ints]:
@@ -105,8 +110,9 @@ def seconds_per_row(ensemble: Ensemble) -> float:
 
 def seconds_saved(ensemble: Ensemble, n_rows: int) -> float:
     """What the evaluator saves over reading rows off the nodes, from the ensemble's shape alone."""
-    steps = n_rows * np.log2(_count_leaves(ensemble) + 1).sum()
-    return float(steps * _SECONDS_TO_READ_A_STEP - len(ensemble.left) * _SECONDS_TO_PLAN_A_NODE)
+    reading = _SECONDS_TO_READ_A_STEP * np.log2(_count_leaves(ensemble) + 1).sum()
+    planning = _SECONDS_TO_PLAN_A_NODE * len(ensemble.left)
+    return float(n_rows * (reading - seconds_per_row(ensemble)) - planning)
 
 
 def _count_leaves(ensemble: Ensemble) -> Ints:

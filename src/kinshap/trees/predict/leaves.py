@@ -1,7 +1,8 @@
 """Adding up the leaves that the rows of a block have reached, a team of trees at a time.
 
 Small trees' leaves are held in fixed point, finer than their library rounds, because one shuffle
-looks a byte up for 32 or 64 rows. Other leaves are looked up row by row.
+looks a byte up for 32 or 64 rows. Other leaves are looked up row by row. Leaves with many outputs
+are added as vectors, to scores that are laid out by row.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap._numba import aligned, routine
+from kinshap._numba import LANES, aligned, load, routine, store
 from kinshap._numba.tables import (
     DIGITS,
     HAS_BYTE_TABLES,
@@ -25,6 +26,8 @@ from kinshap._runtime.arrays import Floats, Ints
 BLOCK = 1024
 STRIDE = BLOCK + 64  # Lanes that are a power of two apart would evict each other.
 TEAM = 8
+WIDE = 16
+"""From so many outputs a leaf on, scores are (rows, outputs and a vector to spare)."""
 
 _BIAS = 2**31
 _MOST_SHUFFLES, _LEAVES_A_SHUFFLE = 6, 16
@@ -39,7 +42,9 @@ class FloatLeaves(NamedTuple):
     outputs: Ints
     """(teams,)"""
     values: Floats
-    """(width, leaves + 1) The last one is 0, for the empty places of a team."""
+    """(width, leaves + 1) The last one is 0, for the empty places of a team. Wide leaves are
+    (leaves + 1, width in whole vectors)."""
+    is_wide: bool
 
 
 class FixedLeaves(NamedTuple):
@@ -59,8 +64,12 @@ def plan_leaves(
 ) -> tuple[FloatLeaves | None, FixedLeaves | None]:
     """One of the two forms of (leaves, width) values, for (teams, TEAM) trees of these sizes."""
     starts = np.where(sizes > 0, np.cumsum(sizes).reshape(sizes.shape) - sizes, len(values))
+    if (width := values.shape[1]) >= WIDE:
+        by_leaf = aligned((len(values) + 1, width + -width % LANES), np.float64)
+        by_leaf[:-1, :width] = values
+        return FloatLeaves(starts.astype(np.uint64), outputs, by_leaf, True), None
     padded = np.append(values, np.zeros_like(values[:1]), axis=0).T
-    floats = FloatLeaves(starts.astype(np.uint64), outputs, np.ascontiguousarray(padded))
+    floats = FloatLeaves(starts.astype(np.uint64), outputs, np.ascontiguousarray(padded), False)
     n_shuffles = -(-sizes.max(axis=1) // _LEAVES_A_SHUFFLE)
     if HAS_BYTE_TABLES and n_shuffles.max() <= _MOST_SHUFFLES:
         units = _units(floats.values, starts, sizes, outputs, precision)
@@ -133,6 +142,16 @@ def add_floats(
     leaves: FloatLeaves, team: int, states: Ints, start: int, size: int, scores: Floats
 ) -> None:
     starts = leaves.starts
+    if leaves.is_wide:
+        for row in range(size):
+            for k in range(0, leaves.values.shape[1], LANES):
+                total = load(leaves.values, (starts[team, 0] + np.uint8(states[row]), k))
+                for tree in range(1, TEAM):
+                    leaf = starts[team, tree] + np.uint8(states[row + tree * STRIDE])
+                    total = total + load(leaves.values, (leaf, k))
+                place = start + row, leaves.outputs[team] + k
+                store(scores, place, load(scores, place) + total)
+        return
     a0, a1, a2, a3 = starts[team, 0], starts[team, 1], starts[team, 2], starts[team, 3]
     a4, a5, a6, a7 = starts[team, 4], starts[team, 5], starts[team, 6], starts[team, 7]
     for k in range(len(leaves.values)):

@@ -10,6 +10,7 @@ from kinshap._numba import kernel, routine
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.trees.bins import Bins, Guide, SetTables, bin_run
 from kinshap.trees.ensemble import Ensemble
+from kinshap.trees.predict.leaves import WIDE
 
 _BLOCK = 2048
 _STRIDE = _BLOCK + 32  # Lanes that are a power of two apart would evict each other.
@@ -66,7 +67,7 @@ def plan_walk(ensemble: Ensemble, bins: Bins, sets: SetTables, chosen: Bools) ->
 
 
 def add_walked(columns: Floats, guide: Guide, lag: int, plan: WalkPlan, scores: Floats) -> None:
-    """Add the plan's trees to the (outputs, rows) scores."""
+    """Add the plan's trees to the scores, which are (outputs, rows) unless leaves are `WIDE`."""
     lanes = np.empty(max(1, len(plan.recipes)) * _STRIDE, plan.recipes.dtype)
     room = np.empty(_BLOCK, np.uint32), lanes, np.empty((3, _STRIDE), np.uint32)
     _walk_trees(columns, guide, lag, plan, room, scores)
@@ -88,6 +89,13 @@ def _walk_trees(
                 lanes[lane * _STRIDE + row] = missing if run[row] == missing_bin else run[row]
         for tree in range(len(first_output)):
             _walk(nodes, goes_right, lanes, tree, size, scratch)
+            if values.shape[1] >= WIDE:
+                for row in range(size):
+                    own = values[np.uint32(nodes[np.uint64(scratch[0, row] + 3)])]
+                    totals = scores[start + row, first_output[tree] :]
+                    for k in range(len(own)):
+                        totals[k] += own[k]
+                continue
             for k in range(values.shape[1]):
                 totals = scores[first_output[tree] + k]
                 for row in range(size):
