@@ -18,7 +18,11 @@ import statsmodels.formula.api as smf
 import xgboost
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    VotingClassifier,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -289,3 +293,22 @@ def test_terse_dates_are_dates_to_a_model_that_takes_only_those(cli, form):
     X = table(list(pd.to_datetime(["2020-01-01", "2021-05-01", "2023-12-01"])))
     X.assign(code=X["code"].dt.strftime(form)).to_csv("all.csv", index=False)
     check(cli, Function(lambda dates: dates.dt.month), X, "all.csv", "--sample", 3)
+
+
+@pytest.mark.parametrize("kind", ["lightgbm", "catboost", "histogram"])
+def test_many_awkward_columns_at_once_behind_a_function(cli, kind):
+    names = ["postcodes as numbers", "postcodes as text", "digits as text", "NA as a label"]
+    groups = np.random.default_rng(1).integers(0, 3, (len(names), N))
+    text, X = (
+        pd.DataFrame({n: np.array(COLUMNS[n][k])[g] for n, g in zip(names, groups, strict=True)})
+        for k in (0, 1)
+    )
+    text.to_csv("all.csv", index=False)
+    final = {
+        "lightgbm": lightgbm.LGBMRegressor(n_estimators=9, min_child_samples=3, verbose=-1),
+        "catboost": catboost.CatBoostRegressor(20, cat_features=tuple(names), **QUIET),
+        "histogram": HistGradientBoostingRegressor(max_iter=9, min_samples_leaf=3),
+    }[kind]
+    convert = (lambda X: X.copy()) if kind == "catboost" else (lambda X: X.astype("category"))
+    model = make_pipeline(FunctionTransformer(convert), final).fit(X, (groups == 0).sum(axis=0))
+    check(cli, model, X, "all.csv", "--sample", 2)

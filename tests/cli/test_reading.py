@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyreadstat
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -265,6 +266,14 @@ def test_a_number_is_read_right_or_not_at_all(digits, decimals, marks):
         assert parse(None).tolist() == values
     except ValueError as error:
         assert "--decimal" in str(error)
+
+
+def test_a_sas_transport_file_keeps_its_zeros_and_its_last_row(cli):
+    table = pd.DataFrame({"a": [0, 1.5, np.nan], "town": ["Bonn", "Ulm", ""]})
+    pyreadstat.write_xport(table, "t.xpt", file_format_version=5)
+    rows, _ = read(Path("t.xpt").read_bytes())
+    np.testing.assert_array_equal(rows["a"], table["a"])
+    assert rows["town"].dropna().tolist() == ["Bonn", "Ulm"]
 
 
 def test_xlsxwriters_zero_is_no_result(cli):

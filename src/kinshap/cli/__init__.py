@@ -33,7 +33,8 @@ _JSON = inspect.Parameter(
 class _Commands(TyperGroup):
     def main(self, *args: Any, **options: Any) -> Any:
         # On Windows, Typer would expand a glob into many arguments, even one in quotes.
-        return super().main(*args, **options | {"windows_expand_args": False})
+        options["windows_expand_args"] = False
+        return super().main(*args, **options)
 
 
 app = typer.Typer(

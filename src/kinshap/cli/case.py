@@ -88,9 +88,10 @@ def load_case(
         raise ValueError("There is no model. Pass --model FILE, or --target COLUMN to fit one.")
 
     def open_model() -> ModelFile | None:
+        if sources.model is None:
+            return None
         with run.stage("Loading the model"):
-            path = sources.model
-            return path and load_model(path, sources.allow_pickle, sources.trust or ())
+            return load_model(sources.model, sources.allow_pickle, sources.trust or ())
 
     # A ViaSHAP model knows how its table wrote missing values. Others wait for the tables' checks.
     if file := open_model() if holds_via(sources.model) else None:

@@ -7,58 +7,40 @@ one that the model knows is taken: it knows a value that it predicts otherwise t
 
 from __future__ import annotations
 
-import re
 import shlex
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import chain, combinations, islice, product
-from typing import Any, NamedTuple
+from itertools import chain, combinations, islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap.cli.loading.stated_types import HASHED, Statement
+from kinshap.cli.loading.candidates import (
+    LAST_RESORT,
+    Candidate,
+    as_categories,
+    candidates,
+    telling_cells,
+)
+from kinshap.cli.loading.stated_types import Statement
 from kinshap.cli.reading.blocks import Block
 from kinshap.cli.reading.columns import (
-    NUMBER,
     ColumnType,
-    as_integer_text,
-    as_written,
-    label_text,
     read_column,
 )
 from kinshap.cli.reading.tables import Tables
-from kinshap.cli.reading.values import MISSING_WORDS, lowered, matches
 from kinshap.tables.schema import listed
 
 _CONTEXT_ROWS = 500
 _MOST_STARTS = 300
-_MOST_CATEGORIES = 1000
 _ROUNDS = 3
-_LAST_RESORT = -10
 _MADE_UP = (("!no such label", "Z9"), (-987654321, 987654321))
-_SPELLINGS: dict[Callable[[Any], str], int] = {
-    as_written: 0,
-    label_text: -1,
-    as_integer_text: -2,
-    partial(as_integer_text, ending=".0"): -2,
-}
 _IGNORED, _KNOWN_AS_MISSING, _LISTED_AS_MISSING, _KNOWN_AS_LABEL = range(4)
 """How well the model knows a cell. Most models have some rule for missing values."""
-
-
-class Candidate(NamedTuple):
-    type: ColumnType
-    advice: str
-    """How the user chooses it."""
-    rank: int = 0
-    """Between readings that the model knows equally well, the higher wins. A tie is a doubt."""
-    values: Any = None
-    """In the context rows, and then in the column's distinct cells."""
 
 
 def choose_types(
@@ -68,7 +50,7 @@ def choose_types(
     tables: Tables,
 ) -> dict[str, ColumnType]:
     """A type for each of the model's names. `columns` gives the background's spelling of each."""
-    options = {name: _candidates(own, stated.get(name), tables) for name, own in columns.items()}
+    options = {name: candidates(own, stated.get(name), tables) for name, own in columns.items()}
     if all(len(each) == 1 for each in options.values()):
         return {name: only.type for name, (only,) in options.items()}
     probe = _Probe(predict, columns, options, tables)
@@ -82,110 +64,6 @@ def choose_types(
         if doubt := next(filter(None, doubts), None):
             raise ValueError(doubt)
     return {name: probe.options[name][k].type for name, k in probe.chosen.items()}
-
-
-def _candidates(name: str, stated: Statement | None, tables: Tables) -> list[Candidate]:
-    """The readings of a column, with the natural one first."""
-    is_hashed = stated is not None and stated.certain and stated.type is HASHED
-    if stated is not None and stated.certain and not is_hashed:
-        plain = Candidate(stated.type, "")
-        return list(_with_markers(plain, tables))[:2] if len(stated.markers) > 1 else [plain]
-    usual, is_text = tables.usual_type(name), tables.background.is_text
-    is_declared = name in tables.declared
-    if is_declared and usual.kind != "label":
-        return [Candidate(usual, "")]
-    if usual.kind == "number" and not is_hashed and _are_measurements(name, tables):
-        return [Candidate(usual, "")]
-    if usual.as_category:
-        order = tuple(tables.background.column(name).cat.categories.tolist())
-        usual = replace(usual, labels=order)
-    quoted = shlex.quote(name)
-    cells = pd.concat(block.frame.iloc[:, 0].astype(object) for block in tables.distinct(name))
-    texts = set(map(label_text, cells.dropna()))
-    # Only a text file leaves a type open. Stored types are how the model was most likely trained.
-    is_guessed = is_text and not (is_declared or is_hashed)
-    is_open = is_guessed and (usual.kind == "date" or any(re.match(r"0\d", t) for t in texts))
-    takes_text = usual.kind == "label" or is_hashed or (usual.guessed and not is_text)
-    kind = NUMBER if usual.kind == "label" else usual
-    flag = "--numeric" if kind.kind == "number" else "--date"
-    others = [Candidate(kind, f"{flag} {quoted}", 0 if is_open or not takes_text else -1)]
-    if kind.kind == "number" or kind.dtype == np.dtype(object):
-        others.append(Candidate(ColumnType("date"), f"--date {quoted}", -3))
-    labels = [
-        Candidate(
-            replace(wanted, guessed=is_guessed), advice, rank - 2 * (not (takes_text or is_open))
-        )
-        for wanted, advice, rank, _ in _text_candidates(
-            quoted, texts, is_text and not is_declared, tables
-        )
-    ]
-    found = [*labels, *others] if takes_text else [*others, *labels]
-    if stated is not None and stated.type.labels and _covers(stated.type, texts):
-        found.append(Candidate(stated.type, "", 2))
-    return [Candidate(usual, "", 1), *found] if usual.as_category else found
-
-
-def _are_measurements(name: str, tables: Tables) -> bool:
-    """Numbers with fractions, which are mostly distinct, are nobody's labels."""
-    block = tables.background.first
-    cells = block.frame[block.find([name])[0]][:_CONTEXT_ROWS].dropna()
-    texts = lowered(cells, None).drop_null()
-    has_fractions = matches(texts, r"[-\d., ]*[.,]\d*[1-9]\d*(e.*)?").any()
-    is_plain = matches(texts, r"[-+\d.,e ]+").all()
-    return bool(has_fractions and is_plain and 2 * len(texts.unique()) > len(texts))
-
-
-def _text_candidates(
-    quoted: str, texts: set[str], is_open: bool, tables: Tables
-) -> Iterator[Candidate]:
-    """By the spelling of labels, the words that are missing values, and what stands for those.
-
-    `is_open` says that such a word is as likely to be a missing value as a label.
-    """
-    words = set(filter(_may_be_missing, texts)) - {""}
-    blank = {""} if tables.rows.is_text or tables.background.is_text else set()
-    as_labels = f"--categorical {quoted}"
-    as_missing = " ".join(f"--missing {shlex.quote(word)}" for word in sorted(words))
-    choices: list[tuple[set[str], str, int]] = [(set(), as_labels, 0)]
-    if words:
-        choices.insert(0 if is_open else 1, (words, as_missing, 0 if is_open else -1))
-        choices += [(words - {word}, "", -1) for word in sorted(words) if len(words) > 1]
-    for (spelling, rank), (missing, advice, own) in product(_SPELLINGS.items(), choices):
-        wanted = ColumnType("label", spelling=spelling, missing_words=frozenset(missing | blank))
-        yield from _with_markers(Candidate(wanted, advice, rank + own), tables)
-
-
-def _may_be_missing(text: str) -> bool:
-    return text.lower() in MISSING_WORDS or text == "None"
-
-
-def _with_markers(plain: Candidate, tables: Tables) -> Iterator[Candidate]:
-    given = tables.reading.missing_label
-    for flag, marker in (("nan", np.nan), ("none", None)):
-        if given in (None, flag):
-            advice = plain.advice if given else f"{plain.advice} --missing-label {flag}".strip()
-            yield Candidate(replace(plain.type, missing=marker), advice, plain.rank)
-    for text in ("", "nan") if plain.type.labels is None else ():
-        yield Candidate(replace(plain.type, missing=text), "", plain.rank + _LAST_RESORT)
-
-
-def _covers(wanted: ColumnType, texts: set[str]) -> bool:
-    """Whether an encoder behind the user's own code lists the column's cells, as they are."""
-    known = set(map(as_integer_text, wanted.labels or ()))
-    return all(as_integer_text(text) in known or _may_be_missing(text) for text in texts)
-
-
-def _as_categories(option: Candidate) -> Iterator[Candidate]:
-    """In two orders, by which a model that reads their codes gives itself away."""
-    labels = option.values.dropna().unique().tolist()
-    is_plain = option.type.kind in ("number", "label") and not option.type.as_category
-    if is_plain and option.type.missing is not None and len(labels) <= _MOST_CATEGORIES:
-        for order in (sorted(labels), sorted(labels, reverse=True)):
-            wanted = replace(option.type, kind="label", labels=tuple(order), as_category=True)
-            values = option.values.astype(pd.CategoricalDtype(order))
-            yield Candidate(
-                replace(wanted, guessed=False), option.advice, option.rank + _LAST_RESORT, values
-            )
 
 
 class _Probe:
@@ -209,14 +87,18 @@ class _Probe:
         self._open = [name for name in columns if len(options[name]) > 1]
         self.options = {}
         for name, own in columns.items():
-            cells = tables.distinct(own) if name in self._open else []
+            cells = telling_cells(own, tables) if name in self._open else []
             self.options[name] = self._read(name, options[name], [*context, *cells])
         self.chosen = dict.fromkeys(columns, 0)
 
     def _read(self, name: str, options: list[Candidate], blocks: list[Block]) -> list[Candidate]:
         """The candidates with their values, less those that repeat another or can't be read."""
         kept: dict[Any, Candidate] = {}
+        has_missing = True
         for option in options:
+            # A text for missing values follows its twin with NaN, and repeats it if there are none.
+            if isinstance(option.type.missing, str) and not (has_missing or option.type.labels):
+                continue
             try:
                 values = read_column(blocks, self._columns[name], option.type, None)
             except ValueError:
@@ -229,7 +111,7 @@ class _Probe:
                 values = pd.Series(1, range(sum(len(block.frame) for block in blocks)))
                 values = pd.to_datetime(values) if option.type.kind == "date" else values
                 option = option._replace(rank=9)
-            key = repr((values.dtype, values.tolist()))
+            key, has_missing = repr((values.dtype, values.tolist())), values.hasnans
             twin = kept.setdefault(key, option._replace(values=values))
             kept[key] = twin._replace(rank=max(twin.rank, option.rank))
         return list(kept.values())
@@ -267,7 +149,7 @@ class _Probe:
     def add_categories(self) -> _Probe:
         """The last resort, for a booster or a function that takes only pandas' categories."""
         for options in map(self.options.__getitem__, self._open):
-            options += [twin for option in options for twin in _as_categories(option)]
+            options += [twin for option in options for twin in as_categories(option)]
         return self
 
     def find_start(self) -> bool:
@@ -297,7 +179,7 @@ class _Probe:
         if not answers:
             return None
         natural, column = max(answers, key=lambda k: options[k].rank), self._columns[name]
-        if options[natural].rank > _LAST_RESORT and not any(
+        if options[natural].rank > LAST_RESORT and not any(
             _differ(answers[natural], other).any() for other in answers.values()
         ):
             self.chosen[name] = natural
@@ -313,7 +195,7 @@ class _Probe:
 
         def beats(j: int, k: int) -> bool:
             is_better = (scores[j] > scores[k]).any() or options[j].rank > options[k].rank
-            return is_better and (scores[j] >= scores[k]).all()
+            return bool(is_better and (scores[j] >= scores[k]).all())
 
         best, *rivals = (k for k in answers if not any(beats(j, k) for j in answers))
         same = [k for k in answers if not _differ(answers[best], answers[k]).any()]
@@ -321,16 +203,20 @@ class _Probe:
         if stated is None or stated.type.labels is None:
             # A tree may treat its label NA like any new one, so only a list of labels rules it out.
             filled = values[k].notna().to_numpy()
-            rivals += [
+            as_labels = [
                 j
                 for j in answers
                 if options[j].rank >= options[k].rank
                 and values[j][~filled].notna().any()
                 and (scores[j] >= scores[k])[filled].all()
             ]
+            if as_labels and column in self._declared:
+                self.chosen[name] = max(as_labels, key=lambda j: options[j].rank)
+                return None
+            rivals += as_labels
         if rivals := [each for each in rivals if each not in same]:
             return _doubt(column, [options[each] for each in (best, *rivals)])
-        if not unknown or options[k].rank > _LAST_RESORT:
+        if not unknown or options[k].rank > LAST_RESORT:
             return None
         # That the model takes a last resort doesn't show that it was trained on it.
         stand_ins = values[k].isin([options[k].type.missing]) & values[k].notna()
@@ -365,12 +251,15 @@ class _Probe:
             pairs.append([self._ask(self.chosen, {name: each}) for each in columns])
         if all(answer is None for pair in pairs for answer in pair):
             return None
+        if dtype is not None:
+            # XGBoost refuses only a category that sorts after its own, and mistakes any other.
+            pairs = [[one, one if other is None else other] for one, other in pairs]
         both = ((one, other) for one, other in pairs if one is not None and other is not None)
         return [one for one, other in both if not _differ(one, other).any()]
 
 
 def _differ(one: Floats, other: Floats) -> Bools:
-    return ~np.isclose(one, other, rtol=1e-7, atol=1e-12).all(axis=1)
+    return np.asarray(~np.isclose(one, other, rtol=1e-7, atol=1e-12).all(axis=1))
 
 
 def _score(
@@ -385,7 +274,7 @@ def _score(
     is_known = is_strict | np.all([_differ(answer, each) for each in unknown or [answer]], axis=0)
     is_known = np.isin(cells, cells[is_known])
     is_missing = values.isna().to_numpy()
-    scores = is_known * np.where(is_missing, _KNOWN_AS_MISSING, _KNOWN_AS_LABEL)
+    scores = np.select([~is_known, is_missing], [_IGNORED, _KNOWN_AS_MISSING], _KNOWN_AS_LABEL)
     # Trees may treat a label like a new one, so an encoder's list counts too, once it is borne out.
     if stated is not None and (not unknown or is_known[~is_missing].any()):
         labels = set(stated.type.labels or ())
@@ -401,6 +290,8 @@ def _doubt(column: str, rivals: list[Candidate]) -> str:
     shown = zip(*(map(repr, each.values.tolist()) for each in (rivals[0], rivals[-1])), strict=True)
     example = next((f" ({one} or {other})" for one, other in shown if one != other), "")
     flags = list(dict.fromkeys(each.advice for each in rivals if each.advice))
+    if all(flag.endswith("--missing-label nan") for flag in flags):
+        flags = [flag.removesuffix(" --missing-label nan") for flag in flags]
     fix = f"{' or '.join(flags)}, whichever" if flags[1:] else "Parquet with the types that"
     return (
         f"The model doesn't say how it was given the column {column!r}{example}, and its "

@@ -75,7 +75,9 @@ def _merged(statements: list[Statement], imputed: Any) -> Statement:
     listed_labels = [label for peer in peers for label in peer.labels or ()]
     listed_labels += [] if isinstance(imputed, tuple) else [imputed]
     labels = tuple(dict.fromkeys(label for label in listed_labels if pd.notna(label)))
-    markers = {None if label is None else np.nan for label in listed_labels if pd.isna(label)}
+    markers: set[Any] = {
+        None if label is None else np.nan for label in listed_labels if pd.isna(label)
+    }
     # `astype(str)` and `fillna("")` turn missing values into text.
     markers = markers or set([text for text in ("", "nan") if text in labels][:1])
     merged = replace(

@@ -143,9 +143,7 @@ def whole_table(origin: Origin, kind: str, data: bytes, encoding: str, flag: str
         elif kind == "SAS":
             frame = pd.read_sas(io.BytesIO(data), format="sas7bdat", encoding="infer")
         else:
-            frame = pd.read_sas(io.BytesIO(data), format="xport", encoding=encoding)
-            # pandas reads this format's zero as its smallest number.
-            frame = frame.replace(16.0**-65, 0.0)
+            frame = _sas_transport(data, encoding)
     # A damaged file can fail anywhere in these readers.
     except Exception as error:
         fix = "Copy it again, or export it as Parquet or CSV."
@@ -156,6 +154,14 @@ def whole_table(origin: Origin, kind: str, data: bytes, encoding: str, flag: str
         ) from error
     check_width(origin.path, frame.shape[1])
     return _as_block(origin, frame, 0, True)
+
+
+def _sas_transport(data: bytes, encoding: str) -> pd.DataFrame:
+    with pd.read_sas(io.BytesIO(data), format="xport", encoding=encoding, iterator=True) as file:
+        # pandas takes blank text in the last rows for padding, and loses those rows.
+        file.nobs = -(-(len(data.rstrip(b" ")) - file.record_start) // file.record_length)
+        # It also reads this format's zero as its smallest number.
+        return file.read().replace(16.0**-65, 0.0)
 
 
 def _as_block(origin: Origin, frame: pd.DataFrame, start: int, is_last: bool) -> Block:

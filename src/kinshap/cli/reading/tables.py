@@ -133,7 +133,7 @@ class Tables:
             parts = list(map(labels.survey, self.rows.blocks()))
             first, *others = map(labels.cast, parts, accumulate(map(len, parts), initial=0))
             frame = background.set_axis(first.append(others) if others else first)
-            return Rows(*frame.shape, [frame].__iter__), background
+            return Rows(len(frame), frame.shape[1], [frame].__iter__), background
         readers = {name: make_reader(wanted) for name, (_, wanted) in self._of_rows.items()}
         n_rows, frames = self._survey(labels, readers)
         for name, reader in readers.items():

@@ -150,10 +150,14 @@ def _parse_numbers(block: Block, name: str, fix: str) -> np.ndarray:
     if np.array_equal(matches(text, r"-?\d{1,15}"), filled):
         _check_unit(block, name, "", filled)
         return np.array(text.cast(pa.int64()).to_numpy(zero_copy_only=False))
-    units = pc.struct_field(pc.extract_regex(text, _UNIT), "unit").fill_null("")
-    is_number = matches(text := _bare(text), r"[-+]?[.,]?\d.*")
-    for unit in (found := units.filter(is_number).unique().to_pylist()):
-        _check_unit(block, name, unit, is_number & np.asarray(pc.equal(units, unit)))
+    found = [""]
+    if np.array_equal(matches(text, r"[-+]?[\d.,]+"), filled):
+        _check_unit(block, name, "", filled)
+    else:
+        units = pc.struct_field(pc.extract_regex(text, _UNIT), "unit").fill_null("")
+        is_number = matches(text := _bare(text), r"[-+]?[.,]?\d.*")
+        for unit in (found := units.filter(is_number).unique().to_pylist()):
+            _check_unit(block, name, unit, is_number & np.asarray(pc.equal(units, unit)))
     mark = origin.options.decimal or _decimal_mark(block, name, text)
     if (wrong := filled & ~matches(text, _NUMBERS[mark])).any():
         cell = block.first_cell(name, wrong)
@@ -199,6 +203,8 @@ def _check_unit(block: Block, name: str, unit: str, where: Bools) -> None:
 
 
 def _decimal_mark(block: Block, name: str, text: pa.Array) -> str:
+    if known := block.origin.learned.get((name, *_NUMBERS)):
+        return known
     is_open = matches(text, _EITHER_MARK)
     marks = _convention(block, name, text, _NUMBERS, is_open)
     # Where commas part the fields, a point is a decimal point.
