@@ -3,6 +3,7 @@
 Usage: python benchmarks/dependence_coverage.py DATA_FOLDER [SEEDS]
 
 The long run has two fifths of the tolerance, and its own error is counted in the interval.
+Both runs play the game of one fit, so only the error of the computation counts.
 """
 
 import sys
@@ -24,8 +25,8 @@ def coverage(model, rows, background, name, n_seeds):
     reference = run(tolerance=0.002, seed=n_seeds)
     covered = []
     for seed in range(n_seeds):
-        found = run(seed=seed)
-        reach = 1.96 * np.hypot(found.std_errors, reference.std_errors)
+        found = run(tolerance=0.005, seed=seed)
+        reach = 1.96 * np.hypot(found.sampling_errors, reference.sampling_errors)
         covered.append((np.abs(found.values - reference.values) <= reach + 1e-9).mean())
     return f"{np.mean(covered):.1%} ± {np.std(covered, ddof=1) / n_seeds**0.5:.1%}"
 

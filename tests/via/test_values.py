@@ -15,8 +15,9 @@ from truth import assert_adds_up, by_definition, marginal
 from via_models import QUICK, loans, outcomes
 
 import kinshap
-from kinshap.via import ViaSHAPClassifier, ViaSHAPRegressor, shapley_loss
+from kinshap.via import ViaSHAPClassifier, ViaSHAPRegressor
 from kinshap.via.tables import NETWORKS, SplineLayer, TableBody
+from kinshap.via.training import draw_coalitions, play
 
 X, LOGIT = loans(1500)
 NEW = loans(150, seed=5)[0]
@@ -154,9 +155,9 @@ def test_predictions_of_a_skewed_target_have_its_mean():
 def test_the_two_parts_of_the_loss_make_the_papers(model):
     network, inputs = model.network_, model._inputs(NEW[:30])
     torch.manual_seed(0)
-    played = shapley_loss.play(network, inputs, None, n_pairs=1)
+    played = play(network, inputs, None, n_pairs=1)
     torch.manual_seed(0)
-    known = shapley_loss.draw_coalitions(30, 1, 4, inputs.device)[0, ..., 0].numpy() > 0
+    known = draw_coalitions(30, 1, 4, inputs.device)[0, ..., 0].numpy() > 0
     explanation, residuals = model.explain(NEW[:30]), []
     for mask in (known, ~known):
         masked = NEW[:30].where(mask, model.baseline_.iloc[0], axis=1)
@@ -168,7 +169,7 @@ def test_the_two_parts_of_the_loss_make_the_papers(model):
 
 def test_coalitions_follow_the_shapley_kernel():
     torch.manual_seed(0)
-    known = shapley_loss.draw_coalitions(20_000, 2, 5, torch.device("cpu")).reshape(-1, 5).numpy()
+    known = draw_coalitions(20_000, 2, 5, torch.device("cpu")).reshape(-1, 5).numpy()
     sizes = np.bincount(known.sum(axis=1).astype(int), minlength=6) / len(known)
     np.testing.assert_allclose(sizes, [0, 0.3, 0.2, 0.2, 0.3, 0], atol=0.01)
     np.testing.assert_allclose(known[known.sum(axis=1) == 1].mean(axis=0), 0.2, atol=0.015)
