@@ -6,13 +6,13 @@ from math import comb
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import kinshap
-from kinshap.dependence.mixture import Mixture, planning
-from kinshap.dependence.mixture.algebra import Workspace, packed, to_lanes, weigh
-from kinshap.dependence.mixture.planning import invert
+from kinshap.dependence.mixture import Mixture
+from kinshap.dependence.mixture.algebra import Packed, Workspace, to_lanes
+from kinshap.dependence.mixture.moments import Rows, assign
 from kinshap.engine.inputs import read_inputs
 
 N = 4
@@ -142,24 +142,26 @@ def samples(sampler, row, known, count=2**15):
     return out[:, :, 0].T
 
 
-def test_the_scores_behind_gaps_are_integrated_out_of_the_weights():
+@pytest.mark.parametrize("rank", [4, 12])
+def test_densities_are_those_of_the_normals_without_the_missing_scores(rank):
     rng = np.random.default_rng(4)
-    n, size = 17, 11
-    correlations = np.array([np.corrcoef(rng.normal(size=(n, 40))) for _ in range(size)])
-    means, priors = rng.normal(size=(size, n)) / 3, rng.dirichlet(np.full(size, 5))
+    n, size = 17, 21
+    loadings, means = rng.normal(size=(size, n, rank)), rng.normal(size=(size, n)) / 3
+    priors = np.log(rng.dirichlet(np.full(size, 5)))
     tables = np.zeros((size, n + 1, 3))
     tables[:, 1:, 0], tables[:, 1:, 1] = 1, -means
-    precisions, log_roots = invert(to_lanes(packed(correlations)), n)
-    for n_gaps in (0, 1, 4, 14):
-        x, present = rng.normal(size=n), rng.permutation(n) >= n_gaps
-        work, weights = Workspace.of(n), np.empty(log_roots.size, dtype=np.float32)
-        work.scores[:], work.slots[:] = x * present, (1 + np.arange(n)) * present
-        log_priors = to_lanes(np.log(priors), -1e30) - log_roots
-        weigh(to_lanes(tables), precisions, log_priors, n, n, work, weights)
-        densities = [
-            condition(*own, x, present)[2] for own in zip(means, correlations, strict=True)
-        ]
-        np.testing.assert_allclose(weights[:size], softmax(np.log(priors) + densities), atol=1e-4)
+    model = Packed(to_lanes(tables), to_lanes(loadings), to_lanes(priors, -1e30))
+    x = rng.normal(size=(4, n))
+    present = np.array([rng.permutation(n) >= n_missing for n_missing in (0, 1, 4, 14)])
+    slots = ((1 + np.arange(n)) * present).astype(np.int32)
+    rows, found = Rows((x * present).astype(np.float32), slots, np.ones(4)), np.empty(4)
+    weights, counts = np.empty_like(model.priors), to_lanes(np.zeros((size, n + 1)))
+    memberships = np.empty((4, *weights.shape), np.float32)
+    assign(rows, model, n, Workspace.of(model), weights, memberships, found, counts)
+    normals = list(zip(means, loadings @ loadings.mT + np.eye(n), strict=True))
+    for row, seen, own in zip(x, present, found, strict=True):
+        truth = logsumexp(priors + [condition(*normal, row, seen)[2] for normal in normals])
+        assert own - seen.sum() * np.log(2 * np.pi) / 2 == pytest.approx(truth, abs=1e-3)
 
 
 @pytest.mark.parametrize("known", [(1, 1, 0, 0), (1, 1, 0, 1), (0, 1, 0, 0)])
@@ -226,26 +228,23 @@ def test_error_bars_cover_the_games_own_values():
     assert 0.92 <= covered <= 0.985
 
 
-@pytest.mark.parametrize("n", [1, 2, 7, 20, 70])
-def test_conditionals_are_those_of_each_components_normal(n):
+@pytest.mark.parametrize("n", [2, 7, 24])
+def test_a_chain_of_normals_gets_its_conditionals_although_it_has_no_few_factors(n):
     rng = np.random.default_rng(n)
-    correlations = np.array([np.corrcoef(rng.normal(size=(n + 1, 2 * n + 5))) for _ in range(3)])
-    correlations = correlations[:, :n, :n]
-    lanes = to_lanes(packed(correlations))
-    precisions, log_roots = invert(lanes, n)
-    joint = planning.Joint(lanes, precisions, 0 * log_roots, log_roots, to_lanes(np.ones((3, n))))
-    order = np.array([rng.permutation(n) for _ in range(n + 1)])
-    found = planning.condition(joint, order, np.arange(n + 1))
-    for known, (k, matrix) in product(range(n + 1), enumerate(correlations)):
-        seen, hidden = np.split(order[known], [known])
-        inverse = np.linalg.inv(matrix[np.ix_(seen, seen)])
-        width = planning.whole_vectors(n - known)
-        slopes = found.slopes[known, k, : known * width].reshape(known, width)[:, : n - known]
-        np.testing.assert_allclose(slopes, inverse @ matrix[np.ix_(seen, hidden)], atol=1e-4)
-        triangle = packed(inverse[None])[0]
-        np.testing.assert_allclose(
-            found.precisions[known, 0, : len(triangle), k], triangle, atol=1e-3
-        )
-        assert found.priors[known, 0, k] == pytest.approx(
-            np.linalg.slogdet(inverse)[1] / 2, abs=1e-3
-        )
+    correlation = 0.8 ** np.abs(np.subtract.outer(range(n), range(n)))
+    x = rng.multivariate_normal(np.zeros(n), correlation, 6000)
+    known = np.arange(n) % 2 == 0
+    drawn = samples(fit(x), x[0], known)
+    mean, covariance, _ = condition(np.zeros(n), correlation, x[0], known)
+    assert np.abs(drawn.mean(axis=0) - mean)[~known].mean() < 0.05
+    np.testing.assert_allclose(np.cov(drawn.T), covariance, atol=0.04)
+
+
+def test_a_wide_table_gets_the_conditionals_of_its_factors():
+    rng = np.random.default_rng(9)
+    loadings = rng.normal(size=(200, 10)) / 3
+    x = rng.normal(size=(1500, 10)) @ loadings.T + rng.normal(size=(1500, 200))
+    known = np.arange(200) < 100
+    mean = condition(np.zeros(200), loadings @ loadings.T + np.eye(200), x[0], known)[0][~known]
+    drawn = samples(fit(x[1:]), x[0], known, 2**10)[:, ~known]
+    assert np.abs(drawn.mean(axis=0) - mean).mean() < 0.2 * np.abs(mean).mean()

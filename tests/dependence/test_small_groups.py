@@ -109,14 +109,14 @@ def test_many_small_groups_beside_other_structure_tell_what_they_should(dependen
 
 def test_a_small_group_gets_its_component_in_a_wide_table_that_has_no_room():
     rng = np.random.default_rng(0)
-    centres = 3 * rng.normal(size=(8, 90))
+    centres = 3 * rng.normal(size=(16, 90))
     group = np.arange(N_ROWS) < 12
     table = pd.DataFrame(
-        centres[rng.integers(8, size=N_ROWS) * ~group] + rng.normal(size=(N_ROWS, 90))
+        centres[rng.integers(16, size=N_ROWS) * ~group] + rng.normal(size=(N_ROWS, 90))
     )
     table[0] = np.where(group, 6, 0) + rng.normal(size=N_ROWS) / 2
     table[90] = group
     sampler = fit(kinshap.dependence.Mixture(), table)
     drawn = draw(sampler, sampler.background.matrix[0], np.arange(91) == 90)[0, :, 0]
-    assert sampler.info["n_components"] <= 8
+    assert sampler.info["n_components"] <= 16
     assert drawn.mean() == pytest.approx(table[0][group].mean(), rel=0.06)

@@ -19,7 +19,7 @@ LANES = 8
 """The floats in a vector."""
 _CACHE_LINE = 64
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
-ADDRESS, ANY_VECTOR = object(), object()
+ADDRESS, DATA, ANY_VECTOR = object(), object(), object()
 
 kernel: Any = partial(njit, nogil=True, error_model="numpy", _nrt=False)
 """Without reference counts, views cost nothing and threads don't contend for shared arrays. But
@@ -38,23 +38,24 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"KinshapVector({dtype})")
+    def __init__(self, dtype: Any, lanes: int = LANES) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"KinshapVector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, LANES))
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
 def instruction(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make `emit(builder, *arguments)` callable in kernels.
 
-    Arguments are cast to `kinds`, and ADDRESS turns an array and an index into a pointer. As a
-    kind or as the result, ANY_VECTOR is a vector of the first argument's floats.
+    Arguments are cast to `kinds`, and ADDRESS turns an array and an index into a pointer, as DATA
+    does an array alone. As a kind or as the result, ANY_VECTOR is a vector of the first argument's
+    floats.
     """
 
     def decorate(emit: Callable[..., Any]) -> Any:
@@ -64,6 +65,8 @@ def instruction(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]
             arguments = [
                 _address(context, builder, *next(given), *next(given))
                 if kind is ADDRESS
+                else _data(context, builder, *next(given))
+                if kind is DATA
                 else context.cast(builder, *next(given), _resolve(kind, own))
                 for kind in kinds
             ]
@@ -83,6 +86,10 @@ def instruction(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]
 
 def _resolve(kind: Any, arguments: Any) -> Any:
     return Vector(arguments[0].dtype) if kind is ANY_VECTOR else kind
+
+
+def _data(context: Any, builder: Any, array: Any, of: Any) -> Any:
+    return context.make_array(of)(context, builder, array).data
 
 
 def _address(context: Any, builder: Any, array: Any, of: Any, index: Any, kinds: Any) -> Any:

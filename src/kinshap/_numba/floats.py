@@ -41,7 +41,7 @@ def _define_operator(operation: Any, name: str) -> None:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         # In float64, routes that must give the same bits say where to fuse, with `add_scaled`.
-        fusing = ("contract",) if signature.return_type == _SINGLES else ()
+        fusing = ("contract",) if signature.return_type.dtype == types.float32 else ()
         return getattr(builder, name)(*arguments, flags=fusing)
 
     type_callable(operation)(lambda _: result)
@@ -57,7 +57,7 @@ _define_operator(operator.or_, "or_")
 _define_operator(operator.xor, "xor")
 
 
-def _call(builder: Any, name: str, *arguments: Any) -> Any:
+def call(builder: Any, name: str, *arguments: Any) -> Any:
     """One of LLVM's functions whose arguments and result all have one type."""
     kind = arguments[0].type
     is_vector = isinstance(kind, ir.VectorType)
@@ -69,12 +69,12 @@ def _call(builder: Any, name: str, *arguments: Any) -> Any:
 
 @instruction(ANY_VECTOR, ANY_VECTOR)
 def sqrt(builder: Any, vector: Any) -> Any:
-    return _call(builder, "sqrt", vector)
+    return call(builder, "sqrt", vector)
 
 
 @instruction(ANY_VECTOR, ANY_VECTOR)
 def log(builder: Any, vector: Any) -> Any:
-    return _call(builder, "log", vector)
+    return call(builder, "log", vector)
 
 
 @instruction(ANY_VECTOR, ANY_VECTOR, ANY_VECTOR)
@@ -90,13 +90,13 @@ def smaller(builder: Any, first: Any, second: Any) -> Any:
 @instruction(_DOUBLES, _DOUBLES, types.float64, _DOUBLES)
 def add_scaled(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
     """total + scale * vector"""
-    return _call(builder, "fmuladd", repeat(builder, scale), vector, total)
+    return call(builder, "fmuladd", repeat(builder, scale), vector, total)
 
 
 @instruction(types.float64, types.float64, types.float64, types.float64)
 def add_one_scaled(builder: Any, total: Any, scale: Any, value: Any) -> Any:
     """`add_scaled` for single floats, with the same rounding."""
-    return _call(builder, "fmuladd", scale, value, total)
+    return call(builder, "fmuladd", scale, value, total)
 
 
 @instruction(_DOUBLES, ANY_VECTOR)

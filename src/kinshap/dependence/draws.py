@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
+from scipy.special import ndtri
 
 from kinshap._runtime.arrays import Floats, Ints
 
+_NORMAL_BITS = 16
 _GOLDEN, _LAST_SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(31)
 _MIXES = (
     (np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)),
@@ -40,13 +42,28 @@ def sobol_uniforms(counts: Ints, streams: Floats, n_dimensions: int) -> Floats:
 
     The points u and their mirror images 1 − u together make a Sobol net of twice the size.
     """
+    return (_shifted_sobol(counts, streams, n_dimensions) + 0.5) * 2.0**-52
+
+
+def sobol_normals(counts: Ints, streams: Floats, n_dimensions: int) -> Floats:
+    """`sobol_uniforms` as float32 normals, from a table of quantiles."""
+    words = _shifted_sobol(counts, streams, n_dimensions) >> np.uint64(52 - _NORMAL_BITS)
+    return _normal_quantiles().take(words.view(np.int64))
+
+
+@cache
+def _normal_quantiles() -> Floats:
+    return ndtri((np.arange(2**_NORMAL_BITS) + 0.5) / 2**_NORMAL_BITS).astype(np.float32)
+
+
+def _shifted_sobol(counts: Ints, streams: Floats, n_dimensions: int) -> Ints:
     owner, index = _owners(counts)
     keys = scramble(bits_of(streams))
     counters = np.add.outer(keys, np.arange(n_dimensions, dtype=np.uint64))
     shifts = scramble(counters) >> np.uint64(12)
     if len(owner) > len(counts):
         shifts = shifts[owner] ^ _sobol_words(n_dimensions, int(index.max()).bit_length())[index]
-    return (shifts + 0.5) * 2.0**-52
+    return shifts
 
 
 def _owners(counts: Ints) -> tuple[Ints, Ints]:

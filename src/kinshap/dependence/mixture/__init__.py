@@ -13,7 +13,7 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import NotApplicable, Sampler
 from kinshap.dependence.layers import LayeredDependence
-from kinshap.dependence.mixture.fitting import Fitting, Sample
+from kinshap.dependence.mixture.fitting import MAX_COMPONENTS, Fitting, Sample
 from kinshap.dependence.mixture.unrelated import unrelated_sets
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.wrappers import IndependentParts
@@ -21,7 +21,6 @@ from kinshap.dependence.wrappers import IndependentParts
 __all__ = ["Mixture"]
 
 MAX_COLUMNS = 1000
-MAX_COMPONENTS = 256
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,226 +1,242 @@
-"""Normal densities for a group of components at once.
+"""The density and the factors' posterior for a group of components at once.
 
-A symmetric matrix is its lower triangle, row by row, with one vector of lanes an entry. A
-mixture's matrices are too small for Numba to vectorise loops over them, but all components do the
-same arithmetic, in float32. Lanes never mix, so their rounding depends on nothing beside them.
+Within a component, a variable's score in units of its own noise is u = a·f + e, with f and e
+standard normal. Given some variables, the factors f have the precision I + Σ aaᵀ = RRᵀ and the mean
+R⁻ᵀR⁻¹ Σ ua. So all work is linear in the variables. Each lane of a vector is one component.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from kinshap._numba import (
-    LANES,
-    aligned,
-    kernel,
+from kinshap._numba import aligned, part_of_kernel, routine
+from kinshap._numba.singles import (
+    WIDTH,
+    exp,
+    lane_max,
+    lane_sum,
     larger,
     load,
     log,
-    part_of_kernel,
-    routine,
-    splat32,
+    splat,
     sqrt,
     store,
 )
 from kinshap._runtime.arrays import Floats, Ints
 
-FACTORS_PER_LOG = 12
-"""Logarithms are slow, and this many roots of pivots multiply within the range of float32."""
+RANK_STEP = 4
+"""Factors are worked on four at a time, so their number is a multiple of this."""
+COALITION, ROW = 1, 2
+"""The posteriors given a coalition's variables, and given those of them that a row has."""
+
+
+class Packed(NamedTuple):
+    """The components in groups of one vector."""
+
+    tables: Floats
+    """(groups, slots, 3, lanes) The slope and shift from a score to u, and a log weight."""
+    loadings: Floats
+    """(groups, variables, rank, lanes) Each a."""
+    priors: Floats
+    """(groups, lanes) Log weights."""
 
 
 class Workspace(NamedTuple):
-    """What is known of one row, and room to weigh the components by it."""
-
-    scores: Floats
-    slots: Ints
-    missing: Ints
-    """The places in `slots` that are missing."""
-    standard: Floats
-    """The scores in the units of a group's components; 0 where missing."""
-    missing_factor: Floats
-    """The Cholesky factor of the precision's missing block, with its diagonal inverted."""
-    missing_pull: Floats
-    """What the other scores say of the missing ones, whitened by that factor."""
-    spare: Floats
+    variables: Ints
+    """(3, variables) The known variables, their places in a row, and those that the row misses."""
+    posteriors: Floats
+    """(3, groups, 2 rank² + 1, lanes) The precision, R with its diagonal inverted, and −log |R|."""
+    pulls: Floats
+    """(groups + 1, rank, lanes) Each group's R⁻¹ Σ ua, and room for one more such vector."""
 
     @classmethod
-    def of(cls, n: int) -> Workspace:
-        slots, missing = np.empty((2, n), dtype=np.int32)
-        standard, pull, spare = aligned((3, n + 1, LANES), np.float32)
-        factor = np.empty((n * (n + 1) // 2, LANES), dtype=np.float32)
-        return cls(np.empty(n, dtype=np.float32), slots, missing, standard, factor, pull, spare)
+    def of(cls, model: Packed) -> Workspace:
+        n_groups, n, rank, _ = model.loadings.shape
+        posteriors = aligned((3, n_groups, 2 * rank**2 + 1, WIDTH), np.float32)
+        posteriors[0, :, : rank**2 : rank + 1] = 1
+        pulls = aligned((n_groups + 1, rank, WIDTH), np.float32)
+        return cls(np.tile(np.arange(n), (3, 1)), posteriors, pulls)
+
+
+def singles(array: Floats) -> Floats:
+    """A copy that kernels read as vectors."""
+    copy = aligned(array.shape, np.float32)
+    copy[:] = array
+    return copy
 
 
 def to_lanes(array: Floats, filler: float | None = None) -> Floats:
     """(components, ...) as (groups, ..., lanes). Spare lanes hold `filler` or the last one."""
-    spare = np.repeat(array[-1:], -len(array) % LANES, axis=0)
+    spare = np.repeat(array[-1:], -len(array) % WIDTH, axis=0)
     padded = np.concatenate([array, spare if filler is None else np.full_like(spare, filler)])
-    grouped = padded.reshape(len(padded) // LANES, LANES, *array.shape[1:])
-    lanes = aligned((len(grouped), *array.shape[1:], LANES), np.float32)
-    lanes[:] = np.moveaxis(grouped, 1, -1)
-    return lanes
+    return singles(
+        np.moveaxis(padded.reshape(len(padded) // WIDTH, WIDTH, *array.shape[1:]), 1, -1)
+    )
 
 
 def from_lanes(array: Floats, n_components: int) -> Floats:
     return np.concatenate(np.moveaxis(array, -1, 1))[:n_components]
 
 
-def packed(matrices: Floats) -> Floats:
-    return matrices[:, *np.tril_indices(matrices.shape[1])]
-
-
-def unpacked(triangles: Floats, n: int) -> Floats:
-    high, low = np.maximum.outer(range(n), range(n)), np.minimum.outer(range(n), range(n))
-    return triangles[:, (high * (high + 1) // 2 + low).astype(int)]
-
-
 @part_of_kernel
-def at(i: int, j: int) -> int:
-    high = max(i, j)
-    return (high * (high + 1) >> 1) + min(i, j)
+def _substitute(
+    matrices: Floats,
+    corner: int,
+    down: int,
+    across: int,
+    vectors: Floats,
+    at: int,
+    step: int,
+    size: int,
+) -> None:
+    """Solve a triangle with an inverted diagonal in place, for at least `size` entries.
 
-
-@part_of_kernel
-def find_missing(work: Workspace, n: int) -> int:
-    n_missing = 0
-    for i in range(n):
-        work.missing[n_missing] = i
-        n_missing += work.slots[i] == 0
-    return n_missing
-
-
-@part_of_kernel
-def standardise(table: Floats, n: int, work: Workspace) -> Any:
-    """Fill `work.standard` from a group's table, and return the slots' own log weights."""
-    total = splat32(0.0)
-    for i in range(n):
-        entry = 3 * work.slots[i]
-        store(
-            work.standard, i, splat32(work.scores[i]) * load(table, entry) + load(table, entry + 1)
-        )
-        total = total + load(table, entry + 2)
-    return total
-
-
-@part_of_kernel
-def log_density(precision: Floats, n: int, standard: Floats) -> Any:
-    """Minus half the quadratic form, two rows of the triangle at a time."""
-    total, half, upper = splat32(0.0), splat32(0.5), 0
-    for i in range(0, n - 1, 2):
-        lower, x, y = upper + i + 1, load(standard, i), load(standard, i + 1)
-        first = half * x * load(precision, upper + i)
-        second = half * y * load(precision, lower + i + 1) + x * load(precision, lower + i)
-        for j in range(0, i, 2):
-            a, b = load(standard, j), load(standard, j + 1)
-            first = first + (a * load(precision, upper + j) + b * load(precision, upper + j + 1))
-            second = second + (a * load(precision, lower + j) + b * load(precision, lower + j + 1))
-        total = total - (x * first + y * second)
-        upper = lower + i + 2
-    if n % 2:
-        x = load(standard, n - 1)
-        first = half * x * load(precision, upper + n - 1)
-        for j in range(n - 1):
-            first = first + load(standard, j) * load(precision, upper + j)
-        total = total - x * first
-    return total
+    Entry (i, j) is at corner + i·down + j·across. Four rows advance together, since each sum has to
+    wait for its last term.
+    """
+    for block in range((size + RANK_STEP - 1) // RANK_STEP):
+        done = RANK_STEP * block
+        own, a = at + done * step, corner + done * down
+        w, x = load(vectors, own), load(vectors, own + step)
+        y, z = load(vectors, own + 2 * step), load(vectors, own + 3 * step)
+        for j in range(done):
+            found = load(vectors, at + j * step)
+            w, x = w - found * load(matrices, a), x - found * load(matrices, a + down)
+            y = y - found * load(matrices, a + 2 * down)
+            z = z - found * load(matrices, a + 3 * down)
+            a += across
+        b, c, d = a + down, a + 2 * down, a + 3 * down
+        w = w * load(matrices, a)
+        x = (x - w * load(matrices, b)) * load(matrices, b + across)
+        y = y - w * load(matrices, c) - x * load(matrices, c + across)
+        y = y * load(matrices, c + 2 * across)
+        z = z - w * load(matrices, d) - x * load(matrices, d + across)
+        z = (z - y * load(matrices, d + 2 * across)) * load(matrices, d + 3 * across)
+        store(vectors, own, w)
+        store(vectors, own + step, x)
+        store(vectors, own + 2 * step, y)
+        store(vectors, own + 3 * step, z)
 
 
 @routine
-def factor_missing(precision: Floats, n: int, n_missing: int, work: Workspace) -> None:
-    """Fill `missing_factor` and `missing_pull`: the distribution of the missing scores."""
-    factor, pulls = work.missing_factor, work.missing_pull
-    for a in range(n_missing):
-        own, row = work.missing[a], at(a, 0)
-        pull = splat32(0.0)
-        for j in range(n):
-            pull = pull - load(precision, at(own, j)) * load(work.standard, j)
-        diagonal = load(precision, at(own, own))
-        for b in range(a):
-            entry, other = load(precision, at(own, work.missing[b])), at(b, 0)
-            for c in range(b):
-                entry = entry - load(factor, row + c) * load(factor, other + c)
-            entry = entry * load(factor, other + b)
-            store(factor, row + b, entry)
-            diagonal = diagonal - entry * entry
-            pull = pull - entry * load(pulls, b)
-        # No score varies more, given others, than its own unit variance.
-        inverse = splat32(1.0) / sqrt(larger(diagonal, splat32(1.0)))
-        store(factor, row + a, inverse)
-        store(pulls, a, pull * inverse)
+def factorise(
+    loadings: Floats, work: Workspace, count: int, level: int, first: int, last: int
+) -> None:
+    """Add the known variables to the prior or, at the level `ROW`, take the missing ones off."""
+    variables, matrices, pulls = work
+    n_groups, n, rank, _ = loadings.shape
+    spare, one = n_groups * rank, np.int64(1)
+    size, sign, listed = 2 * rank * rank + 1, splat(3 - 2 * level), 2 * level - 2
+    for group in range(first, last):
+        precision = (level * n_groups + group) * size
+        before, root = precision - n_groups * size, precision + rank * rank
+        log_root, product = splat(0.0), splat(1.0)
+        for a in range(rank):
+            row = a * rank
+            for block in range(a // RANK_STEP + 1):
+                b = RANK_STEP * block
+                at = before + row + b
+                w, x = load(matrices, at), load(matrices, at + 1)
+                y, z = load(matrices, at + 2), load(matrices, at + 3)
+                for k in range(count):
+                    at = (group * n + variables[listed, k]) * rank + b
+                    own = sign * load(loadings, at + a - b)
+                    w, x = w + own * load(loadings, at), x + own * load(loadings, at + 1)
+                    y, z = y + own * load(loadings, at + 2), z + own * load(loadings, at + 3)
+                store(pulls, spare + b, w)
+                store(pulls, spare + b + 1, x)
+                store(pulls, spare + b + 2, y)
+                store(pulls, spare + b + 3, z)
+            for b in range(a + 1 if level == COALITION else 0):
+                store(matrices, precision + row + b, load(pulls, spare + b))
+            diagonal = load(pulls, spare + a)
+            _substitute(matrices, root, rank, one, pulls, spare, one, a)
+            for b in range(a):
+                entry = load(pulls, spare + b)
+                store(matrices, root + row + b, entry)
+                diagonal = diagonal - entry * entry
+            # Only rounding can leave a factor less certain than its prior.
+            inverse = splat(1.0) / sqrt(larger(diagonal, splat(1.0)))
+            store(matrices, root + row + a, inverse)
+            product = product * inverse
+            if a % RANK_STEP == RANK_STEP - 1:
+                log_root, product = log_root + log(product), splat(1.0)
+        store(matrices, precision + size - 1, log_root)
 
 
-@part_of_kernel
-def missing_evidence(n_missing: int, work: Workspace) -> Any:
-    """What integrating out the missing scores adds to the log density with zeros for them."""
-    total, product = splat32(0.0), splat32(1.0)
-    for a in range(n_missing):
-        total = total + splat32(0.5) * load(work.missing_pull, a) * load(work.missing_pull, a)
-        product = product * load(work.missing_factor, at(a, a))
-        if (n_missing - a) % FACTORS_PER_LOG == 1:
-            total, product = total + log(product), splat32(1.0)
-    return total
-
-
-@part_of_kernel
-def unwhiten(factor: Floats, n_missing: int, vector: Floats) -> None:
-    """Turn `missing_pull` into the missing scores' means, or white noise into theirs, in place."""
-    for a in range(n_missing - 1, -1, -1):
-        row = at(a, 0)
-        value = load(vector, a) * load(factor, row + a)
-        store(vector, a, value)
-        for b in range(a):
-            store(vector, b, load(vector, b) - value * load(factor, row + b))
-
-
-@part_of_kernel
-def _exp(x: Any) -> Any:
-    """e^x for x up to 0, to five digits, as the 64th power of a series. It is at least e^−30."""
-    y = larger(x, splat32(-30.0)) * splat32(1 / 64)
-    power = splat32(1 / 6) + y * (splat32(1 / 24) + y * splat32(1 / 120))
-    power = splat32(1.0) + y * (splat32(1.0) + y * (splat32(0.5) + y * power))
-    for _ in range(6):
-        power = power * power
-    return power
-
-
-@kernel(cache=True)
+@routine
 def weigh(
-    tables: Floats,
-    precisions: Floats,
-    priors: Floats,
-    n_known: int,
+    model: Packed,
+    scores: Floats,
+    slots: Ints,
+    row: int,
+    count: int,
     n_linked: int,
+    first: int,
+    last: int,
     work: Workspace,
     weights: Floats,
-) -> float:
-    """Write the components' probabilities given the row, and return its log density.
+) -> int:
+    """Write some groups' log densities of a row, and return the level of their posteriors.
 
-    The first `n_linked` known variables are jointly normal, and the others independent.
+    Of the `count` known variables, those after the first `n_linked` have no loadings.
     """
-    n_missing, n_groups = find_missing(work, n_linked), len(tables)
-    best = splat32(-np.inf)
+    tables, loadings, priors = model
+    variables, matrices, pulls = work
+    n_groups, n, rank, _ = loadings.shape
+    n_missing, level, size = np.int64(0), np.int64(COALITION), 2 * rank * rank + 1
+    for k in range(n_linked):
+        variables[2, np.uintp(n_missing)] = variables[0, k]
+        n_missing += slots[row, np.uintp(variables[1, k])] == 0
+    if n_missing:
+        level = np.int64(ROW)
+        factorise(loadings, work, n_missing, level, first, last)
+    for group in range(first, last):
+        root, pull = (level * n_groups + group) * size + rank * rank, group * rank
+        total, squares = load(priors, group) + load(matrices, root + rank * rank), splat(0.0)
+        for block in range(rank // RANK_STEP):
+            w = x = y = z = logs = own_squares = splat(0.0)
+            for k in range(n_linked if block else count):
+                place = np.uintp(variables[1, k])
+                at = 3 * (group * tables.shape[1] + slots[row, place])
+                u = splat(scores[row, place]) * load(tables, at) + load(tables, at + 1)
+                logs, own_squares = logs + load(tables, at + 2), own_squares + u * u
+                at = (group * n + variables[0, k]) * rank + RANK_STEP * block
+                w, x = w + u * load(loadings, at), x + u * load(loadings, at + 1)
+                y, z = y + u * load(loadings, at + 2), z + u * load(loadings, at + 3)
+            if block == 0:
+                total, squares = total + logs, own_squares
+            at = pull + RANK_STEP * block
+            store(pulls, at, w)
+            store(pulls, at + 1, x)
+            store(pulls, at + 2, y)
+            store(pulls, at + 3, z)
+        _substitute(matrices, root, rank, np.int64(1), pulls, pull, np.int64(1), rank)
+        for a in range(rank):
+            squares = squares - load(pulls, pull + a) * load(pulls, pull + a)
+        store(weights, group, total - splat(0.5) * squares)
+    return level
+
+
+@part_of_kernel
+def exponentiate(weights: Floats, n_groups: int) -> tuple[float, float]:
+    """Log weights become weights of at most 1. Returns the largest log weight, and their sum."""
+    best, sums = load(weights, 0), splat(0.0)
     for group in range(n_groups):
-        value = load(priors, group) + standardise(tables[group], n_known, work)
-        value = value + log_density(precisions[group], n_linked, work.standard)
-        if n_missing:
-            factor_missing(precisions[group], n_linked, n_missing, work)
-            value = value + missing_evidence(n_missing, work)
-        store(weights, group, value)
-        best = larger(best, value)
-    store(work.spare, 0, best)
-    peak = work.spare[0, 0]
-    for lane in range(1, LANES):
-        peak = max(peak, work.spare[0, lane])
-    sums = splat32(0.0)
+        best = larger(load(weights, group), best)
+    peak = lane_max(best)
     for group in range(n_groups):
-        store(weights, group, _exp(load(weights, group) - splat32(peak)))
-        sums = sums + load(weights, group)
-    store(work.spare, 0, sums)
-    total = 0.0
-    for lane in range(LANES):
-        total += work.spare[0, lane]
-    for group in range(n_groups):
-        store(weights, group, load(weights, group) * splat32(1.0 / total))
-    return float(peak + np.log(total))
+        weight = exp(larger(load(weights, group) - splat(peak), splat(-30.0)))
+        store(weights, group, weight)
+        sums = sums + weight
+    return peak, lane_sum(sums)
+
+
+@part_of_kernel
+def unwhiten(matrices: Floats, level: int, group: int, pulls: Floats, which: int) -> None:
+    """Multiply by R⁻ᵀ, which turns a pull into the mean of f, and white noise into that of f."""
+    rank, back = pulls.shape[1], np.int64(-1)
+    corner = (level * matrices.shape[1] + group + 1) * matrices.shape[2] - 2
+    _substitute(matrices, corner, back, -rank, pulls, (which + 1) * rank - 1, back, rank)

@@ -7,36 +7,32 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from kinshap._numba import routine
+from kinshap._numba import kernel
+from kinshap._numba.singles import WIDTH, count_reached
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.columns import LEAST_MASS
-from kinshap.dependence.mixture.components import Components, Estimator
+from kinshap.dependence.mixture.algebra import singles
+from kinshap.dependence.mixture.components import LEAST_NOISE, Components, Estimator
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.variables import Variables
 from kinshap.dependence.scores import ENTRIES_PER_UNIT, TABLE_ENTRIES, TABLE_REACH
 
 _NORMAL = ndtri((np.arange(128) + 0.5) / 128)
+_NO_MASS = (np.inf, np.inf, TABLE_ENTRIES, TABLE_ENTRIES)
 _MOST_ASTRAY = 0.2
 """How far the mean of a component's draws may be from its rows', in their standard deviations."""
 
 
 class Decoder(NamedTuple):
-    """A variable's score becomes an index, and the index a value of each of its columns.
+    """A variable's entry becomes an index, and the index a value of each of its columns.
 
     A discrete variable's index is its level. A continuous one's is an entry of its quantile
     table or, where another column shows it, the rank of that value after the table's end.
     """
 
-    lines: Floats
-    """(continuous variables, components, 4) The entry's shift and slope on the standard score,
-    and the least and the largest entry."""
-    mass_entries: Ints
-    """(continuous variables, 2) The entries of a point mass, from and before; equal if none."""
-    mass_cuts: Floats
-    """(continuous variables, components, 2) The standard scores between which it is drawn."""
     cuts: Floats
-    """(components, slots) The lower end of each slice, in the order of the slices."""
+    """(components, slots and a spare vector) The entry at which each slice begins, in order."""
     levels: Ints
     """(slots,) The level of each slice."""
     first_slot: Ints
@@ -49,14 +45,11 @@ class Decoder(NamedTuple):
     copy_of: Ints
     """(columns,) The first column with the same type and values."""
     column_of_reading: Ints
+    n_continuous: int
 
 
 def make_decoder(
-    background: Background,
-    variables: Variables,
-    estimator: Estimator,
-    found: Components,
-    rows: Rows,
+    background: Background, variables: Variables, estimator: Estimator, found: Components
 ) -> Decoder:
     n_columns = background.matrix.shape[1]
     variable, missing_variable, missing_level = np.full((3, n_columns), -1)
@@ -76,15 +69,13 @@ def make_decoder(
             table = np.append(quantiles, table) if n_readings[own] > 1 else quantiles
         for k, column in enumerate(columns):
             values[column] = 1.0 * (table == k + 1) if profile.kind == "one-hot" else table
-    cuts = np.zeros(found.probabilities.shape, dtype=np.float32)
+    cuts = np.zeros((len(found), len(estimator.shares) + WIDTH), dtype=np.float32)
     levels = np.zeros(len(estimator.shares), dtype=np.int32)
     for slots in estimator.level_slots():
         first, shares = slots.min(), found.probabilities[:, slots]
         cuts[:, np.sort(slots)] = ndtri((np.cumsum(shares, axis=1) - shares).clip(0, 1))
         levels[np.sort(slots)] = slots - first
-    counts = found.memberships(rows) * rows.counts if len(found) > 1 else rows.counts[None]
-    lines = np.array([found.means + TABLE_REACH, found.spreads]).T * ENTRIES_PER_UNIT
-    lines = np.dstack([lines, _limits(variables, lines, counts, rows)])
+    cuts = (cuts + TABLE_REACH) * np.float32(ENTRIES_PER_UNIT)
     firsts: dict[object, int] = {}
     copy_of = [
         firsts.setdefault((variable[k], column.kind, str(column.dtype), values[k].tobytes()), k)
@@ -93,11 +84,43 @@ def make_decoder(
         for k, column in enumerate(background.schema.columns)
     ]
     return Decoder(
-        np.ascontiguousarray(lines, dtype=np.float32), *_point_masses(variables, counts, rows),
-        cuts, levels, variables.first_slot,
-        variable, missing_variable, missing_level, np.cumsum([0, *map(len, values)]),
-        np.concatenate(values), np.array(copy_of), variables.column_of_reading,
+        cuts, levels, variables.first_slot, variable, missing_variable, missing_level,
+        np.cumsum([0, *map(len, values)]), np.concatenate(values), np.array(copy_of),
+        variables.column_of_reading, variables.n_continuous,
     )  # fmt: skip
+
+
+def make_margins(
+    variables: Variables, estimator: Estimator, found: Components, rows: Rows
+) -> Floats:
+    """(components, vectors of variables, rank + 9, lanes) From the factors to an entry.
+
+    After a standard score's loadings and noise come the entry's shift and slope on that score, the
+    least and the largest entry, the scores between which a point mass is drawn, and its entries.
+    """
+    c, (n_components, n, rank) = variables.n_continuous, found.loadings.shape
+    margins = np.zeros((n_components, -(-n // WIDTH) * WIDTH, rank + 9))
+    # A level's score shows its latent normal only in part. That normal keeps its unit variance,
+    # so that the levels keep their shares.
+    gains = np.hstack([np.ones_like(found.means), estimator.slices(found.probabilities)[1]])
+    explained = np.square(found.loadings).sum(axis=2) + 1e-12
+    gains = np.minimum(gains, np.sqrt((1 - LEAST_NOISE) / explained))
+    margins[:, :n, :rank] = found.loadings * gains[:, :, None]
+    margins[:, :n, rank] = np.sqrt(1 - gains**2 * explained)
+    margins[:, :, rank + 1 :] = [
+        TABLE_ENTRIES / 2,
+        ENTRIES_PER_UNIT,
+        0,
+        TABLE_ENTRIES - 1,
+        *_NO_MASS,
+    ]
+    counts = (
+        estimator.memberships(found, rows) * rows.counts if len(found) > 1 else rows.counts[None]
+    )
+    lines = np.array([found.means + TABLE_REACH, found.spreads]).T * ENTRIES_PER_UNIT
+    own = [lines, _limits(variables, lines, counts, rows), _point_masses(variables, counts, rows)]
+    margins[:, :c, rank + 1 :] = np.dstack(own).swapaxes(0, 1)
+    return singles(margins.reshape(n_components, -1, WIDTH, rank + 9).mT)
 
 
 def _limits(variables: Variables, lines: Floats, counts: Floats, rows: Rows) -> Floats:
@@ -128,18 +151,17 @@ def _limits(variables: Variables, lines: Floats, counts: Floats, rows: Rows) -> 
     return limits
 
 
-def _point_masses(variables: Variables, counts: Floats, rows: Rows) -> tuple[Ints, Floats]:
+def _point_masses(variables: Variables, counts: Floats, rows: Rows) -> Floats:
     """Give each column's commonest value the share that it has among a component's own rows.
 
     A normal that is fitted to the values beside a point mass would spill into it.
     """
-    entries = np.zeros((variables.n_continuous, 2), dtype=np.int32)
-    cuts = np.zeros((variables.n_continuous, len(counts), 2), dtype=np.float32)
+    masses = np.tile(_NO_MASS, (variables.n_continuous, len(counts), 1))
     heavy = [k for k, margin in enumerate(variables.margins) if margin.shares.max() >= LEAST_MASS]
     for k in heavy:
         margin = variables.margins[k]
         rank = int(margin.shares.argmax())
-        entries[k] = margin.quantile_table().searchsorted([rank, rank + 1])
+        masses[k, :, 2:] = margin.quantile_table().searchsorted([rank, rank + 1]) - [0.01, 0]
         sides = np.sign(rows.scores[:, k] - np.float32(margin.scores[rank]))
         below, on, above = (
             np.einsum("kr,r->k", counts, (sides == side) * (rows.slots[:, k] > 0) * 1.0)
@@ -147,83 +169,78 @@ def _point_masses(variables: Variables, counts: Floats, rows: Rows) -> tuple[Int
             for side, shares in enumerate(np.split(margin.shares, [rank, rank + 1]), start=-1)
         )
         total = below + on + above
-        cuts[k, :, 0], cuts[k, :, 1] = ndtri(below / total), -ndtri(above / total)
-    return entries, cuts
+        masses[k, :, 0], masses[k, :, 1] = ndtri(below / total), -ndtri(above / total)
+    return masses
 
 
-@routine
+@kernel(cache=True)
 def decode(
     decoder: Decoder,
-    order: Ints,
-    n_known: int,
-    sources: Ints,
     known: Bools,
+    sources: Ints,
+    starts: Ints,
     row_values: Floats,
     row_levels: Ints,
     chosen: Ints,
-    latent: Floats,
-    indices: Ints,
-    draw: int,
+    entries: Floats,
+    fixed: Floats,
     out: Floats,
 ) -> None:
-    """Write one draw of every row."""
-    n_rows, n_continuous = len(chosen), len(decoder.lines)
-    for u in range(len(order) - n_known):
-        variable = order[n_known + u]
-        index = indices[variable]
-        if variable < n_continuous:
-            lines = decoder.lines[variable]
-            for row in range(n_rows):
-                component = np.uintp(chosen[row])
-                entry = lines[component, 0] + lines[component, 1] * latent[row, np.uintp(u)]
-                entry = entry if entry > lines[component, 2] else lines[component, 2]
-                index[row] = entry if entry < lines[component, 3] else lines[component, 3]
-            start, stop = decoder.mass_entries[variable, 0], decoder.mass_entries[variable, 1]
-            cuts = decoder.mass_cuts[variable]
-            for row in range(n_rows if start < stop else 0):
-                # What spills into the point mass is mirrored back out of it.
-                component, score = np.uintp(chosen[row]), latent[row, np.uintp(u)]
-                lower = max(min(index[row], 2 * start - 1 - index[row]), 0)
-                upper = min(max(index[row], 2 * stop - 1 - index[row]), TABLE_ENTRIES - 1)
-                is_lower, is_upper = score < cuts[component, 0], score > cuts[component, 1]
-                index[row] = start + is_lower * (lower - start) + is_upper * (upper - start)
-            continue
-        size = decoder.first_slot[variable + 1] - decoder.first_slot[variable]
-        for row in range(n_rows):
-            index[row] = decoder.first_slot[variable]
-        while size > 1:
-            half = size // 2
-            for row in range(n_rows):
-                cut = decoder.cuts[np.uintp(chosen[row]), np.uintp(index[row] + half)]
-                index[row] += half * (latent[row, np.uintp(u)] >= cut)
-            size -= half
-        for row in range(n_rows):
-            index[row] = decoder.levels[np.uintp(index[row])]
-    for column in range(len(known)):
-        samples, variable = out[column, draw], decoder.variable[column]
-        values = decoder.values[decoder.first_value[column] :]
-        source = sources[variable] if variable >= 0 else -1
-        shown = (
-            column if known[column] else decoder.column_of_reading[source] if source >= 0 else -1
-        )
-        if shown >= 0 and decoder.copy_of[shown] == decoder.copy_of[column]:
-            for row in range(n_rows):
-                samples[row] = row_values[shown, row]
-            continue
-        if variable < 0:
-            for row in range(n_rows):
-                samples[row] = values[0]
-        elif source >= 0:
-            skip = TABLE_ENTRIES if variable < n_continuous else 0
-            for row in range(n_rows):
-                samples[row] = values[skip + row_levels[row, source]]
-        else:
-            index = indices[variable]
-            for row in range(n_rows):
-                samples[row] = values[np.uintp(index[row])]
-        flag, missing = decoder.missing_variable[column], decoder.missing_level[column]
-        if flag >= 0:
-            source = sources[flag]
-            for row in range(n_rows):
-                level = row_levels[row, source] if source >= 0 else indices[flag, row]
-                samples[row] = np.nan if level == missing else samples[row]
+    """Write some coalitions' samples into `out`, (columns, samples).
+
+    `entries` is overwritten, and `fixed` is room for one value a row.
+    """
+    n_rows, n_continuous = len(row_levels), decoder.n_continuous
+    cuts, levels, values = decoder.cuts, decoder.levels, decoder.values
+    for coalition in range(len(known)):
+        first = np.uintp((starts[coalition] - starts[0]) * n_rows)
+        last = np.uintp((starts[coalition + 1] - starts[0]) * n_rows)
+        for variable in range(n_continuous, sources.shape[1]):
+            own, lowest = np.uintp(variable), decoder.first_slot[variable]
+            n_levels = decoder.first_slot[variable + 1] - lowest
+            for sample in range(first, last if sources[coalition, variable] < 0 else first):
+                slot, size, entry, component = (
+                    lowest,
+                    n_levels,
+                    entries[sample, own],
+                    chosen[sample],
+                )
+                while size > WIDTH:
+                    half = size >> 1
+                    slot += half & -np.int64(entry >= cuts[component, np.uintp(slot + half)])
+                    size -= half
+                slot += count_reached(cuts, (component, slot + 1), size - 1, entry)
+                entries[sample, own] = levels[np.uintp(slot)]
+        for column in range(known.shape[1]):
+            variable, table = decoder.variable[column], decoder.first_value[column]
+            source = sources[coalition, variable] if variable >= 0 else -1
+            shown = decoder.column_of_reading[source] if source >= 0 else -1
+            shown = column if known[coalition, column] else shown
+            is_copy = shown >= 0 and decoder.copy_of[shown] == decoder.copy_of[column]
+            flag, missing = decoder.missing_variable[column], decoder.missing_level[column]
+            flag = -1 if is_copy else flag
+            flag_source = sources[coalition, flag] if flag >= 0 else -1
+            if is_copy or variable < 0 or source >= 0:
+                table += TABLE_ENTRIES if 0 <= variable < n_continuous else 0
+                for row in range(n_rows):
+                    if is_copy:
+                        value = row_values[shown, row]
+                    else:
+                        value = values[table + (row_levels[row, source] if source >= 0 else 0)]
+                    fixed[row] = value
+                for draw in range(starts[coalition] - starts[0], starts[coalition + 1] - starts[0]):
+                    for row in range(n_rows):
+                        out[column, np.uintp(draw * n_rows + row)] = fixed[row]
+            else:
+                own = np.uintp(variable)
+                for sample in range(first, last):
+                    out[column, sample] = values[np.uintp(table + np.int32(entries[sample, own]))]
+            row = 0
+            for sample in range(first, last if flag >= 0 else first):
+                is_missing = (
+                    row_levels[row, flag_source] == missing
+                    if flag_source >= 0
+                    else entries[sample, np.uintp(flag)] == missing
+                )
+                out[column, sample] = np.nan if is_missing else out[column, sample]
+                row = row + 1 if row + 1 < n_rows else 0

@@ -7,28 +7,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap._numba import LANES
+from kinshap._numba.singles import WIDTH
 from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.linalg import product
 from kinshap.dependence.background import Background
 from kinshap.dependence.columns import standing_apart
-from kinshap.dependence.mixture.algebra import to_lanes
-from kinshap.dependence.mixture.components import Components, Estimator
+from kinshap.dependence.mixture.algebra import RANK_STEP, to_lanes
+from kinshap.dependence.mixture.components import LEAST_NOISE, Assignment, Components, Estimator
 from kinshap.dependence.mixture.moments import Rows
 from kinshap.dependence.mixture.sampler import MixtureSampler
 from kinshap.dependence.mixture.variables import Variables
 
-_MOST_COMPONENTS = 64
-_MATRIX_CELLS = 80_000
-"""Components × variables², which sets the cost of a draw."""
+MAX_COMPONENTS = 256
+_DRAW_CELLS = 2**15
+"""Components × rank × (variables + rank), which sets the cost of a draw."""
+_USUAL_RANK = 8
+_MOST_RANK = 32
+_ROWS_PER_COMPONENT = 128
+_FEWEST_ROWS = 2048
+"""While a mixture grows, it is fitted to no more rows than its size calls for."""
+_LINK_STEPS = 2
 _FIT_CELLS = 2**20
 _FIT_ROWS = 30_000
 _HELD_OUT = 5
 _LEAST_TO_SPLIT = 16
 _LEAST_TO_KEEP = 2
-_STEPS = 12
+_STEPS = 10
 _SETTLED = 2e-3
 _RARE = 0.02
-_MOST_RARE = 4 * LANES
+_MOST_RARE = 32
 """So many rare levels get a component even where the mixture has no room left."""
 
 
@@ -65,25 +72,48 @@ class Fitting:
         self.rows, self.estimator = Rows(scores, slots, sample.counts), Estimator(variables)
         self.units = sample.units
         _order_labels(self.estimator, variables, self.rows, rng)
-        self.found = self.estimator.start()
+        self._held_units = (self.units[-1] + 1) // _HELD_OUT
+        self._n_held = self.units.searchsorted(self._held_units)
+        self._kept = self.rows.take(slice(self._n_held, None))
+        self.correlations = _correlations(self.estimator, self._kept)
+        self.estimator.shrinkage = _shrinkage(self.correlations, sample.counts.sum())
+        self.found = self._start(_rank(self.correlations, self._kept.counts.sum()))
+
+    def _start(self, rank: int) -> Components:
+        n = len(self.variables)
+        rank = RANK_STEP * max(1, -(-min(rank, n - 1, _MOST_RANK) // RANK_STEP))
+        return self.estimator.start(self.correlations, _faint_loadings((n, rank), self._rng))
 
     def grow_while_better(self) -> Floats:
         """Returns the held-out rows' log densities."""
-        estimator, held_units = self.estimator, (self.units[-1] + 1) // _HELD_OUT
-        n_held = self.units.searchsorted(held_units)
-        held, kept = self.rows.take(slice(n_held)), self.rows.take(slice(n_held, None))
-        most = _most_components(self.rows)
+        estimator, held_units = self.estimator, self._held_units
+        held, kept = self.rows.take(slice(self._n_held)), self._kept
+        independent = replace(self.found, loadings=0 * self.found.loadings)
+        most = _most_components(self.found)
         self.found = latest = _settle(estimator, self.found, kept)
-        best_scores, failures = latest.assign(held)[1], 0
+        best_scores, failures = estimator.assign(latest, held).log_densities, 0
         for _ in range(most.bit_length() + 1):
-            if held_units < 4 or failures == 2 or len(latest) > 0.9 * most:
+            if held_units < 4 or failures >= 1 + (len(latest) <= WIDTH) or len(latest) > 0.9 * most:
                 break
             latest = _settle(estimator, _split(estimator, latest, kept, most, self._rng), kept)
-            scores = latest.assign(held)[1]
+            scores = estimator.assign(latest, held).log_densities
             if self.is_gain(scores - best_scores):
                 self.found, best_scores, failures = latest, scores, 0
             else:
                 failures += 1
+        # Components can stand in for factors, but poorly. So one normal with all its factors is
+        # tried where its correlations promise more than the mixture gave.
+        c = estimator.n_continuous
+        shrunk = self.correlations[:c, :c] + np.eye(c) * (estimator.shrinkage + LEAST_NOISE)
+        promised = (
+            estimator.assign(independent, held).log_densities - np.linalg.slogdet(shrunk)[1] / 2
+        )
+        is_fuller = latest.loadings.shape[2] < min(c - 1, _MOST_RANK)
+        if is_fuller and held_units >= 4 and self.is_gain(promised - best_scores):
+            single = _settle(estimator, self._start(_MOST_RANK), kept)
+            scores = estimator.assign(single, held).log_densities
+            if self.is_gain(scores - best_scores):
+                self.found, best_scores = single, scores
         self.found = _add_outlying(estimator, self.found, self.rows, self.units, most)
         return best_scores
 
@@ -106,67 +136,124 @@ class Fitting:
     def finish(self) -> MixtureSampler:
         estimator, rows, found = self.estimator, self.rows, self.found
         if rows.slots.size:
-            found = _link(estimator, _settle(estimator, found, rows), rows)
+            found = _link(
+                estimator, _settle(estimator, found, rows, is_last=True), rows, 3 * _LINK_STEPS
+            )
         return MixtureSampler(self.background, self.variables, estimator, found, rows)
 
 
-def _most_components(rows: Rows) -> int:
-    return min(_MOST_COMPONENTS, max(1, _MATRIX_CELLS // rows.slots.shape[1] ** 2 // LANES) * LANES)
+def _most_components(found: Components) -> int:
+    _, n, rank = found.loadings.shape
+    return min(MAX_COMPONENTS, max(1, _DRAW_CELLS // (rank * (n + rank) * WIDTH)) * WIDTH)
 
 
-def _settle(estimator: Estimator, found: Components, rows: Rows) -> Components:
-    """EM, until it gains little. Components that lose their rows are dropped."""
-    before = -np.inf
-    for _ in range(_STEPS * (1 if len(found) > 2 * LANES else 2)):
-        memberships, log_densities = found.assign(rows)
-        found = estimator.update(found, rows, memberships, linked=False)
+def _rank(correlations: Floats, size: float) -> int:
+    """A factor for each eigenvalue above Marchenko and Pastur's bound for noise, or a usual few."""
+    n = len(correlations)
+    clear = np.count_nonzero(np.linalg.eigvalsh(correlations) > (1 + np.sqrt(n / size)) ** 2)
+    return max(int(clear), min(_USUAL_RANK, n // 2))
+
+
+def _faint_loadings(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    return rng.uniform(-0.5, 0.5, shape) / np.sqrt(shape[-1])
+
+
+def _correlations(estimator: Estimator, rows: Rows) -> Floats:
+    scores = estimator.standard_scores(rows)
+    scores = (scores - np.average(scores, 0, rows.counts)) * np.sqrt(rows.counts)[:, None]
+    scores /= np.sqrt(np.square(scores).sum(axis=0)) + 1e-9
+    return product(scores.T, scores)
+
+
+def _shrinkage(correlations: Floats, size: float) -> float:
+    """Schäfer and Strimmer's (2005).
+
+    It fades out where rows far outnumber variables, so that near identities stay sharp.
+    """
+    n, freedom = len(correlations), max(1, size - 1)
+    squares = np.square(correlations[np.tril_indices(n, -1)])
+    noise = np.square(1 - squares).sum() / freedom / (squares.sum() + 1e-12)
+    crowding = min(1.0, 4 * n / freedom)
+    return float(min(1.0, max(noise * crowding, 0.02 * crowding**4)))
+
+
+def _enough_for(found: Components, rows: Rows) -> Rows:
+    return rows.take(slice(max(_FEWEST_ROWS, _ROWS_PER_COMPONENT * len(found))))
+
+
+def _settle(
+    estimator: Estimator, found: Components, rows: Rows, is_last: bool = False
+) -> Components:
+    """EM, until it gains little, or at the last in all its steps and on all rows.
+
+    Components that lose their rows are dropped.
+    """
+    before, rows = -np.inf, rows if is_last else _enough_for(found, rows)
+    for _ in range(_STEPS):
+        shared = estimator.assign(found, rows)
+        found = estimator.update(found, rows, shared, linked=False)
         alive = found.weights * rows.counts.sum() >= _LEAST_TO_KEEP
         if alive.any() and not alive.all():
             found = found.take(np.flatnonzero(alive))
-        now = float(np.average(log_densities, weights=rows.counts))
-        if abs(now - before) < _SETTLED:
+        now = float(np.average(shared.log_densities, weights=rows.counts))
+        if abs(now - before) < _SETTLED and not is_last:
             break
         before = now
     return found
 
 
-def _link(estimator: Estimator, found: Components, rows: Rows) -> Components:
-    return estimator.update(found, rows, found.assign(rows)[0], linked=True)
+def _link(estimator: Estimator, found: Components, rows: Rows, steps: int) -> Components:
+    """Fit the loadings of discrete variables too, while the rows stay in their components."""
+    if estimator.n_continuous == rows.slots.shape[1]:
+        return found
+    shared = estimator.assign(found, rows)
+    found = replace(found, level_scores=estimator.slices(found.probabilities)[0])
+    for _ in range(steps):
+        found = estimator.update(found, rows, shared, linked=True)
+    return found
 
 
 def _split(
     estimator: Estimator, found: Components, rows: Rows, most: int, rng: np.random.Generator
 ) -> Components:
     """Move two halves of each of the largest components apart along its principal axis."""
-    found = _link(estimator, found, rows)
+    found = _link(estimator, found, _enough_for(found, rows), _LINK_STEPS)
     largest = np.argsort(-found.weights, kind="stable")[: most - len(found)]
     copies = np.ones(len(found), dtype=int)
     copies[largest] += found.weights[largest] * rows.counts.sum() >= _LEAST_TO_SPLIT
     parents = np.repeat(np.arange(len(found)), copies)
     sides = np.where(np.diff(parents, prepend=-1), 1.0, -1.0) * (copies[parents] - 1)
-    moves = 0.7 * _principal_axes(found.correlations, rng)[parents] * sides[:, None]
+    moves = 0.7 * _principal_axes(found.loadings, found.noises, rng)[parents] * sides[:, None]
     halves, c = found.take(parents), estimator.n_continuous
     probabilities = halves.probabilities.copy()
     for k, slots in enumerate(estimator.level_slots()):
         tilted = probabilities[:, slots] * np.exp(moves[:, [c + k]] * halves.level_scores[:, slots])
         probabilities[:, slots] = tilted / tilted.sum(axis=1, keepdims=True)
+    along = moves / (np.sqrt(np.square(moves).sum(axis=1, keepdims=True)) + 1e-12)
+    narrower = halves.loadings - 0.25 * along[:, :, None] * product(along[:, None], halves.loadings)
+    # Fresh noise lets factors that the parent had no use for grow.
+    narrower += 0.04 * _faint_loadings(narrower.shape, rng)
+    left = np.sqrt(np.square(narrower).sum(axis=2) + halves.noises**2)
     return replace(
         halves,
+        spreads=halves.spreads * left[:, :c],
         weights=halves.weights / copies[parents],
         means=halves.means + moves[:, :c] * halves.spreads,
         probabilities=probabilities,
-        correlations=halves.correlations - 0.9 * moves[:, :, None] * moves[:, None],
+        loadings=narrower / left[:, :, None],
+        inherited=halves.loadings,
     )
 
 
-def _principal_axes(covariances: Floats, rng: np.random.Generator) -> Floats:
-    """Each matrix's covariance with a unit-variance combination near its leading one.
+def _principal_axes(loadings: Floats, noises: Floats, rng: np.random.Generator) -> Floats:
+    """Each factor model's covariance with a unit-variance combination near its leading one.
 
     This is power iteration, because LAPACK's last digits change with its threads.
     """
-    axes = rng.standard_normal(covariances.shape[:2])
+    axes = rng.standard_normal(noises.shape)
     for _ in range(30):
-        images = np.einsum("kij,kj->ki", covariances, axes)
+        images = np.einsum("kva,ka->kv", loadings, np.einsum("kva,kv->ka", loadings, axes))
+        images += noises**2 * axes
         axes = images / np.sqrt(np.sum(images * axes, axis=1, keepdims=True) + 1e-300)
     return axes
 
@@ -185,7 +272,7 @@ def _order_labels(
         counts = np.bincount(levels, rows.counts, len(slots)) + 4
         sums = [np.bincount(levels, rows.counts * other, len(slots)) for other in standard.T]
         means = np.array(sums) / counts
-        axis = _principal_axes(np.einsum("il,jl->ij", means * counts, means)[None], rng)[0]
+        axis = _principal_axes((means * np.sqrt(counts))[None], np.zeros((1, len(means))), rng)[0]
         places = np.einsum("i,il->l", axis, means)
         estimator.orders[k] = order = np.argsort(places, kind="stable")
         places[order] = estimator.slices(estimator.shares[None])[0][0, slots[order]]
@@ -196,17 +283,16 @@ def _add_outlying(
     estimator: Estimator, found: Components, rows: Rows, units: Ints, most: int
 ) -> Components:
     """Start a component from each level that stands apart, which splitting doesn't find."""
-    memberships = found.memberships(rows)
+    memberships = estimator.memberships(found, rows)
     levels = _outlying_levels(found, rows, units, memberships)
     rare = estimator.shares[levels] < _RARE
-    levels = np.append(
-        levels[rare][:_MOST_RARE], levels[~rare][: np.clip(most - len(found), 0, LANES)]
-    )
     # On the widest tables a second vector of components would double the cost of every draw. So
     # fewer levels get one, and the smallest components give way to them.
-    is_widest = most == LANES
+    is_widest = most == WIDTH
+    n_common = np.clip(most - len(found), 0, WIDTH // 2)
+    levels = np.append(levels[rare][:_MOST_RARE], levels[~rare][:n_common])
     if is_widest:
-        levels = levels[: LANES - min(2, len(found))]
+        levels = levels[: WIDTH - min(WIDTH // 2, len(found))]
     parents, owners = list(range(len(found))), np.full(len(rows.counts), -1)
     for level in levels:
         members = (rows.slots == level).any(axis=1) & (owners < 0)
@@ -216,8 +302,10 @@ def _add_outlying(
     if len(parents) == len(found):
         return found
     own = owners == np.arange(len(found), len(parents))[:, None]
-    shared_out = np.moveaxis(to_lanes(np.vstack([memberships * (owners < 0), own]), 0.0), 1, 0)
-    joined = estimator.update(found.take(np.array(parents)), rows, shared_out.copy(), linked=False)
+    memberships = np.vstack([memberships * (owners < 0), own])
+    counts = (rows.by_level(0, len(estimator.shares)) @ memberships.T).T
+    shared = Assignment(np.moveaxis(to_lanes(memberships, 0.0), 1, 0).copy(), np.empty(0), counts)
+    joined = estimator.update(found.take(np.array(parents)), rows, shared, linked=False)
     smallest = np.argsort(found.weights, kind="stable")[: is_widest * max(0, len(joined) - most)]
     return joined.take(np.delete(np.arange(len(joined)), smallest))
 
