@@ -1,42 +1,47 @@
-"""Vector instructions against NumPy, in both precisions."""
+"""Vector instructions against NumPy."""
 
 import numpy as np
 import pytest
 from numba.core.errors import TypingError
 
-from kinshap._numba import LANES, kernel, larger, load, log, smaller, sqrt, store, store_transposed
+from kinshap._numba import LANES, kernel, load, singles, store
 
 
 @kernel
 def calculate(given, out):
     a, b = load(given, 0), load(given, (1, 0))
-    for row, result in enumerate(
-        (a + b, a - b, a * b, a / b, larger(a, b), smaller(a, b), sqrt(a), log(a))
-    ):
+    for row, result in enumerate((a + b, a - b, a * b, a / b)):
         store(out, row, result)
 
 
 @kernel
-def transpose(block, out):
-    store_transposed(out, 1, 2, block, 0)
+def calculate_singles(given, out):
+    a, b = singles.load(given, 0), singles.load(given, 1)
+    exact = singles.larger(a, b), singles.smaller(a, b), singles.sqrt(a), a / b
+    rounded = singles.log(a), singles.exp(singles.splat(0) - b), singles.running_sums(b)
+    for row, result in enumerate(exact + rounded):
+        singles.store(out, row, result)
+    return singles.lane_max(b), singles.lane_sum(b), singles.count_reached(given, (1, 2), 9, 15)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_arithmetic_equals_numpys(dtype):
-    a, b = given = np.random.default_rng(0).uniform(0.1, 9, (2, LANES)).astype(dtype)
-    calculate(given, out := np.zeros((8, LANES), dtype))
-    exact = [a + b, a - b, a * b, a / b, np.maximum(a, b), np.minimum(a, b), np.sqrt(a)]
-    np.testing.assert_array_equal(out[:-1], exact)
-    np.testing.assert_array_max_ulp(out[-1], np.log(a), 4)
+def test_arithmetic_equals_numpys():
+    a, b = given = np.random.default_rng(0).uniform(0.1, 9, (2, LANES))
+    calculate(given, out := np.zeros((4, LANES)))
+    np.testing.assert_array_equal(out, [a + b, a - b, a * b, a / b])
 
 
-def test_a_transposed_block_leaves_the_vectors_between_alone():
-    block = np.arange(LANES**2, dtype=np.float32).reshape(LANES, LANES)
-    transpose(block, out := np.full((2 * LANES, LANES), -1, np.float32))
-    np.testing.assert_array_equal(out[1::2], block.T)
-    assert (out[::2] == -1).all()
+def test_single_precision_functions_equal_numpys():
+    rng = np.random.default_rng(0)
+    given = [np.exp(rng.uniform(-60, 9, singles.WIDTH)), rng.uniform(0, 30, singles.WIDTH)]
+    a, b = given = np.float32(given)
+    folded = calculate_singles(given, out := np.zeros((7, singles.WIDTH), np.float32))
+    np.testing.assert_array_equal(out[:4], [np.maximum(a, b), np.minimum(a, b), np.sqrt(a), a / b])
+    np.testing.assert_allclose(out[4], np.log(a), atol=2e-5)
+    np.testing.assert_allclose(out[5], np.exp(-b), atol=1e-5, rtol=1e-5)
+    np.testing.assert_allclose(out[6], np.cumsum(b), rtol=1e-6)
+    assert folded == pytest.approx((b.max(), b.sum(), (b[2:11] <= 15).sum()))
 
 
 def test_a_vector_is_not_stored_in_an_array_of_the_other_precision():
     with pytest.raises((TypingError, NotImplementedError), match="KinshapVector"):
-        calculate(np.ones((2, LANES)), np.zeros((8, LANES), np.float32))
+        calculate(np.ones((2, LANES)), np.zeros((4, LANES), np.float32))

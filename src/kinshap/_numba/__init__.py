@@ -19,26 +19,19 @@ from kinshap._numba.bits import (
     lowest_bit,
 )
 from kinshap._numba.caching import njit
-from kinshap._numba.compiling import LANES, aligned, kernel, part_of_kernel, routine
+from kinshap._numba.compiling import LANES, aligned, keep_compact, kernel, part_of_kernel, routine
 from kinshap._numba.floats import (
     add_one_scaled,
     add_scaled,
     choose,
     gather_pairs,
-    larger,
     load,
-    log,
-    smaller,
     splat,
-    splat32,
-    sqrt,
     store,
-    store_transposed,
 )
 
 __all__ = [
     "LANES", "SCAN", "WORD", "above", "add_one_scaled", "add_scaled", "aligned", "all_equal",
-    "choose", "copy_marked", "count_bits", "disjoint", "gather_pairs", "kernel", "larger", "load",
-    "log", "lowest_bit", "njit", "part_of_kernel", "routine", "smaller", "splat", "splat32", "sqrt",
-    "store", "store_transposed",
+    "choose", "copy_marked", "count_bits", "disjoint", "gather_pairs", "keep_compact", "kernel",
+    "load", "lowest_bit", "njit", "part_of_kernel", "routine", "splat", "store",
 ]  # fmt: skip

@@ -84,6 +84,16 @@ def instruction(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]
     return decorate
 
 
+@instruction(types.none)
+def keep_compact(builder: Any) -> None:
+    """Leave this function's loops as they are written, and the function in one place.
+
+    LLVM unrolls loops for long runs. That slows short ones, and is most of the time of compiling.
+    """
+    builder.function.attributes.add("optsize")
+    builder.function.attributes.add("noinline")
+
+
 def _resolve(kind: Any, arguments: Any) -> Any:
     return Vector(arguments[0].dtype) if kind is ANY_VECTOR else kind
 

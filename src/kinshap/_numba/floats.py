@@ -1,4 +1,4 @@
-"""Vectors of float64 or float32, which also take +, -, * and /. Lanes never mix in arithmetic.
+"""Vectors of float64, which also take +, -, * and /. Lanes never mix in arithmetic.
 
 Vectors of integers take &, | and ^.
 """
@@ -27,10 +27,9 @@ from kinshap._numba.compiling import (
     write,
 )
 
-_DOUBLES, _SINGLES = Vector(types.float64), Vector(types.float32)
+_DOUBLES = Vector(types.float64)
 
 splat = instruction(_DOUBLES, types.float64)(repeat)
-splat32 = instruction(_SINGLES, types.float32)(repeat)
 load = instruction(ANY_VECTOR, ADDRESS)(read)
 store = instruction(types.none, ADDRESS, ANY_VECTOR)(write)
 
@@ -67,26 +66,6 @@ def call(builder: Any, name: str, *arguments: Any) -> Any:
     return builder.call(function, arguments)
 
 
-@instruction(ANY_VECTOR, ANY_VECTOR)
-def sqrt(builder: Any, vector: Any) -> Any:
-    return call(builder, "sqrt", vector)
-
-
-@instruction(ANY_VECTOR, ANY_VECTOR)
-def log(builder: Any, vector: Any) -> Any:
-    return call(builder, "log", vector)
-
-
-@instruction(ANY_VECTOR, ANY_VECTOR, ANY_VECTOR)
-def larger(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
-
-
-@instruction(ANY_VECTOR, ANY_VECTOR, ANY_VECTOR)
-def smaller(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", first, second), first, second)
-
-
 @instruction(_DOUBLES, _DOUBLES, types.float64, _DOUBLES)
 def add_scaled(builder: Any, total: Any, scale: Any, vector: Any) -> Any:
     """total + scale * vector"""
@@ -102,7 +81,7 @@ def add_one_scaled(builder: Any, total: Any, scale: Any, value: Any) -> Any:
 @instruction(_DOUBLES, ANY_VECTOR)
 def count_lanes(builder: Any, words: Any) -> Any:
     """The number of set bits in each lane of uint64."""
-    return builder.uitofp(_call(builder, "ctpop", words), ir.VectorType(ir.DoubleType(), LANES))
+    return builder.uitofp(call(builder, "ctpop", words), ir.VectorType(ir.DoubleType(), LANES))
 
 
 @instruction(types.float64, _DOUBLES)
@@ -132,20 +111,3 @@ def gather_pairs(builder: Any, table: Any, stride: Any, entries: Any) -> Any:
         halves.append(shuffle(builder, low, high, range(8)))
     woven = [0, 8, 2, 10, 4, 12, 6, 14]
     return [shuffle(builder, halves[0], halves[1], [k + side for k in woven]) for side in (0, 1)]
-
-
-@instruction(types.none, ADDRESS, types.int64, ADDRESS)
-def store_transposed(builder: Any, target: Any, stride: Any, block: Any) -> None:
-    """Store lane k of a square block's vectors as one vector, `k * stride` vectors further on."""
-    rows = [read(builder, builder.gep(block, [INT64(k * LANES)])) for k in range(LANES)]
-    for bit in (1 << power for power in range(LANES.bit_length() - 1)):
-        picks = [
-            [j & ~bit | k & bit | LANES * bool(j & bit) for j in range(LANES)] for k in (0, bit)
-        ]
-        rows = [
-            shuffle(builder, rows[k & ~bit], rows[k | bit], picks[bool(k & bit)])
-            for k in range(LANES)
-        ]
-    for row in rows:
-        write(builder, target, row)
-        target = builder.gep(target, [builder.mul(stride, INT64(LANES))])

@@ -100,7 +100,7 @@ def log(builder: Any, x: Any) -> Any:
 
 @instruction(_SINGLES, _SINGLES)
 def exp(builder: Any, x: Any) -> Any:
-    """To five digits for x from −30 to 0, as the 64th power of a series."""
+    """To five decimals for x from −30 to 0, as the 64th power of a series."""
     terms = (1 / 64**k / math.factorial(k) for k in range(5, -1, -1))
     power = _polynomial(builder, x, *terms)
     for _ in range(6):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap._numba import aligned, part_of_kernel, routine
+from kinshap._numba import aligned, keep_compact, part_of_kernel, routine
 from kinshap._numba.singles import (
     WIDTH,
     exp,
@@ -125,6 +125,7 @@ def factorise(
     loadings: Floats, work: Workspace, count: int, level: int, first: int, last: int
 ) -> None:
     """Add the known variables to the prior or, at the level `ROW`, take the missing ones off."""
+    keep_compact()
     variables, matrices, pulls = work
     n_groups, n, rank, _ = loadings.shape
     spare, one = n_groups * rank, np.int64(1)
@@ -183,6 +184,7 @@ def weigh(
 
     Of the `count` known variables, those after the first `n_linked` have no loadings.
     """
+    keep_compact()
     tables, loadings, priors = model
     variables, matrices, pulls = work
     n_groups, n, rank, _ = loadings.shape

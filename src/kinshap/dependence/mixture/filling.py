@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinshap._numba import kernel
+from kinshap._numba import keep_compact, kernel
 from kinshap._numba.singles import (
     WIDTH,
     count_reached,
@@ -63,6 +63,7 @@ def draw_entries(
 
     `margins` are those of the `Decoder`. Samples run through the rows of one draw after another.
     """
+    keep_compact()
     sources, starts, first_pair, uniforms, normals = draws
     variables, matrices, pulls = work
     n_groups, n, rank, _ = model.loadings.shape

@@ -77,7 +77,10 @@ class Fitting:
         self._kept = self.rows.take(slice(self._n_held, None))
         self.correlations = _correlations(self.estimator, self._kept)
         self.estimator.shrinkage = _shrinkage(self.correlations, sample.counts.sum())
-        self.found = self._start(_rank(self.correlations, self._kept.counts.sum()))
+        c, size = variables.n_continuous, self._kept.counts.sum()
+        # Components tell much of discrete variables, which so need fewer factors.
+        clear = _n_clear(self.correlations[:c, :c], size), _n_clear(self.correlations, size) // 2
+        self.found = self._start(max(*clear, min(_USUAL_RANK, len(variables) // 2)))
 
     def _start(self, rank: int) -> Components:
         n = len(self.variables)
@@ -147,11 +150,10 @@ def _most_components(found: Components) -> int:
     return min(MAX_COMPONENTS, max(1, _DRAW_CELLS // (rank * (n + rank) * WIDTH)) * WIDTH)
 
 
-def _rank(correlations: Floats, size: float) -> int:
-    """A factor for each eigenvalue above Marchenko and Pastur's bound for noise, or a usual few."""
-    n = len(correlations)
-    clear = np.count_nonzero(np.linalg.eigvalsh(correlations) > (1 + np.sqrt(n / size)) ** 2)
-    return max(int(clear), min(_USUAL_RANK, n // 2))
+def _n_clear(correlations: Floats, size: float) -> int:
+    """The eigenvalues above Marchenko and Pastur's bound for noise."""
+    bound = (1 + np.sqrt(len(correlations) / size)) ** 2
+    return int(np.count_nonzero(np.linalg.eigvalsh(correlations) > bound))
 
 
 def _faint_loadings(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:

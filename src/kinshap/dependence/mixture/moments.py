@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from kinshap._numba import count_bits, kernel
+from kinshap._numba import count_bits, keep_compact, kernel
 from kinshap._numba.singles import lane_sum, load, splat, store
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.dependence.mixture.algebra import (
@@ -55,6 +55,7 @@ def assign(
     counts: Floats,
 ) -> None:
     """Also add up the memberships by slot, in `counts` of shape (groups, slots, lanes)."""
+    keep_compact()
     scores, slots, sizes = rows
     first, n_groups, n = np.int64(0), len(weights), slots.shape[1]
     factorise(model.loadings, work, n_linked, np.int64(COALITION), first, n_groups)
@@ -88,6 +89,7 @@ def add_products(
 
     `sums` is (groups, n + rank + 1, rank + 2, lanes): each times the factors, 1 and itself.
     """
+    keep_compact()
     scores, slots, sizes = rows
     tables, loadings, _ = model
     _, matrices, pulls = work
