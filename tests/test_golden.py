@@ -9,7 +9,8 @@ MOVED: dict[str, str] = {}
 
 
 # "auto" was one model then, whose errors left out its fit. test_committee.py has today's.
-@pytest.mark.parametrize("name", [name for name in CASES if name != "auto"])
+# "mixture" is another model now, which tests/dependence holds against known truths.
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("auto", "mixture")])
 def test_a_route_gives_its_golden_values(name):
     values, errors = np.load(FILE)[name]
     found = CASES[name]()

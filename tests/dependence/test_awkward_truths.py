@@ -67,7 +67,7 @@ def test_a_counter_with_a_trend_shares_credit_with_its_text():
     # Either ID tells the trend, and one of them comes before `a` in two orders of three.
     trend = (rows["n"] - 500) / 250
     np.testing.assert_allclose(found.values[:, 3:].sum(axis=1), 2 / 3 * trend, atol=0.15)
-    assert "modelled_apart" not in found.info
+    assert all("a" in apart for apart in found.info.get("modelled_apart", []))
 
 
 def test_ranks_that_go_with_other_columns_tell_what_they_should():

@@ -27,6 +27,8 @@ _SPREAD_PRIOR = 2.0
 """The pooled estimates count as this many rows of a component."""
 _MOST_INHERITED = 32
 """A parent's correlations count as a row for each variable and four more, up to this many."""
+_MOST_BLURRED = 0.05
+"""The share of a level that the priors of all components may spread among them."""
 _PURITY = 0.98
 _LEAST_EXPLAINED = 0.15
 """It bounds the gain of a rare level, whose correlations rest on a few rows."""
@@ -167,7 +169,7 @@ class Estimator:
         sums = _add_up(old.packed(self.slot_variables, linked), rows, shared.memberships, n)
         sums = from_lanes(sums, len(old))
         sizes = sums[:, -1, -1:] + 1e-6
-        priors = self._level_priors(shared.counts / sizes)
+        priors = self._level_priors(shared.counts / sizes, sizes.mean())
         probabilities = (shared.counts + priors * self.shares) / (sizes + priors)
         probabilities[:, : 1 + c] = 1.0
         sums /= sizes[:, :, None]
@@ -194,11 +196,13 @@ class Estimator:
         weights = sizes[:, 0] / sizes.sum()
         return Components(weights, means, spreads, probabilities, scores, loadings, old.inherited)
 
-    def _level_priors(self, own_shares: Floats) -> Floats:
+    def _level_priors(self, own_shares: Floats, usual_size: float) -> Floats:
         """(components, slots) Weak where a component is all of one rare level, to keep it so."""
         firsts = np.append(0, self.first_slot)
         excess = np.maximum.reduceat(own_shares - self.shares, firsts[:-1], axis=1).clip(0, 1)
-        return _LEVEL_PRIOR * (1 - _PURITY * excess**2).repeat(np.diff(firsts), axis=1)
+        return min(_LEVEL_PRIOR, _MOST_BLURRED * usual_size) * (1 - _PURITY * excess**2).repeat(
+            np.diff(firsts), axis=1
+        )
 
 
 def _add_up(model: Packed, rows: Rows, memberships: Floats, n: int) -> Floats:

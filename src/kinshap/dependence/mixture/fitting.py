@@ -26,6 +26,7 @@ _MOST_RANK = 32
 _ROWS_PER_COMPONENT = 128
 _FEWEST_ROWS = 2048
 """While a mixture grows, it is fitted to no more rows than its size calls for."""
+_FRESH = 0.6
 _LINK_STEPS = 2
 _FIT_CELLS = 2**20
 _FIT_ROWS = 30_000
@@ -85,7 +86,9 @@ class Fitting:
     def _start(self, rank: int) -> Components:
         n = len(self.variables)
         rank = RANK_STEP * max(1, -(-min(rank, n - 1, _MOST_RANK) // RANK_STEP))
-        return self.estimator.start(self.correlations, _faint_loadings((n, rank), self._rng))
+        return self.estimator.start(
+            self.correlations, _random_loadings((n, rank), self.variables.n_continuous, self._rng)
+        )
 
     def grow_while_better(self) -> Floats:
         """Returns the held-out rows' log densities."""
@@ -96,7 +99,9 @@ class Fitting:
         self.found = latest = _settle(estimator, self.found, kept)
         best_scores, failures = estimator.assign(latest, held).log_densities, 0
         for _ in range(most.bit_length() + 1):
-            if held_units < 4 or failures >= 1 + (len(latest) <= WIDTH) or len(latest) > 0.9 * most:
+            # A shape such as a spiral shows only after several splits, and the first cost little.
+            patience = 1 + (len(latest) <= WIDTH) + (len(latest) <= 4)
+            if held_units < 4 or failures >= patience or len(latest) > 0.9 * most:
                 break
             latest = _settle(estimator, _split(estimator, latest, kept, most, self._rng), kept)
             scores = estimator.assign(latest, held).log_densities
@@ -156,8 +161,12 @@ def _n_clear(correlations: Floats, size: float) -> int:
     return int(np.count_nonzero(np.linalg.eigvalsh(correlations) > bound))
 
 
-def _faint_loadings(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-    return rng.uniform(-0.5, 0.5, shape) / np.sqrt(shape[-1])
+def _random_loadings(shape: tuple[int, ...], n_continuous: int, rng: np.random.Generator) -> Floats:
+    """EM is slow to grow faint loadings. But those of discrete variables need room for a gain."""
+    loadings = rng.standard_normal(shape)
+    loadings *= _FRESH / np.sqrt(np.square(loadings).sum(axis=-1, keepdims=True))
+    loadings[..., n_continuous:, :] /= 3
+    return loadings
 
 
 def _correlations(estimator: Estimator, rows: Rows) -> Floats:
@@ -233,16 +242,18 @@ def _split(
         probabilities[:, slots] = tilted / tilted.sum(axis=1, keepdims=True)
     along = moves / (np.sqrt(np.square(moves).sum(axis=1, keepdims=True)) + 1e-12)
     narrower = halves.loadings - 0.25 * along[:, :, None] * product(along[:, None], halves.loadings)
-    # Fresh noise lets factors that the parent had no use for grow.
-    narrower += 0.04 * _faint_loadings(narrower.shape, rng)
     left = np.sqrt(np.square(narrower).sum(axis=2) + halves.noises**2)
+    fresh = halves.noises[:, :, None] * _random_loadings(narrower.shape, c, rng)
+    fresh += narrower
+    unexplained = np.square(halves.noises) * (1 - _FRESH**2)
+    loadings = fresh / np.sqrt(np.square(fresh).sum(axis=2) + unexplained)[:, :, None]
     return replace(
         halves,
         spreads=halves.spreads * left[:, :c],
         weights=halves.weights / copies[parents],
         means=halves.means + moves[:, :c] * halves.spreads,
         probabilities=probabilities,
-        loadings=narrower / left[:, :, None],
+        loadings=loadings,
         inherited=halves.loadings,
     )
 
