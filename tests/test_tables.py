@@ -45,6 +45,7 @@ KINDS = {
     "arrow": lambda: pa.table(FRAME),
     "csr": lambda: sparse.csr_matrix(NUMBERS),
     "csc": lambda: sparse.csc_array(NUMBERS),
+    "dok": lambda: sparse.dok_array(NUMBERS),
 }
 
 

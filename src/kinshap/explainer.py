@@ -200,8 +200,8 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     dependence : str or kinshap.dependence.Dependence, default "auto"
         How unknown features are filled in. "auto" builds a "committee" of conditional models,
         whose errors count the doubt about the fit. One such model alone is "gaussian", "copula",
-        "mixture", "empirical", "ctree" or "cluster_gaussian". "marginal" and "tree_path" ignore
-        dependence, and say what the model did with each feature.
+        "mixture", "empirical", "latent_tree", "ctree" or "cluster_gaussian". "marginal" and
+        "tree_path" ignore dependence, and say what the model did with each feature.
     method : str or kinshap.methods.Method, default "auto"
         How coalitions are chosen and combined: "auto", "exact", "kernel", "permutation" or
         "divisive".

@@ -179,7 +179,8 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
 
 def is_one_row(table: Any) -> bool:
     """Whether it is a Series or a dict of single values, as `X.iloc[0]` and a JSON record are."""
-    if isinstance(table, Mapping):
+    # SciPy's DOK matrix is a dict too.
+    if isinstance(table, Mapping) and not sparse.issparse(table):
         return not any(map(is_list_like, table.values()))
     return isinstance(table, pd.Series)
 
