@@ -151,7 +151,7 @@ def _parse_numbers(block: Block, name: str, fix: str) -> np.ndarray:
         _check_unit(block, name, "", filled)
         return np.array(text.cast(pa.int64()).to_numpy(zero_copy_only=False))
     found = [""]
-    if np.array_equal(matches(text, r"[-+]?[\d.,]+"), filled):
+    if np.array_equal(matches(text, r"[-+]?[\d.,]+(e[-+]?\d+)?"), filled):
         _check_unit(block, name, "", filled)
     else:
         units = pc.struct_field(pc.extract_regex(text, _UNIT), "unit").fill_null("")
