@@ -135,6 +135,13 @@ def repeat(builder: Any, value: Any, count: int = LANES) -> Any:
     return shuffle(builder, single, single, [0] * count)
 
 
+def fold(builder: Any, vector: Any, combine: Any) -> Any:
+    """Combine the lanes by halves, in the same order on every processor."""
+    while (half := vector.type.count // 2) > 0:
+        vector = combine(*(shuffle(builder, vector, vector, range(k, k + half)) for k in (0, half)))
+    return builder.extract_element(vector, INT64(0))
+
+
 def flags(builder: Any, bits: Any, count: int = LANES) -> Any:
     """The lowest `count` bits as a vector of booleans."""
     vector = ir.VectorType(bits.type, count)

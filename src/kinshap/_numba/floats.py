@@ -20,6 +20,7 @@ from kinshap._numba.compiling import (
     LANES,
     Vector,
     flags,
+    fold,
     instruction,
     read,
     repeat,
@@ -86,11 +87,7 @@ def count_lanes(builder: Any, words: Any) -> Any:
 
 @instruction(types.float64, _DOUBLES)
 def sum_lanes(builder: Any, vector: Any) -> Any:
-    """By halves, in the same order on every processor."""
-    while (half := vector.type.count // 2) > 0:
-        low, high = (shuffle(builder, vector, vector, range(k, k + half)) for k in (0, half))
-        vector = builder.fadd(low, high)
-    return builder.extract_element(vector, INT64(0))
+    return fold(builder, vector, builder.fadd)
 
 
 @instruction(_DOUBLES, types.uint64, _DOUBLES, _DOUBLES)

@@ -18,6 +18,7 @@ from kinshap._numba.compiling import (
     INT32,
     INT64,
     Vector,
+    fold,
     instruction,
     read,
     repeat,
@@ -126,19 +127,11 @@ def running_sums(builder: Any, vector: Any) -> Any:
     return vector
 
 
-def _fold(builder: Any, vector: Any, combine: Any) -> Any:
-    for step in (8, 4, 2, 1):
-        vector = combine(vector, shuffle(builder, vector, vector, (k ^ step for k in range(WIDTH))))
-    return builder.extract_element(vector, INT32(0))
-
-
 @instruction(types.float32, _SINGLES)
 def lane_sum(builder: Any, vector: Any) -> Any:
-    return _fold(builder, vector, builder.fadd)
+    return fold(builder, vector, builder.fadd)
 
 
 @instruction(types.float32, _SINGLES)
 def lane_max(builder: Any, vector: Any) -> Any:
-    return _fold(
-        builder, vector, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
-    )
+    return fold(builder, vector, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))

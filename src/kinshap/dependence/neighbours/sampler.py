@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinshap._numba import kernel
+from kinshap._numba import aligned, keep_compact, kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.dependence.background import Background
@@ -22,7 +22,7 @@ from kinshap.dependence.columns import ColumnProfile
 from kinshap.dependence.draws import sobol_uniforms
 from kinshap.dependence.neighbours.variables import Coding
 
-_PADDING = 64
+PADDING = 64
 _IDLE_WEIGHT = 1e-3
 
 
@@ -36,7 +36,7 @@ class Parts(NamedTuple):
 
     def arrange(self, codes: Ints) -> Ints:
         """(variables, background rows) to (parts, variables, width)."""
-        arranged = np.empty((len(self.rows), len(codes), self.rows.shape[1]), codes.dtype)
+        arranged = aligned((len(self.rows), len(codes), self.rows.shape[1]), codes.dtype)
         for variable, values in enumerate(codes):
             arranged[:, variable] = values[self.rows]
         return arranged
@@ -52,7 +52,7 @@ def deal(
 ) -> Parts:
     """Deal the rows into `n_parts`, `n_deals` times over. A heavy row is shared among parts."""
     copies = np.maximum(np.rint(weights * len(weights)), least_copies).clip(1, n_parts).astype(int)
-    width = -(-copies.sum() // (n_parts * _PADDING)) * _PADDING
+    width = -(-copies.sum() // (n_parts * PADDING)) * PADDING
     ordered = np.argsort(along, kind="stable")
     dealt = np.zeros((n_deals * n_parts, width), np.int32)
     shares = np.zeros(dealt.shape)
@@ -222,6 +222,7 @@ def _copy(
 @kernel(cache=True)
 def pick_evenly(weights: Floats, count: int, total: float, offset: float, picks: Ints) -> None:
     """Systematic sampling from the first `count` weights. The last of `picks` is left over."""
+    keep_compact()
     n_draws = len(picks) - 1
     for draw in range(n_draws):
         picks[draw] = 0

@@ -5,18 +5,32 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
-from kinshap._numba import kernel, part_of_kernel, routine
+from kinshap._numba import (
+    aligned,
+    count_bits,
+    keep_compact,
+    kernel,
+    lowest_bit,
+    part_of_kernel,
+    routine,
+)
+from kinshap._numba.compiling import ADDRESS, DATA, INT32, INT64, fold, instruction, read, repeat
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap.dependence.neighbours.sampler import Finder, Parts, Runs, pick_evenly
+from kinshap.dependence.neighbours.sampler import PADDING, Finder, Parts, Runs, pick_evenly
 from kinshap.dependence.neighbours.variables import FAR
 
 WHOLE = 2**30
 """A part's mass. Masses are integers, so that they are summed in vectors and exactly."""
+_RUN = 16
+"""The masses in a vector."""
+_AT_ONCE = 4
 
 # Numba widens all integer arithmetic. Casting each step back lets LLVM keep the narrow lanes.
 _short: Any = np.int16
-_int: Any = np.int32
 _long: Any = np.int64
 
 
@@ -24,9 +38,6 @@ class Room(NamedTuple):
     """What a search writes, for each row of a part."""
 
     distances: Ints
-    flags: Ints
-    packed_flags: Ints
-    words: Ints
     near: Ints
     near_distances: Ints
     near_masses: Ints
@@ -35,12 +46,10 @@ class Room(NamedTuple):
 
     @classmethod
     def of(cls, width: int, n_draws: int) -> Room:
-        flags = np.empty(width, np.uint8)
-        words, near = np.empty((2, width + 1), np.uint32)
-        distances, masses = np.empty((2, width), np.int32)
+        distances, masses = np.zeros((2, width + _RUN), np.int32)
         return cls(
-            np.empty(width, np.int16), flags, flags.view(np.uint64), words, near,
-            distances, masses, np.empty(width), np.empty(n_draws + 1, np.uint32),
+            aligned((width,), np.int16), np.empty(width + _AT_ONCE, np.uint32), distances, masses,
+            np.empty(width), np.empty(n_draws + 1, np.uint32),
         )  # fmt: skip
 
 
@@ -60,8 +69,9 @@ def find_neighbours(
     donors: Ints,
 ) -> None:
     """Draw each row's donors from a part's nearest rows: a third from each mass in `needs`."""
+    keep_compact()
     width = masses.shape[1]
-    distances, flags, packed, words, near, near_distances, near_masses, weights, all_picks = room
+    distances, near, near_distances, near_masses, weights, all_picks = room
     for run in range(first, last):
         part, coalition = runs.parts[run], runs.coalitions[run]
         variables = finder.variables[coalition, : finder.counts[coalition]]
@@ -74,26 +84,22 @@ def find_neighbours(
             for variable in variables:
                 if group_shares[variable, row] < smallest:
                     smallest, mark = group_shares[variable, row], variable
-            # A small group that stands apart comes before all other rows, and takes their place.
-            for i in range(width if mark >= 0 else 0):
-                stranger = positions[part, mark, i] != codes[mark, row]
-                distances[i] = (distances[i] >> 1) + (stranger << 14)
-                own += 0 if stranger else masses[part, i]
+            if mark >= 0:
+                own = _put_group_first(
+                    positions[part, mark], codes[mark, row], masses[part], distances
+                )
             widest = own if 0 < own < needs[0] else needs[0]
-            wanted, mass, count = widest * width // WHOLE + 1, 0, 0
+            wanted, mass, count = widest * width // WHOLE + 1, 0, _long(0)
             while mass < widest:
                 # Any radius that holds enough gives the same draws, so the last one is a start.
                 radius = _radius_for(distances, min(wanted, width), radius)
-                count = _within(distances, radius, flags, packed, words, near)
+                count = _within(distances, radius, near)
                 mass, wanted = 0, 2 * count
                 for k in range(count):
                     near_distances[k], near_masses[k] = distances[near[k]], masses[part, near[k]]
-                    weights[k] = 0.0
                     mass += near_masses[k]
-            edge = radius
-            for usual in needs:
-                needed = min(usual, widest)
-                edge = _add_nearest(near_distances, near_masses, count, needed, edge, weights)
+            own_needs = widest, min(needs[1], widest), min(needs[2], widest)
+            _weigh_nearest(near_distances, near_masses, count, own_needs, radius, weights)
             pick_evenly(weights, count, 3.0, runs.offsets[run], picks)
             for draw in range(len(picks) - 1):
                 donors[start + draw, row] = parts.rows[part, near[picks[draw]]]
@@ -121,13 +127,35 @@ def _measure(
 
 
 @routine
+def _put_group_first(positions: Ints, code: int, masses: Ints, distances: Ints) -> int:
+    """A small group that stands apart comes before all other rows. Returns its mass."""
+    keep_compact()
+    own = 0
+    for i in range(len(distances)):
+        stranger = positions[i] != code
+        distances[i] = (distances[i] >> 1) + (stranger << 14)
+        own += 0 if stranger else masses[i]
+    return own
+
+
+@instruction(types.uint64, ADDRESS, types.int16)
+def _at_most(builder: Any, distances: Any, radius: Any) -> Any:
+    """A bit for each of `PADDING` distances."""
+    limits = repeat(builder, radius, PADDING)
+    return builder.bitcast(
+        builder.icmp_signed("<=", read(builder, distances, PADDING), limits), INT64
+    )
+
+
+@routine
 def _radius_for(distances: Ints, wanted: int, guess: int) -> int:
     """A radius that holds `wanted` rows, and not many more unless they tie."""
+    keep_compact()
     low, high = -1, 2**15 - 1
     while high - low > 1:
-        count, radius = _short(0), _short(guess)
-        for i in range(len(distances)):
-            count = _short(count + _short(distances[i] <= radius))
+        count = 0
+        for word in range(len(distances) // PADDING):
+            count += count_bits(_at_most(distances, (word * PADDING,), guess))
         if count < wanted:
             low = guess
         elif 2 * count <= 3 * wanted:
@@ -139,49 +167,69 @@ def _radius_for(distances: Ints, wanted: int, guess: int) -> int:
 
 
 @routine
-def _within(
-    distances: Ints, radius: int, flags: Ints, packed: Ints, words: Ints, near: Ints
-) -> int:
-    """List the rows within the radius, skipping eight at a time and without branches."""
-    limit = _short(radius)
-    for i in range(len(distances)):
-        flags[i] = distances[i] <= limit
-    n_words, count = np.uint64(0), np.uint64(0)
-    for word in range(len(packed)):
-        words[n_words] = word
-        n_words += np.uint64(packed[word] != 0)
-    for k in range(n_words):
-        for step in range(8):
-            place = np.uint32(8 * words[k] + step)
-            near[count] = place
-            count += flags[place]
-    return _long(count)
+def _within(distances: Ints, radius: int, near: Ints) -> int:
+    """List the rows within the radius. Writing a few too many saves branches."""
+    keep_compact()
+    count, one = 0, np.uint64(1)
+    for word in range(len(distances) // PADDING):
+        bits, place = _at_most(distances, (word * PADDING,), radius), np.uintp(count)
+        count += count_bits(bits)
+        while True:
+            for k in range(_AT_ONCE):
+                near[place + np.uintp(k)] = word * PADDING + lowest_bit(bits)
+                bits &= bits - one
+            place += np.uintp(_AT_ONCE)
+            if not bits:
+                break
+    return count
+
+
+@instruction(types.int64, DATA, DATA, types.int64, types.int32)
+def _mass_within(builder: Any, distances: Any, masses: Any, count: Any, radius: Any) -> Any:
+    """The masses have to end in a vector of zeros."""
+    zeros = ir.VectorType(INT32, _RUN)(None)
+    sums = cgutils.alloca_once_value(builder, zeros)
+    with cgutils.for_range_slice(builder, INT64(0), count, INT64(_RUN)) as (k, _):
+        own, mass = (read(builder, builder.gep(each, [k]), _RUN) for each in (distances, masses))
+        inside = builder.icmp_signed("<=", own, repeat(builder, radius, _RUN))
+        builder.store(builder.add(builder.load(sums), builder.select(inside, mass, zeros)), sums)
+    return builder.sext(fold(builder, builder.load(sums), builder.add), INT64)
 
 
 @routine
-def _mass_within(distances: Ints, masses: Ints, count: int, radius: int) -> int:
-    mass, limit = _int(0), _int(radius)
-    for k in range(count):
-        mass = _int(mass + (masses[k] & _int(-_int(distances[k] <= limit))))
-    return mass
+def _weigh_nearest(
+    distances: Ints, masses: Ints, count: int, needs: tuple[int, ...], radius: int, weights: Floats
+) -> None:
+    """Spread a weight of 1 over each nearest mass. Rows that tie at its edge share what is left."""
+    keep_compact()
+    for k in range(_RUN):
+        masses[np.uintp(count + k)] = 0
+    # The three edges are found together, bit by bit, since each step has to wait for the last.
+    a = b = c = _long(0)
+    step = 1
+    while 2 * step <= radius:
+        step *= 2
+    while step:
+        a += step * (_mass_within(distances, masses, count, a + step - 1) < needs[0])
+        b += step * (_mass_within(distances, masses, count, b + step - 1) < needs[1])
+        c += step * (_mass_within(distances, masses, count, c + step - 1) < needs[2])
+        step >>= 1
+    to_a, at_a = _shares(distances, masses, count, needs[0], a)
+    to_b, at_b = _shares(distances, masses, count, needs[1], b)
+    to_c, at_c = _shares(distances, masses, count, needs[2], c)
+    for run in range((count + _RUN - 1) // _RUN):
+        for lane in range(_RUN):
+            k = np.uintp(run * _RUN + lane)
+            own = distances[k]
+            share = to_a * (own < a) + at_a * (own == a) + to_b * (own < b) + at_b * (own == b)
+            weights[k] = masses[k] * (share + to_c * (own < c) + at_c * (own == c))
 
 
-@routine
-def _add_nearest(
-    distances: Ints, masses: Ints, count: int, needed: int, edge: int, weights: Floats
-) -> int:
-    """Spread a weight of 1 over the nearest mass. Rows that tie at its edge share what is left."""
-    low, inside = -1, 0
-    while edge - low > 1:
-        middle = (low + edge) >> 1
-        mass = _mass_within(distances, masses, count, middle)
-        enough = mass >= needed
-        edge = middle if enough else edge
-        low = low if enough else middle
-        inside = inside if enough else mass
-    on_edge = (needed - inside) / (_mass_within(distances, masses, count, edge) - inside) / needed
-    full, limit = 1.0 / needed, _int(edge)
-    for k in range(count):
-        factor = full if distances[k] < limit else on_edge
-        weights[k] += masses[k] * (factor if distances[k] <= limit else 0.0)
-    return edge
+@part_of_kernel
+def _shares(
+    distances: Ints, masses: Ints, count: int, needed: int, edge: int
+) -> tuple[float, float]:
+    """The weight of a unit of mass inside the edge, and on it."""
+    inside = _mass_within(distances, masses, count, edge - 1)
+    tied = _mass_within(distances, masses, count, edge) - inside
+    return 1.0 / needed, (needed - inside) / tied / needed
