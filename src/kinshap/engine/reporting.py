@@ -10,7 +10,7 @@ import numpy as np
 from kinshap._runtime.arrays import Floats
 from kinshap.explanation import Explanation
 from kinshap.methods import Estimate, Stopping
-from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS
+from kinshap.methods.fit_error import N_ERROR_DRAWS
 from kinshap.version import __version__
 
 

@@ -22,7 +22,7 @@ class CommitteeGame(Game):
         first = members[0]
         self.members, self.shares = members, shares
         self.n_players, self.scale = first.n_players, first.scale
-        self.empty = sum(share * game.empty for share, game in zip(shares, members, strict=True))
+        self.empty = np.sum([w * game.empty for w, game in zip(shares, members, strict=True)], 0)
         self.full = first.full
         self.hints = Hints(
             key=("committee", first.hints.key),

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from math import ceil
 from typing import Any
 
 import numpy as np
 
 from kinshap._numba import kernel
-from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.memo import current_memo
 from kinshap._runtime.workers import current_workers, slices
 from kinshap.dependence import Plan, Sampler
@@ -109,13 +109,17 @@ class ModelGame(Game):
         )
 
     def payoffs(self, request: Request, rows: Ints) -> Floats:
-        groups = list(by_readable_columns(self.sampler, self.rows[rows]))
+        groups = list(by_readable_columns(self.sampler, self._unreadable[rows]))
         if len(groups) == 1:
             return self._payoffs(groups[0][1], request, rows)
         payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
         for some, sampler in groups:
             payoffs[:, some] = self._payoffs(sampler, request, rows[some])
         return payoffs
+
+    @cached_property
+    def _unreadable(self) -> Bools:
+        return self.sampler.unreadable(self.rows)
 
     def _payoffs(self, sampler: Sampler, request: Request, rows: Ints) -> Floats:
         workers = current_workers()

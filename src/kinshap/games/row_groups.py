@@ -27,9 +27,9 @@ def by_active_players(sampler: Sampler, rows: Floats) -> Iterator[tuple[Ints, Bo
         yield some, active
 
 
-def by_readable_columns(sampler: Sampler, rows: Floats) -> Iterator[tuple[Ints, Sampler]]:
+def by_readable_columns(sampler: Sampler, unreadable: Bools) -> Iterator[tuple[Ints, Sampler]]:
     """Some rows, and the sampler that conditions on just those of their values that it can read."""
-    for some, pattern in _by_pattern(sampler.unreadable(rows)):
+    for some, pattern in _by_pattern(unreadable):
         yield some, for_row(sampler, pattern)
 
 

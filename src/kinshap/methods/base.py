@@ -11,7 +11,7 @@ import numpy as np
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import current_workers
 from kinshap.game import Game
-from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, FitError
+from kinshap.methods.fit_error import N_ERROR_DRAWS, FitError
 
 DEFAULT_TOLERANCE = 0.005
 DEFAULT_MAX_EVALUATIONS = 5_000_000
@@ -120,7 +120,7 @@ class Estimate:
     def of_committee(cls, parts: list[Estimate], shares: Floats) -> Estimate:
         """From each member's own estimate. They share a seed, so their errors add up plainly."""
 
-        def mean(arrays: list[Any]) -> Floats:
+        def mean(arrays: list[Any]) -> Any:
             return sum(share * array for share, array in zip(shares, arrays, strict=True))
 
         values, draws = mean([part.values for part in parts]), [part.error_draws for part in parts]

@@ -16,7 +16,6 @@ from kinshap.methods.strata import all_strata, random_coalitions, sampled_strata
 _PILOT_UNITS_PER_PLAYER = 16
 _PILOT_EVALUATIONS = 4096
 """A smaller pilot misses the rare draws that carry the variance of a confident classifier."""
-_AMPLE_UNITS_PER_PLAYER = 12
 MAX_PLAYERS = 2000
 MAX_DRAWS = 1_000_000
 
@@ -78,8 +77,6 @@ class Kernel(Method):
 
         def build(budget: int, rng: np.random.Generator) -> Design:
             noise = None if game.is_deterministic else draws
-            if game.members and self.n_draws is None:
-                noise = _draws_within(budget, draws, game)
             if self.paired and budget >= min(8 * n_players, 2 ** (n_players + 1)) * draws:
                 strata = sampled_strata(n_players, budget, noise, rng, game.hints.most_draws)
             else:
@@ -123,12 +120,6 @@ class Kernel(Method):
         kernel = 1 / (sizes * (n_players - sizes))
         drawn = rng.choice(sizes, n_coalitions // sides, p=kernel / kernel.sum())
         return Stratum(random_coalitions(n_players, drawn, rng), 1.0, (draws,) * sides)
-
-
-def _draws_within(budget: int, least: int, game: Game) -> int:
-    """Conditioning costs as much as many draws, so a design with coalitions to spare takes more."""
-    spare = budget / (2 * least * _AMPLE_UNITS_PER_PLAYER * game.n_players)
-    return max(least, min(game.hints.most_draws, least * 2 ** int(np.log2(max(spare, 1)))))
 
 
 def _check_affordable(cost: int, stopping: Stopping) -> None:

@@ -10,9 +10,9 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Game, Walks
 from kinshap.methods.adaptive.design import Combined, Design
-from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, deal_members
 from kinshap.methods.adaptive.schedule import Schedule, run_until_converged
 from kinshap.methods.base import Estimate, Method, Stopping
+from kinshap.methods.fit_error import N_ERROR_DRAWS, deal_members
 
 _PILOT_ORDERS = (64, 512)
 """An effect too rare for the pilot to meet has to be about as small as the tolerance."""

@@ -15,7 +15,7 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Request
 from kinshap.methods.adaptive.design import Combined, Design
-from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, deal_members
+from kinshap.methods.fit_error import N_ERROR_DRAWS, deal_members
 
 
 @dataclass(frozen=True, eq=False)

@@ -228,7 +228,7 @@ def _redraw(
 def _fill(sampler: Sampler, rows: Floats, known: Bools, rng: np.random.Generator) -> Floats:
     """Rows share a coalition's draws, so each takes a different one."""
     filled = np.empty_like(rows)
-    for some, own_sampler in by_readable_columns(sampler, rows):
+    for some, own_sampler in by_readable_columns(sampler, sampler.unreadable(rows)):
         n = len(some)
         plan = own_sampler.plan(known[None], np.array([0, n]), rng.random(1))
         samples = np.empty((rows.shape[1], n, n))

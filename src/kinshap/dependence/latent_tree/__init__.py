@@ -44,7 +44,6 @@ class LatentTree(LayeredDependence):
     """
 
     name = "latent_tree"
-    in_auto = False
 
     def check(self, background: Background) -> None:
         if (n_varying := np.count_nonzero(~background.constant)) > MAX_COLUMNS:

@@ -55,7 +55,8 @@ class Scorer:
 
     def across_folds(self, fit: Callable[[Background], Problem]) -> Residuals:
         """Each fold is scored by what `fit` makes of the rest. Raises `ModelFailure`."""
-        blocks, found = self.held_out.blocks, {}
+        blocks = self.held_out.blocks
+        found: dict[int, Residuals] = {}
         for fold in sorted({block.fold for block in blocks}):
             fitted = fit(self.held_out.training(fold))
             own = [k for k, block in enumerate(blocks) if block.fold == fold]

@@ -9,13 +9,13 @@ from kinshap._runtime.linalg import product
 from kinshap.game import Game
 from kinshap.methods.adaptive.design import Design
 from kinshap.methods.adaptive.error_floor import ErrorFloor
-from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS, FitError
 from kinshap.methods.base import Estimate, Stopping
+from kinshap.methods.fit_error import N_ERROR_DRAWS, FitError
 
 _SIZE_ADVANTAGE = 1.2
 """A design's weight is its size to this power: a larger one enumerates more of the coalitions."""
-_NEGLIGIBLE = 1.05**2 - 1
-"""A variance of this share of the fit's adds 5% to the total error."""
+_NEGLIGIBLE = 1.08**2 - 1
+"""A variance of this share of the fit's adds 8% to the total error. Most rows stop below it."""
 _MOST_GROWTH = 4.0
 """An early estimate of the fit's error is rough, so the work grows by at most this much a round."""
 

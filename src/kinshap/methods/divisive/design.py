@@ -15,7 +15,7 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
 from kinshap.game import Game, Request
 from kinshap.methods.adaptive.design import Combined, Design
-from kinshap.methods.adaptive.fit_error import N_ERROR_DRAWS
+from kinshap.methods.fit_error import N_ERROR_DRAWS
 from kinshap.tables.clustering import Division
 
 _ROUNDING = 1e-13

@@ -13,8 +13,8 @@ N_ERROR_DRAWS = 8
 
 _POOLING = 0.5
 """A few members give a rough variance, so this share of it comes from the row's other terms."""
-_WIDENING = 1.25
-"""About Student's t for so few members."""
+_WIDENING = 1.4
+"""Student's t over the normal at 95%, for the four degrees of freedom of four pairs of halves."""
 
 
 def deal_members(shares: Floats, count: int, rng: np.random.Generator) -> Ints:
