@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test
+OLDEST := .venv-oldest
+# Seeded training differs between releases.
+TORCH := torch==2.13.0
+
+.PHONY: demo test test-oldest
 
 demo: $(VENV)/.has-kinshap
 	$(BIN)/kinshap demo
@@ -14,6 +18,12 @@ test: $(VENV)/.has-test-tools
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n auto --dist loadfile
 
+test-oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(PYTHON) .ci/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[test]"
+	$(OLDEST)/bin/pytest -q -n auto --dist loadfile
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -22,5 +32,5 @@ $(VENV)/.has-kinshap: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.has-test-tools: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable ".[test]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[test]" $(TORCH)
 	touch $@ $(VENV)/.has-kinshap

@@ -34,8 +34,11 @@ def total(table):
 @pytest.mark.parametrize("kind", ["text", "date", "spiral"])
 def test_columns_that_follow_only_each_other_get_no_credit(kind, seed):
     table = with_ids(kind, seed)
-    found = kinshap.explain(total, table[::20], table, **OPTIONS)
+    found = kinshap.explain(total, table[::20], table, dependence="mixture", **OPTIONS)
     assert np.abs(found.values[:, 3:]).max() < 0.03 * total(table).std()
+    default = kinshap.explain(total, table[::20], table)[:, 3:]
+    assert np.abs(default.values).mean() < 0.03 * total(table).std()
+    assert np.mean(np.abs(default.values) <= 1.96 * default.std_errors) >= 0.95
 
 
 @pytest.mark.parametrize("kind", ["text", "date", "alone", "weeks"])
@@ -108,8 +111,12 @@ def test_a_row_beyond_the_range_follows_the_regression(kind, far):
     table += 6 * (kind == "positive")
     if kind == "labelled":
         table["c"] = np.where(table["c"] > 0, "x", "y")
-    found = kinshap.explain(lambda t: t["b"], table[:1], table[1:], **OPTIONS)
+    arguments = lambda t: t["b"], table[:1], table[1:]
+    found = kinshap.explain(*arguments, dependence="mixture", **OPTIONS)
     assert found.values[0, 0] == pytest.approx(0.4 * far / 2, rel=0.15)
+    # Some of the committee's members stop at the range's end, and its error has to show that.
+    default = kinshap.explain(*arguments)
+    assert abs(default.values[0, 0] - 0.4 * far / 2) <= 1.96 * default.std_errors[0, 0] < 0.8
 
 
 @pytest.mark.parametrize("dependence", ["copula", "mixture"])

@@ -1,0 +1,11 @@
+"""Print a pip constraint for each lower bound that users can install, at that very version."""
+
+import re
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]
+extras = [needs for name, needs in project["optional-dependencies"].items() if name != "test"]
+for requirement in sum(extras, project["dependencies"]):
+    name, version = re.fullmatch(r"([\w-]+)(?:\[.*\])?>=(.+)", requirement).groups()
+    print(f"{name}=={version}")
