@@ -32,6 +32,14 @@ class LatentTree(LayeredDependence):
     Each column has a hidden state, and the states depend on each other along a tree. The model
     assumes no shape for a relation, and a draw's cost is linear in the columns.
 
+    Parameters
+    ----------
+    n_trees : int, optional
+        How many trees to average, up to 64. By default two to eight, and fewer for larger ones.
+    n_states : {32, 64, 96, 128}, optional
+        The states of each column. By default 32, and 64 for a long table. The time to fit grows
+        as their square.
+
     Examples
     --------
     >>> import numpy as np
@@ -43,7 +51,19 @@ class LatentTree(LayeredDependence):
     True
     """
 
+    n_trees: int | None = None
+    n_states: int | None = None
+
     name = "latent_tree"
+
+    def __post_init__(self) -> None:
+        for option, allowed, words in (
+            ("n_trees", range(1, 65), "a whole number from 1 to 64"),
+            ("n_states", range(32, 129, 32), "32, 64, 96 or 128"),
+        ):
+            given = getattr(self, option)
+            if given is not None and (isinstance(given, bool) or given not in allowed):
+                raise ValueError(f"{option} is {given!r}. Pass {words}, or None.")
 
     def check(self, background: Background) -> None:
         if (n_varying := np.count_nonzero(~background.constant)) > MAX_COLUMNS:
@@ -55,7 +75,7 @@ class LatentTree(LayeredDependence):
     def fit_plain(self, background: Background, seed: int) -> Sampler:
         if not background.profile:
             return Marginal().fit(background, seed)
-        return LatentTreeSampler(background, np.random.default_rng(seed))
+        return LatentTreeSampler(background, self, np.random.default_rng(seed))
 
 
 class LatentTreeSampler(Sampler):
@@ -63,9 +83,13 @@ class LatentTreeSampler(Sampler):
 
     usual_draws = 8
 
-    def __init__(self, background: Background, rng: np.random.Generator) -> None:
+    def __init__(
+        self, background: Background, options: LatentTree, rng: np.random.Generator
+    ) -> None:
         self.background, binning = background, Binning(background)
-        self._effort = Effort.of(background.n_observations, len(binning.families))
+        self._effort = Effort.of(
+            background.n_observations, len(binning.families), options.n_trees, options.n_states
+        )
         self.trees = fit_trees(background, binning, self._effort, rng)
         self.cumulatives = [_cumulative(tree, binning) for tree in self.trees]
         self.decoder, self._readers = binning.decoder(background.matrix), binning.readers()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import block_diag, csr_array
 from scipy.special import ndtr, ndtri
 
-from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.columns import LEAST_MASS, ColumnProfile
 from kinshap.dependence.latent_tree.vectors import WIDTH
@@ -119,7 +119,7 @@ class Binning:
         return groups
 
 
-def _is_mass(column: ColumnProfile) -> Floats:
+def _is_mass(column: ColumnProfile) -> Bools:
     """(values,) Those that need not be like their neighbours."""
     spikes = [flag.spike for flag in column.flags]
     return np.isnan(column.values) | np.isin(column.values, spikes) | (column.shares > LEAST_MASS)

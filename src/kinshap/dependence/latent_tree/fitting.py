@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +17,19 @@ from kinshap.dependence.latent_tree.inference import BLOCK, Room, Tree, count_st
 from kinshap.dependence.latent_tree.vectors import WIDTH
 
 _FOLDS = 8
-_STUDIED_ROWS = 4096
-_CHECKED_ROWS = 512
+_STUDIED_ROWS, _CHECKED_ROWS = 4096, 512
 _NARROW = 256
+"""Wider tables have too many pairs of variables to compare them in more than four groups."""
 _JITTER = 0.1
 """The relative noise on the links, by which trees differ where links are about equally strong."""
-_BANDWIDTH, _FIRST_BANDWIDTH = 0.18, 0.06
+_PERSISTENCES = (0.3, 0.99)
+"""How often a state starts out as its parent's. At 1, the tree is a mixture of products."""
+_BANDWIDTH, _FIRST_BANDWIDTH = 0.26, 0.08
 """As shares of a column's bins. The former is divided by the fourth root of the observations."""
-_PRIOR, _LAST_PRIOR = 0.02, 1.0
-"""Made-up rows a state. In every step, a strong prior would starve the small states."""
+_PRIOR, _LAST_PRIOR = 0.02, 0.25
+"""Made-up rows a state. A strong prior in every step would starve the small states."""
+_COOLING = 0.7
+"""The last share of the steps, in which their size falls."""
 
 
 class Effort(NamedTuple):
@@ -34,13 +39,15 @@ class Effort(NamedTuple):
     batch_rows: int
 
     @classmethod
-    def of(cls, n_observations: float, n_variables: int) -> Effort:
+    def of(
+        cls, n_observations: float, n_variables: int, n_trees: int | None, n_states: int | None
+    ) -> Effort:
         """More rows get more states and steps. More states or variables get fewer trees."""
-        size = min(n_observations, 10**5)
-        n_states = 64 if size > 6000 and n_variables <= 128 else 32
-        n_trees = int(np.clip(8192 // (n_states * n_variables), 2, _FOLDS))
-        batch = BLOCK * int(np.ceil(min(size, 13 * size**0.5) / BLOCK))
-        return cls(n_trees, n_states, int(np.ceil(11 * size**0.25)), batch)
+        size = min(n_observations, 50_000)
+        n_states = n_states or (64 if size > 6000 and n_variables <= 128 else 32)
+        n_trees = n_trees or max(2, 8192 // (n_states * max(32, n_variables)))
+        batch = BLOCK * ceil(min(size, 12 * size**0.5) / BLOCK)
+        return cls(int(n_trees), int(n_states), ceil(11 * size**0.25), batch)
 
 
 class Counts(NamedTuple):
@@ -57,12 +64,13 @@ def fit_trees(
     learner = _Learner(binning, background.n_observations, effort, rng)
     information = _mutual_information(binning, background, rng)
     trees, ratios = [], [np.ones((len(information), 1), np.float32)]
-    folds = background.folds(_FOLDS, rng)
+    folds = background.folds(max(_FOLDS, effort.n_trees), rng)
     for k, held_out in enumerate(folds[: effort.n_trees]):
         rest = np.delete(folds, k, axis=0).sum(axis=0)
         jitter = np.exp(_JITTER * rng.standard_normal(information.shape, np.float32))
         structure = _spanning_tree(information * jitter)
-        trees.append(learner.fit(*structure, rest if rest.any() else held_out))
+        persistence = _PERSISTENCES[k % len(_PERSISTENCES)]
+        trees.append(learner.fit(*structure, rest if rest.any() else held_out, persistence))
         if held_out.any() and rest.any():
             count = int(np.clip(learner.size * held_out.sum(), 1, _CHECKED_ROWS))
             bins = binning.bins[np.resize(_resample(held_out, count, rng), count + -count % BLOCK)]
@@ -83,10 +91,10 @@ class _Learner:
         self._blur = binning.smoother(_FIRST_BANDWIDTH)
         self._shares = binning.shares[:, None].clip(1e-12).astype(np.float32)
 
-    def fit(self, order: Ints, parents: Ints, weights: Floats) -> Tree:
+    def fit(self, order: Ints, parents: Ints, weights: Floats, persistence: float) -> Tree:
         _, _, n_steps, batch = self.effort
         size = self.size * weights.sum()
-        counts = self._start(order[0], weights, size)
+        counts = self._start(weights, size, persistence)
         epoch = int(np.clip(size, batch, n_steps * batch))
         n_epochs = -(-n_steps * batch // epoch)
         rows = np.concatenate([_resample(weights, epoch, self.rng) for _ in range(n_epochs)])
@@ -99,34 +107,48 @@ class _Learner:
             count_states(tree, readers, bins, room, *found)
             found.moved[:] *= tree.down
             # Full steps travel far, and then smaller ones average over all the rows.
-            rate = np.clip((1 - step / n_steps) / 0.7, min(1, batch / size / 2), 1)
+            rate = np.clip((1 - step / n_steps) / _COOLING, min(1, batch / size / 2), 1)
             for old, new in zip(counts, found, strict=True):
                 old *= np.float32(1 - rate)
                 new *= np.float32(rate * size / batch)
                 old += new
                 new[:] = 0
-        self._maximise(counts, _LAST_PRIOR, tree)
+        self._maximise(self._sort_states(counts, parents), _LAST_PRIOR, tree)
         return tree
 
-    def _start(self, root: int, weights: Floats, size: float) -> Counts:
+    def _start(self, weights: Floats, size: float, persistence: float) -> Counts:
         """State k of every variable starts near one random row, and tends to follow state k."""
         n_states, shares = self.effort.n_states, self._shares
         bins = self.binning.bins[_resample(weights, n_states, self.rng)]
-        # Sorted states make evenly spread uniforms give evenly spread values.
-        bins = bins[np.argsort(bins[:, root], kind="stable").reshape(WIDTH, -1).T.ravel()]
         emitted = np.zeros((len(shares), n_states), np.float32)
         emitted[bins, np.arange(n_states)[:, None]] = 1
         emitted = self._blur @ emitted
-        emitted = (emitted + self._blur @ (self._blur @ emitted)) * 0.475 + 0.05 * shares
-        moved = (np.eye(n_states) + 1 / n_states) / 2
+        emitted = 0.95 * (emitted + self._blur @ (self._blur @ emitted)) / 2 + 0.05 * shares
+        moved = np.eye(n_states) * persistence + (1 - persistence) / n_states
         moved = np.tile(moved, (bins.shape[1], 1, 1))
         return Counts(*((each * size / n_states).astype(np.float32) for each in (emitted, moved)))
 
+    def _sort_states(self, counts: Counts, parents: Ints) -> Counts:
+        """By their mean bin, in the order of `pick`: evenly spread uniforms then spread values."""
+        starts, (emitted, moved) = self.binning.starts[:-1], counts
+        sums = np.add.reduceat(emitted * np.arange(len(emitted))[:, None], starts)
+        ranked = np.argsort(sums / (np.add.reduceat(emitted, starts) + 1e-20), kind="stable")
+        ranked = ranked.reshape(len(starts), WIDTH, -1).transpose(0, 2, 1).reshape(len(starts), -1)
+        of_parents = ranked.take(parents, axis=0, mode="clip")
+        return Counts(
+            np.take_along_axis(emitted, ranked[self.binning.owners], axis=1),
+            moved[np.arange(len(starts))[:, None, None], of_parents[:, :, None], ranked[:, None]],
+        )
+
     def _maximise(self, counts: Counts, prior: float, tree: Tree) -> None:
         """The M step, with `prior` made-up rows a state in which everything is independent."""
-        totals = np.add.reduceat(counts.emitted, self.binning.starts[:-1])
-        smoothed = self._smoother @ counts.emitted
-        smoothed /= self._shares
+        starts = self.binning.starts[:-1]
+        totals = np.add.reduceat(counts.emitted, starts)
+        smoothed = self._smoother @ counts.emitted / self._shares + 1e-12
+        # Plain smoothing widens each state in every step. The smoothed ratio undoes most of that.
+        smoothed *= self._smoother @ (counts.emitted / smoothed) / self._shares
+        sums = np.add.reduceat(smoothed * self._shares, starts)
+        smoothed *= (totals / (sums + 1e-20))[self.binning.owners]
         smoothed += prior
         np.divide(smoothed, (totals + prior)[self.binning.owners], out=tree.emissions)
         margins = (totals + 0.01) / (totals + 0.01).sum(axis=1, keepdims=True)

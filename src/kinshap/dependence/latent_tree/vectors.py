@@ -17,7 +17,8 @@ from kinshap._numba.compiling import ADDRESS, INT64, instruction, read, repeat, 
 
 WIDTH = 16
 TILE = 4
-_FLOOR = 1e-26
+"""The rows of a product that `matmul` keeps in registers."""
+_FLOOR = 1e-15
 """Keeps products of many likelihoods clear of zero, and of the slow subnormal numbers."""
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _SIZE, _FLOAT = types.int64, types.float32
