@@ -17,7 +17,7 @@ from kinshap.dependence.latent_tree.inference import BLOCK, Room, Tree, count_st
 from kinshap.dependence.latent_tree.vectors import WIDTH
 
 _FOLDS = 8
-_STUDIED_ROWS, _CHECKED_ROWS = 4096, 512
+_STUDIED_ROWS = 4096
 _NARROW = 256
 """Wider tables have too many pairs of variables to compare them in more than four groups."""
 _JITTER = 0.1
@@ -56,11 +56,22 @@ class Counts(NamedTuple):
     moved: Floats
     """(variables, parent's states, states)"""
 
+    def zeros(self) -> Counts:
+        return Counts(*(aligned(each.shape, np.float32) for each in self))
+
+    def update(self, kept: float, found: Counts, weight: float, tree: Tree) -> None:
+        """Keep a share, and add what `count_states` found under this tree."""
+        found.moved[:] *= tree.down
+        for old, new in zip(self, found, strict=True):
+            old *= np.float32(kept)
+            new *= np.float32(weight)
+            old += new
+
 
 def fit_trees(
     background: Background, binning: Binning, effort: Effort, rng: np.random.Generator
 ) -> list[Tree]:
-    """Each tree leaves out another fold, whose rows then show which variables it can predict."""
+    """Each tree meets another fold last, whose rows first show which variables it can predict."""
     learner = _Learner(binning, background.n_observations, effort, rng)
     information = _mutual_information(binning, background, rng)
     trees, ratios = [], [np.ones((len(information), 1), np.float32)]
@@ -68,13 +79,12 @@ def fit_trees(
     for k, held_out in enumerate(folds[: effort.n_trees]):
         rest = np.delete(folds, k, axis=0).sum(axis=0)
         jitter = np.exp(_JITTER * rng.standard_normal(information.shape, np.float32))
-        structure = _spanning_tree(information * jitter)
+        order, parents = _spanning_tree(information * jitter)
         persistence = _PERSISTENCES[k % len(_PERSISTENCES)]
-        trees.append(learner.fit(*structure, rest if rest.any() else held_out, persistence))
+        tree, counts = learner.fit(order, parents, rest if rest.any() else held_out, persistence)
         if held_out.any() and rest.any():
-            count = int(np.clip(learner.size * held_out.sum(), 1, _CHECKED_ROWS))
-            bins = binning.bins[np.resize(_resample(held_out, count, rng), count + -count % BLOCK)]
-            ratios.append(_predictive_ratios(trees[-1], bins)[:, :count])
+            ratios.append(learner.add_rows(tree, counts, held_out))
+        trees.append(tree)
     # A variable is independent of the rest up to a z-score of 1, and fully linked from 2 on.
     kept = (_evidence(np.hstack(ratios)) - 1).clip(0, 1)[binning.owners, None]
     for tree in trees:
@@ -90,8 +100,11 @@ class _Learner:
         self._smoother = binning.smoother(_BANDWIDTH / size**0.25)
         self._blur = binning.smoother(_FIRST_BANDWIDTH)
         self._shares = binning.shares[:, None].clip(1e-12).astype(np.float32)
+        self._readers = np.arange(len(binning.columns))
 
-    def fit(self, order: Ints, parents: Ints, weights: Floats, persistence: float) -> Tree:
+    def fit(
+        self, order: Ints, parents: Ints, weights: Floats, persistence: float
+    ) -> tuple[Tree, Counts]:
         _, _, n_steps, batch = self.effort
         size = self.size * weights.sum()
         counts = self._start(weights, size, persistence)
@@ -99,22 +112,32 @@ class _Learner:
         n_epochs = -(-n_steps * batch // epoch)
         rows = np.concatenate([_resample(weights, epoch, self.rng) for _ in range(n_epochs)])
         tree = Tree(order, parents, *(aligned(counts[k].shape, np.float32) for k in (0, 1, 1)))
-        found = Counts(*(aligned(each.shape, np.float32) for each in counts))
-        room, readers = Room.of(tree), np.arange(len(order))
+        room = Room.of(tree)
         for step in range(n_steps):
             self._maximise(counts, _PRIOR, tree)
+            found = counts.zeros()
             bins = self.binning.bins[rows[step * batch : (step + 1) * batch]]
-            count_states(tree, readers, bins, room, *found)
-            found.moved[:] *= tree.down
+            count_states(tree, self._readers, bins, room, *found)
             # Full steps travel far, and then smaller ones average over all the rows.
-            rate = np.clip((1 - step / n_steps) / _COOLING, min(1, batch / size / 2), 1)
-            for old, new in zip(counts, found, strict=True):
-                old *= np.float32(1 - rate)
-                new *= np.float32(rate * size / batch)
-                old += new
-                new[:] = 0
-        self._maximise(self._sort_states(counts, parents), _LAST_PRIOR, tree)
-        return tree
+            rate = min(1, max((1 - step / n_steps) / _COOLING, batch / size / 2))
+            counts.update(1 - rate, found, rate * size / batch, tree)
+        counts = self._sort_states(counts, parents)
+        self._maximise(counts, _LAST_PRIOR, tree)
+        return tree, counts
+
+    def add_rows(self, tree: Tree, counts: Counts, weights: Floats) -> Floats:
+        """Learn from new rows. Returns P(bin | all else) / P(bin) before it, (variables, rows)."""
+        size, room, found = self.size * weights.sum(), Room.of(tree), counts.zeros()
+        count = int(np.clip(size, 1, _STUDIED_ROWS))
+        rows, ratios = _resample(weights, count + -count % BLOCK, self.rng), []
+        for bins in self.binning.bins[rows.reshape(-1, BLOCK)]:
+            count_states(tree, self._readers, bins, room, *found)
+            ratios.append(
+                1 / np.einsum("vrs,vrs->vr", room.beliefs[:-1], 1 / tree.emissions[bins.T])
+            )
+        counts.update(1, found, size / len(rows), tree)
+        self._maximise(counts, _LAST_PRIOR, tree)
+        return np.hstack(ratios)[:, :count]
 
     def _start(self, weights: Floats, size: float, persistence: float) -> Counts:
         """State k of every variable starts near one random row, and tends to follow state k."""
@@ -200,16 +223,6 @@ def _spanning_tree(weights: Floats) -> tuple[Ints, Ints]:
         parents[closer], best[closer] = node, weights[node, closer]
         node = int(best.argmax())
     return order, parents
-
-
-def _predictive_ratios(tree: Tree, bins: Ints) -> Floats:
-    """(variables, rows) P(bin | all other variables) / P(bin)."""
-    room, readers = Room.of(tree), np.arange(len(tree.order))
-    unused, found = (np.zeros_like(tree.emissions), np.zeros_like(tree.down)), []
-    for block in bins.reshape(-1, BLOCK, len(readers)):
-        count_states(tree, readers, block, room, *unused)
-        found.append(1 / (room.beliefs[:-1] / tree.emissions[block.T]).sum(axis=2))
-    return np.hstack(found)
 
 
 def _evidence(ratios: Floats) -> Floats:
