@@ -32,5 +32,5 @@ $(VENV)/.has-kinshap: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.has-test-tools: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable ".[test]" $(TORCH)
+	$(BIN)/pip install --quiet --no-compile --editable ".[lint,test]" $(TORCH)
 	touch $@ $(VENV)/.has-kinshap

@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["project"]
-extras = [needs for name, needs in project["optional-dependencies"].items() if name != "test"]
+optional = project["optional-dependencies"]
+extras = [needs for name, needs in optional.items() if name not in ("lint", "test")]
 for requirement in sum(extras, project["dependencies"]):
     name, version = re.fullmatch(r"([\w-]+)(?:\[.*\])?>=(.+)", requirement).groups()
     print(f"{name}=={version}")
