@@ -62,7 +62,7 @@ class Binning:
 
     def readers(self) -> list[tuple[ColumnProfile, Ints]]:
         """Every column that varies, with the bin of each of its values."""
-        found = []
+        found: list[tuple[ColumnProfile, Ints]] = []
         for family, bins in zip(self.families, self.bins.T, strict=True):
             for column in family:
                 by_code = np.empty(len(column.values), np.uint32)

@@ -18,8 +18,8 @@ from kinshap.dependence.latent_tree.vectors import WIDTH
 
 _FOLDS = 8
 _STUDIED_ROWS = 4096
-_NARROW = 256
-"""Wider tables have too many pairs of variables to compare them in more than four groups."""
+_NARROW = 128
+"""To save time, wider tables get fewer states and steps, and a coarser choice of links."""
 _JITTER = 0.1
 """The relative noise on the links, by which trees differ where links are about equally strong."""
 _PERSISTENCES = (0.3, 0.99)
@@ -44,10 +44,11 @@ class Effort(NamedTuple):
     ) -> Effort:
         """More rows get more states and steps. More states or variables get fewer trees."""
         size = min(n_observations, 50_000)
-        n_states = n_states or (64 if size > 6000 and n_variables <= 128 else 32)
+        is_wide = n_variables > _NARROW
+        n_states = n_states or (64 if size > 6000 and not is_wide else 32)
         n_trees = n_trees or max(2, 8192 // (n_states * max(32, n_variables)))
         batch = BLOCK * ceil(min(size, 12 * size**0.5) / BLOCK)
-        return cls(int(n_trees), int(n_states), ceil(11 * size**0.25), batch)
+        return cls(int(n_trees), int(n_states), ceil((5 if is_wide else 11) * size**0.25), batch)
 
 
 class Counts(NamedTuple):
