@@ -145,13 +145,15 @@ class Explainer:
                 "{:,} rows × {:,} features × {:,} outputs".format(*shape)
                 + f" is above the limit of {MAX_CELLS:,} values a call. Explain fewer rows at once."
             )
-        with Workers(count_threads(self._n_jobs), rows=shape[0], progress=self._progress):
+        threads, advice = count_threads(self._n_jobs), self.planner.route.advice
+        with Workers(threads, rows=shape[0], progress=self._progress, advice=advice):
             rows = self.planner.prepare(table)
             estimate = rows.solve()
         if (share := SHARE.get()) is not None:
             share.hit_cap, estimate.hit_cap = estimate.hit_cap, False
         method = estimate.method or problem.method.name
         info = {**rows.info, "method": "exact" if method == "auto" else method}
+        info |= rows.route.describe(estimate)
         return build_explanation(
             estimate,
             rows.route.base,
@@ -204,7 +206,7 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
         "tree_path" ignore dependence, and say what the model did with each feature.
     method : str or kinshap.methods.Method, default "auto"
         How coalitions are chosen and combined: "auto", "exact", "kernel", "permutation" or
-        "divisive".
+        "divisive". For many rows, "amortized" learns the values at set-up and then predicts them.
     output : "prediction" or "raw", default "prediction"
         The prediction or probability, or the margin before the link.
     groups : {name: [columns]}, optional

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_ADVISED_ROWS, _ADVISED_SECONDS = 10_000, 120
 
 
 @dataclass
@@ -99,8 +102,13 @@ class Workers:
         progress: bool | None = False,
         label: str = "Explaining",
         shared: bool = True,
+        advice: str | None = None,
     ) -> None:
-        """Unless `shared` is false, a part of a larger run takes that run's threads and bar."""
+        """Unless `shared` is false, a part of a larger run takes that run's threads and bar.
+
+        The bar shows `advice` while many rows and minutes are seen to be left.
+        """
+        self._advice, self._started = advice, time.monotonic()
         self._share = share = SHARE.get() if shared else None
         self.n_threads = (share and share.n_threads) or n_threads
         self._pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="kinshap")
@@ -114,7 +122,7 @@ class Workers:
                 desc=label,
                 delay=0 if progress else 1.5,
                 leave=bool(progress),
-                bar_format="{l_bar}{bar}| {n:.0f}/{total} rows [{elapsed}<{remaining}]",
+                bar_format="{l_bar}{bar}| {n:.0f}/{total} rows [{elapsed}<{remaining}{postfix}]",
             )
 
     def __enter__(self) -> Workers:
@@ -132,6 +140,11 @@ class Workers:
         rows *= self._worth
         if self._bar is not None:
             self._bar.update(min(rows, self._bar.total - self._bar.n))
+            done, left = self._bar.n, self._bar.total - self._bar.n
+            if self._advice:
+                is_slow = (time.monotonic() - self._started) * left > _ADVISED_SECONDS * done > 0
+                advice = self._advice if is_slow and left > _ADVISED_ROWS else ""
+                self._bar.set_postfix_str(advice, refresh=False)
         elif self._share is not None and self._share.advance is not None:
             self._share.advance(rows)
 

@@ -316,12 +316,13 @@ def _identity(header: Header) -> Any:
 
 def _common_header(folder: Folder) -> Header:
     """The header that one file of all parts has. Only the distinct notes of the parts are kept."""
-    indexes, forms = [], {}
+    indexes, infos, forms = [], [], {}
     for number in range(folder.manifest.n_parts):
         with explanation_file.opened(folder.part_path(number)) as (header, _):
             folder.check_part(number, header)
         indexes.append(header["index"])
-        forms[json.dumps([header[key] for key in ("columns", "n_draws", "info")])] = header
+        infos = [common_info([*infos, header["info"]])]
+        forms[json.dumps([header[key] for key in ("columns", "n_draws")])] = header
     headers = list(forms.values())
     notes = zip(*(header["columns"] for header in headers), strict=True)
     return {key: value for key, value in headers[0].items() if key not in _OF_A_PART} | {
@@ -330,7 +331,7 @@ def _common_header(folder: Folder) -> Header:
         "index": stored.common_index_note(indexes),
         "columns": list(map(stored.common_note, notes)),
         "n_draws": max(header["n_draws"] or 0 for header in headers) or None,
-        "info": common_info([header["info"] for header in headers]) | folder.manifest.info,
+        "info": infos[0] | folder.manifest.info,
     }
 
 

@@ -28,6 +28,7 @@ from kinshap.cli.paths import is_folder, kind_of
 from kinshap.cli.reading.tables import Rows
 from kinshap.cli.run import Run, check_extra
 from kinshap.engine.reporting import warn_unconverged
+from kinshap.explainer import Explainer
 from kinshap.explanation import Explanation
 from kinshap.io.atomic import drafts_of
 from kinshap.results.text import counted
@@ -133,7 +134,7 @@ class Job:
             explain, len(rows), rows.n_columns * n_outputs, cluster.n_threads if cluster else 0
         )
         if len(rows) <= size and not (self._is_named or self._earlier or cluster):
-            with self._bar() as bar:
+            with self._bar(explain) as bar:
                 whole = explain_here(explain, Part(0, 0, rows.whole()), bar.advance)
             _warn_unconverged(totals := Totals.of(whole))
             write(whole.with_info(**about))
@@ -148,7 +149,7 @@ class Job:
                     tally, size = resume(explain, folder), folder.manifest.part_rows
                 stack.callback(self._tell_what_is_kept, folder)
             resumed = tally.n_rows
-            with self._bar() as bar:
+            with self._bar(explain) as bar:
                 totals = run_parts(
                     explain,
                     rows.frames(),
@@ -174,8 +175,9 @@ class Job:
             for draft in path.parent.glob(drafts_of(path)):
                 draft.unlink()
 
-    def _bar(self) -> Workers:
-        return Workers(rows=len(self._rows), progress=self._progress)
+    def _bar(self, explain: Explain) -> Workers:
+        advice = explain.planner.route.advice if isinstance(explain, Explainer) else None
+        return Workers(rows=len(self._rows), progress=self._progress, advice=advice)
 
     def _tell_what_is_kept(self, folder: Folder) -> None:
         if count := len(folder.finished()):

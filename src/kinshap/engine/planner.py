@@ -15,11 +15,12 @@ from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import slices
 from kinshap.dependence import Sampler
 from kinshap.dependence.normal.gaussian import GaussianSampler
+from kinshap.engine.amortized import AmortizedRoute, obstacle_to_learning
 from kinshap.engine.linear_gaussian import LinearGaussianRoute
 from kinshap.engine.predicting import predict_rows
 from kinshap.engine.problem import Problem
 from kinshap.engine.routes import AdditiveRoute, ExactTreeRoute, Route, SampledRoute, TreePath
-from kinshap.methods import Auto, Estimate, Exact
+from kinshap.methods import Amortized, Auto, Estimate, Exact
 from kinshap.models.compiled import TreeSum
 from kinshap.tables import Table
 from kinshap.trees.exact.marginal import MarginalTreeValues
@@ -28,6 +29,8 @@ _WORTH_OF_EXACT = 5.0
 """Exact values are taken as long as they cost at most this many times as much as sampled ones."""
 _SAMPLING_SECONDS_PER_CELL = 2e-9
 _PART_CELLS = 2**19
+_CHEAPER = "A closed form is cheaper and more accurate."
+_ADVICE = 'the method "amortized" may be much faster'
 _DISAGREEMENT = "kinshap's own form of the model differs from it on some explained rows."
 
 
@@ -47,7 +50,9 @@ class Planner:
         if model is not problem.model:
             route = self._widened
             if route.problem.model.input_schema.types != model.input_schema.types:
-                self._widened = route = _plan(problem.with_schema(table.schema))
+                wider, usual = problem.with_schema(table.schema), self.route
+                route = usual.widened(wider) if isinstance(usual, AmortizedRoute) else _plan(wider)
+                self._widened = route
         reproduced = route.reproduces(table.matrix, predictions)
         if problem.sampler is None and not reproduced.all():
             raise ValueError(f'{_DISAGREEMENT} Use dependence="marginal" or "auto".')
@@ -117,6 +122,17 @@ class PlannedRows:
 
 def _plan(problem: Problem, earlier: Route | None = None) -> Route:
     """The best route. `earlier` is that of a copy of the problem, whose work may still hold."""
+    route = _computed(problem, earlier)
+    is_sampled = isinstance(route, SampledRoute)
+    if isinstance(problem.method, Amortized) and earlier is None:
+        route.not_learned = obstacle_to_learning(problem) if is_sampled else _CHEAPER
+        return route if route.not_learned else AmortizedRoute(problem)
+    if is_sampled and type(problem.method) is Auto and problem.stopping.tolerance is None:
+        route.advice = None if obstacle_to_learning(problem) else _ADVICE
+    return route
+
+
+def _computed(problem: Problem, earlier: Route | None) -> Route:
     sampler, forms = problem.sampler, problem.compilation
     if isinstance(problem.dependence, TreePath):
         return _tree_paths(problem)

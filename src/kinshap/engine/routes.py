@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Route(ABC):
     """Whether it never calls the user's own code, which may not be safe on threads."""
     form: CompiledModel | ColumnTerms | None = None
     """What it uses in place of the model."""
+    not_learned: str | None = None
+    """Why it stands in for `method="amortized"`."""
+    advice: str | None = None
+    """What the progress bar of a long run suggests."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.base = problem, problem.base
@@ -41,6 +46,10 @@ class Route(ABC):
     @abstractmethod
     def solve(self, rows: Floats, predictions: Floats) -> Estimate:
         """Values that add up to `predictions - base`, to the model's own rounding."""
+
+    def describe(self, estimate: Estimate) -> dict[str, Any]:
+        """What it adds to the `info` of a call."""
+        return {} if self.not_learned is None else {"not_learned": self.not_learned}
 
     def zeros(self, n_rows: int) -> Estimate:
         return Estimate.exact(np.zeros((n_rows, len(self.problem.players), len(self.base))))

@@ -1,5 +1,6 @@
 """How coalitions are chosen and combined."""
 
+from kinshap.methods.amortized import Amortized
 from kinshap.methods.auto import Auto
 from kinshap.methods.base import Estimate, Method, Stopping
 from kinshap.methods.divisive.method import Divisive
@@ -13,10 +14,12 @@ METHODS: dict[str, type[Method]] = {
     "kernel": Kernel,
     "permutation": Permutation,
     "divisive": Divisive,
+    "amortized": Amortized,
 }
 
 __all__ = [
     "METHODS",
+    "Amortized",
     "Auto",
     "Divisive",
     "Estimate",

@@ -54,6 +54,7 @@ class Subject:
         self.row_errors: Floats = self.errors.max(axis=(1, 2))
         self.biased = bool(np.isnan(self.row_errors).any())
         self.learned = learned.is_learned(self.info)
+        self.self_explaining = self.info["method"] == "learned"
         self.fidelity = learned.fidelity_line(self.info["fidelity"]) if self.learned else None
         self.exact = not (self.learned or self.row_errors.any())
         self.error = "error of the learned values" if self.learned else "error of the computation"

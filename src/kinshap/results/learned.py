@@ -6,11 +6,39 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from kinshap._runtime.arrays import Floats
+
 SCORES = {"cosine": "cosine", "spearman": "Spearman", "r2": "R²"}
+_ROUNDING = 1e-20
+"""A squared error below this share of the squared values is none."""
 
 
 def is_learned(info: Mapping[str, Any]) -> bool:
-    return info.get("method") == "learned"
+    """By a ViaSHAP model itself, or by `method="amortized"`."""
+    return info.get("method") in ("learned", "amortized")
+
+
+def measure_fidelity(learned: Floats, true: Floats, true_errors: Floats) -> dict[str, Any]:
+    """How close learned values are to sampled ones. All are (rows, features, outputs)."""
+    from scipy.stats import rankdata
+
+    ranks = [rankdata(v, axis=1) - (v.shape[1] + 1) / 2 for v in (learned, true)]
+    rounding, variance = _ROUNDING * np.square(true).mean(axis=(0, 1)), true.var(axis=(0, 1))
+    variance *= variance > rounding
+
+    def explained(errors: Floats) -> float:
+        squares = np.square(errors).mean(axis=(0, 1))
+        return float(1 - ratio(squares, variance, otherwise=squares > rounding).mean())
+
+    return {
+        "cosine": _cosine(learned, true),
+        "spearman": _cosine(*ranks),
+        "r2": explained(learned - true),
+        "r2_ceiling": explained(true_errors),
+        "n_rows": len(learned),
+    }
 
 
 def score(value: float) -> str:
@@ -34,3 +62,14 @@ def caveat(info: Mapping[str, Any]) -> str:
 def frame_heading(info: Mapping[str, Any]) -> str | None:
     """The name of a frame's columns, which pandas prints, as it doesn't print `attrs`."""
     return f"learned, R² {score(info['fidelity']['r2'])}" if is_learned(info) else None
+
+
+def ratio(top: Any, bottom: Floats, otherwise: Any = 0.0) -> Floats:
+    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
+
+
+def _cosine(first: Floats, second: Floats) -> float:
+    """Two rows of zeros agree; one of zeros agrees with nothing else."""
+    lengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
+    both_zero = lengths[0] + lengths[1] == 0
+    return float(ratio((first * second).sum(axis=1), lengths[0] * lengths[1], both_zero).mean())

@@ -25,9 +25,12 @@ def counted(count: int, noun: str) -> str:
 def question(info: Mapping[str, Any]) -> str:
     """Which question the values answer, such as "conditional (copula)" or "baseline (learned)"."""
     asked = info["question"]
-    dependence = "learned" if learned.is_learned(info) else info.get("dependence")
-    name = asked.replace("_", "-")
-    return name if asked == "game" or dependence in (asked, None) else f"{name} ({dependence})"
+    is_named = (
+        asked != "game" and info.get("method") != "learned" and info.get("dependence") != asked
+    )
+    notes = [info.get("dependence") if is_named else None, learned.is_learned(info) and "learned"]
+    name, note = asked.replace("_", "-"), ", ".join(filter(None, notes))
+    return f"{name} ({note})" if note else name
 
 
 def printable(name: Any, most: int) -> str:

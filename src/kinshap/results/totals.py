@@ -61,5 +61,12 @@ class Totals:
 
 
 def common_info(infos: list[dict[str, Any]]) -> dict[str, Any]:
-    """Parts have the same info, unless rows of one left a shortcut. Then that one says so."""
-    return max(infos, key=lambda info: "general_path" in info)
+    """Parts have the same info, unless rows of one left a shortcut. Then that one says so.
+
+    Their counts of learned and sampled rows add up.
+    """
+    common = max(infos, key=lambda info: "general_path" in info)
+    if counts := common.get("row_counts"):
+        totals = {kind: sum(info["row_counts"][kind] for info in infos) for kind in counts}
+        return common | {"row_counts": totals}
+    return common

@@ -15,6 +15,7 @@ from kinshap._runtime.workers import Workers, current_workers, slices
 from kinshap.game import Game, Request
 from kinshap.methods import Stopping
 from kinshap.methods.auto import Auto
+from kinshap.results.learned import measure_fidelity, ratio
 from kinshap.results.text import counted
 from kinshap.results.uncertainty import Z95
 from kinshap.via.network import ValueNetwork
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from kinshap.plots.fidelity import FidelityPlots
 
 _TOLERANCE = 0.01
-_ROUNDING = 1e-20
-"""A squared error below this share of the squared values is none."""
 _GOLDEN = (5**0.5 - 1) / 2
 _PRIOR_ROWS = 8
 """A feature's error counts the mean error of all features as so many rows of its own."""
@@ -66,18 +65,7 @@ class Fidelity:
 
     @classmethod
     def of(cls, learned: Floats, true: Floats, true_errors: Floats) -> Fidelity:
-        from scipy.stats import rankdata
-
-        ranks = [rankdata(v, axis=1) - (v.shape[1] + 1) / 2 for v in (learned, true)]
-        rounding, variance = _ROUNDING * np.square(true).mean(axis=(0, 1)), true.var(axis=(0, 1))
-        variance *= variance > rounding
-
-        def explained(errors: Floats) -> float:
-            squares = np.square(errors).mean(axis=(0, 1))
-            return float(1 - ratio(squares, variance, otherwise=squares > rounding).mean())
-
-        scores = _cosine(learned, true), _cosine(*ranks), explained(learned - true)
-        return cls(*scores, explained(true_errors), len(learned), learned, true)
+        return cls(**measure_fidelity(learned, true, true_errors), learned=learned, true=true)
 
     def unlinked(self) -> Fidelity:
         """With each feature's pairs sorted, since a row can be worked out from all its values."""
@@ -119,17 +107,6 @@ def measure(
     active = network.over_rows(network.is_active, inputs).numpy()[..., None]
     learned = network.over_rows(network.values, inputs).double().numpy()
     return Fidelity.of(learned, estimate.values * active, estimate.std_errors * active)
-
-
-def ratio(top: Any, bottom: Floats, otherwise: Any = 0.0) -> Floats:
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
-
-
-def _cosine(first: Floats, second: Floats) -> float:
-    """Two rows of zeros agree; one of zeros agrees with nothing else."""
-    lengths = np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1)
-    both_zero = lengths[0] + lengths[1] == 0
-    return float(ratio((first * second).sum(axis=1), lengths[0] * lengths[1], both_zero).mean())
 
 
 class NetworkGame(Game):

@@ -75,6 +75,11 @@ class Compilation:
         return self.compiled or self.model
 
     @property
+    def trees(self) -> TreeEvaluator | None:
+        """The trees, if they are on single columns and the output is their sum or a link of it."""
+        return self._trees if self._trees and self._trees.ensemble is not None else None
+
+    @property
     def tree_sum(self) -> TreeSum | None:
         """The exact tree algorithms, if the output is the plain sum of trees on single columns."""
         return TreeSum(self._trees) if self._trees and self._trees.is_plain_sum else None

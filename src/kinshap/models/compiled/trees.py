@@ -75,7 +75,7 @@ class TreeEvaluator(CompiledModel):
             self.seconds_per_row += transform.seconds_per_row
         most_rows = min(_TASK_SECONDS / self.seconds_per_row, _BATCH_SCORES / len(ensemble.offset))
         self.batch_rows = int(np.clip(most_rows, *_BATCH_ROWS))
-        self.precision = loaded.precision
+        self.precision, self.link = loaded.precision, loaded.link
         self.layout = ensemble.values.shape[1], tuple(map(id, transform.steps if transform else ()))
         """Trees with the same layout can be merged into one ensemble."""
         self._links: list[tuple[Link, slice]] = []

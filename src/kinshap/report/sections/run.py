@@ -94,7 +94,7 @@ def repeat_section(subject: Subject, command: str | None) -> Section:
 def _python_call(subject: Subject) -> str:
     """The call that `info` records. `...` stands for what it doesn't hold."""
     info = subject.info
-    if subject.learned:
+    if subject.self_explaining:
         return "model.explain(X)"
     options: dict[str, str] = {}
     if subject.question == "game":
