@@ -13,6 +13,8 @@ from kinshap.dependence.mixture.variables import Variables
 
 _MOST_VARIABLES = 8
 _MOST_SETS = 8
+_MOST_SEARCHED = 256
+"""The search takes time by the square of the variables."""
 _WAVES = 4
 _LEVEL = 0.005
 """How often chance links a variable to some other."""
@@ -23,6 +25,8 @@ def unrelated_sets(fitting: Fitting) -> list[Ints]:
     from scipy.sparse.csgraph import connected_components
 
     variables, rows = fitting.variables, fitting.rows
+    if len(variables) > _MOST_SEARCHED:
+        return []
     linked = _linked(variables, rows, fitting.estimator.standard_scores(rows), fitting.units)
     shown_by: dict[int, int] = {}
     for reading in variables.readings:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 from scipy.special import ndtr
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
@@ -216,8 +216,10 @@ class Coding:
         return along
 
     def _sum_by(self, groups: Ints, count: int, values: Floats) -> Floats:
+        if values.shape[1] == 1:  # Setting up a sparse matrix would take far longer.
+            return np.bincount(groups, self._weights * values[:, 0], count)[:, None]
         entries = (self._weights, groups.astype(np.int32), np.arange(len(groups) + 1))
-        return csr_array(entries, shape=(len(groups), count)).T @ values
+        return csc_array(entries, shape=(count, len(groups))) @ values
 
     def _explained(self) -> Floats:
         n = len(self.variables)
