@@ -240,6 +240,17 @@ def test_a_chain_of_normals_gets_its_conditionals_although_it_has_no_few_factors
     np.testing.assert_allclose(np.cov(drawn.T), covariance, atol=0.04)
 
 
+def test_a_chain_keeps_its_conditionals_beside_columns_that_need_components():
+    rng = np.random.default_rng(0)
+    correlation = 0.8 ** np.abs(np.subtract.outer(range(24), range(24)))
+    x = rng.multivariate_normal(np.zeros(24), correlation, 3000)
+    table = np.column_stack([x, x[:, :2] ** 2 + 0.1 * rng.normal(size=(3000, 2))])
+    known, sampler = np.arange(24) % 2 == 0, fit(table[20:])
+    drawn = [samples(sampler, row, [*known, 0, 0], 512).mean(axis=0)[:24] for row in table[:20]]
+    truth = [condition(np.zeros(24), correlation, row, known)[0] for row in x[:20]]
+    assert np.abs(np.subtract(drawn, truth))[:, ~known].mean() < 0.08
+
+
 def test_a_wide_table_gets_the_conditionals_of_its_factors():
     rng = np.random.default_rng(9)
     loadings = rng.normal(size=(200, 10)) / 3

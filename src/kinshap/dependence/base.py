@@ -55,6 +55,8 @@ class Dependence(ABC):
     """Whether rows with infinite values have a meaning under it, if the user asks for it."""
     in_auto: ClassVar[bool] = True
     """Whether `auto` may use it. It uses only those whose `question` is "conditional"."""
+    most_columns_in_auto: ClassVar[float] = float("inf")
+    """On a wider table its draws cost too much for `auto`."""
     is_reserve: ClassVar[bool] = False
     """Whether `auto` turns to it only when fewer than two of the usual models apply."""
     assumes_normality: ClassVar[bool] = False

@@ -219,7 +219,7 @@ def weigh(
         for a in range(rank):
             squares = squares - load(pulls, pull + a) * load(pulls, pull + a)
         store(weights, group, total - splat(0.5) * squares)
-    return level
+    return int(level)
 
 
 @part_of_kernel

@@ -35,6 +35,7 @@ _LEAST_EXPLAINED = 0.15
 _ROWS_PER_SUM = 2048
 _START_STEPS = 32
 _JITTER = 1e-4
+"""More than the rounding of sums in float32, so that covariances stay positive definite."""
 _NEVER = -1e30
 
 
@@ -175,6 +176,7 @@ class Estimator:
         sums /= sizes[:, :, None]
         centres, old_noises = sums[:, :-1, rank], old.noises[:, :n]
         covariances = sums[:, :-1, :rank] - centres[:, :, None] * centres[:, None, n:]
+        covariances[:, n:] += _JITTER * sums[:, n:-1, -1:] * np.eye(rank)
         variances = (sums[:, :n, -1] - centres[:, :n] ** 2).clip(0) * old_noises**2
         own = variances[:, :c] * old.spreads**2
         present = shared.counts[:, 1 : 1 + c]
@@ -235,7 +237,7 @@ def _new_loadings(
     added = product(prior, product(prior.mT, slopes)) + fill * slopes
     cross = trust * covariances[:, :n] * noises * units[:, :, None] + added
     among = trust * covariances[:, n:] + (1 - trust) * doubt + product(slopes.mT, added)
-    root = np.linalg.cholesky(among + _JITTER * np.eye(among.shape[1]))
+    root = np.linalg.cholesky(among)
     loadings = product(cross, np.linalg.inv(root).mT)
     # EM is slow to let go of a loading on what has become independent noise.
     most = variances.clip(1e-12, 1 - LEAST_NOISE)

@@ -88,7 +88,7 @@ def draw_entries(
                 wanted = uniforms[pair] * weights[n_groups - 1, WIDTH - 1]
                 for group in range(n_groups):
                     passed += count_reached(weights, (group, 0), WIDTH, wanted)
-                component = min(passed, n_components - 1)
+                component = min(int(passed), n_components - 1)
                 group, lane = component // WIDTH, component % WIDTH
                 white = pair * (normals.shape[1] // WIDTH)
                 for a in range(rank):

@@ -22,11 +22,14 @@ MAX_COMPONENTS = 256
 _DRAW_CELLS = 2**15
 """Components × rank × (variables + rank), which sets the cost of a draw."""
 _USUAL_RANK = 8
-_MOST_RANK = 32
+_MOST_RANK = 64
+_HOPELESS = 0.5
+"""After a split that loses this much log density a row, no further one is tried."""
 _ROWS_PER_COMPONENT = 128
 _FEWEST_ROWS = 2048
 """While a mixture grows, it is fitted to no more rows than its size calls for."""
 _FRESH = 0.6
+"""The length of random loadings, in units of the noise that they are added to."""
 _LINK_STEPS = 2
 _FIT_CELLS = 2**20
 _FIT_ROWS = 30_000
@@ -73,15 +76,17 @@ class Fitting:
         self.rows, self.estimator = Rows(scores, slots, sample.counts), Estimator(variables)
         self.units = sample.units
         _order_labels(self.estimator, variables, self.rows, rng)
-        self._held_units = (self.units[-1] + 1) // _HELD_OUT
-        self._n_held = self.units.searchsorted(self._held_units)
-        self._kept = self.rows.take(slice(self._n_held, None))
+        held_units = (self.units[-1] + 1) // _HELD_OUT
+        n_held, self._can_judge = self.units.searchsorted(held_units), held_units >= 4
+        self._held, self._kept = self.rows.take(slice(n_held)), self.rows.take(slice(n_held, None))
         self.correlations = _correlations(self.estimator, self._kept)
         self.estimator.shrinkage = _shrinkage(self.correlations, sample.counts.sum())
         c, size = variables.n_continuous, self._kept.counts.sum()
         # Components tell much of discrete variables, which so need fewer factors.
         clear = _n_clear(self.correlations[:c, :c], size), _n_clear(self.correlations, size) // 2
-        self.found = self._start(max(*clear, min(_USUAL_RANK, len(variables) // 2)))
+        self.found = self._start(
+            max(min(max(clear), _MOST_RANK // 2), min(_USUAL_RANK, len(variables) // 2))
+        )
 
     def _start(self, rank: int) -> Components:
         n = len(self.variables)
@@ -92,38 +97,52 @@ class Fitting:
 
     def grow_while_better(self) -> Floats:
         """Returns the held-out rows' log densities."""
-        estimator, held_units = self.estimator, self._held_units
-        held, kept = self.rows.take(slice(self._n_held)), self._kept
-        independent = replace(self.found, loadings=0 * self.found.loadings)
+        estimator, start = self.estimator, self.found
+        self.found, first, scores = self._grow(start)
+        # Components can stand in for factors, but poorly. So a mixture with all the factors is
+        # tried too where they promise a share of the components' gain that grows with their cost.
+        c = estimator.n_continuous
+        if start.loadings.shape[2] < min(c - 1, _MOST_RANK) and self._can_judge:
+            blur = np.eye(c) * (estimator.shrinkage + LEAST_NOISE)
+            independent = self._score(replace(start, loadings=0 * start.loadings))
+            promised = independent - np.linalg.slogdet(self.correlations[:c, :c] + blur)[1] / 2
+            # The correlations flatter themselves by about this much.
+            promised -= c * (c - 1) / 2 / self._kept.counts.sum()
+            share = min(1.0, c / _MOST_RANK) ** 2
+            if self.is_gain(promised - first - share * (scores - first)):
+                fuller, _, own_scores = self._grow(self._start(_MOST_RANK))
+                if self.is_gain(own_scores - scores):
+                    self.found, scores = fuller, own_scores
         most = _most_components(self.found)
-        self.found = latest = _settle(estimator, self.found, kept)
-        best_scores, failures = estimator.assign(latest, held).log_densities, 0
-        for _ in range(most.bit_length() + 1):
+        self.found = _add_outlying(estimator, self.found, self.rows, self.units, most)
+        return scores
+
+    def _grow(self, start: Components) -> tuple[Components, Floats, Floats]:
+        """The best mixture of this rank, and the scores of one component and of the best."""
+        estimator, kept, most = self.estimator, self._kept, _most_components(start)
+        best = latest = _settle(estimator, start, kept)
+        first = best_scores = self._score(latest)
+        failures = 0
+        for _ in range(most.bit_length() + 1 if self._can_judge else 0):
             # A shape such as a spiral shows only after several splits, and the first cost little.
             patience = 1 + (len(latest) <= WIDTH) + (len(latest) <= 4)
-            if held_units < 4 or failures >= patience or len(latest) > 0.9 * most:
+            if failures >= patience or len(latest) > 0.9 * most:
                 break
             latest = _settle(estimator, _split(estimator, latest, kept, most, self._rng), kept)
-            scores = estimator.assign(latest, held).log_densities
+            scores = self._score(latest)
             if self.is_gain(scores - best_scores):
-                self.found, best_scores, failures = latest, scores, 0
-            else:
-                failures += 1
-        # Components can stand in for factors, but poorly. So one normal with all its factors is
-        # tried where its correlations promise more than the mixture gave.
-        c = estimator.n_continuous
-        shrunk = self.correlations[:c, :c] + np.eye(c) * (estimator.shrinkage + LEAST_NOISE)
-        promised = (
-            estimator.assign(independent, held).log_densities - np.linalg.slogdet(shrunk)[1] / 2
-        )
-        is_fuller = latest.loadings.shape[2] < min(c - 1, _MOST_RANK)
-        if is_fuller and held_units >= 4 and self.is_gain(promised - best_scores):
-            single = _settle(estimator, self._start(_MOST_RANK), kept)
-            scores = estimator.assign(single, held).log_densities
-            if self.is_gain(scores - best_scores):
-                self.found, best_scores = single, scores
-        self.found = _add_outlying(estimator, self.found, self.rows, self.units, most)
-        return best_scores
+                best, best_scores, failures = latest, scores, 0
+                continue
+            failures += 1
+            # Densities of whole rows overfit sooner than the conditionals of a few columns.
+            if len(best) > 2 and self.is_gain(scores - best_scores, errors=-2):
+                best = latest
+            elif np.mean(scores - best_scores) < -_HOPELESS:
+                break
+        return best, first, best_scores
+
+    def _score(self, found: Components) -> Floats:
+        return self.estimator.assign(found, self._held).log_densities
 
     def is_gain(self, gains: Floats, errors: float = 1.0) -> bool:
         """Whether the held-out rows' mean gain is above so many standard errors."""

@@ -219,10 +219,10 @@ def _weigh_nearest(
     to_c, at_c = _shares(distances, masses, count, needs[2], c)
     for run in range((count + _RUN - 1) // _RUN):
         for lane in range(_RUN):
-            k = np.uintp(run * _RUN + lane)
-            own = distances[k]
+            at = np.uintp(run * _RUN + lane)
+            own = distances[at]
             share = to_a * (own < a) + at_a * (own == a) + to_b * (own < b) + at_b * (own == b)
-            weights[k] = masses[k] * (share + to_c * (own < c) + at_c * (own == c))
+            weights[at] = masses[at] * (share + to_c * (own < c) + at_c * (own == c))
 
 
 @part_of_kernel

@@ -217,7 +217,7 @@ class Coding:
 
     def _sum_by(self, groups: Ints, count: int, values: Floats) -> Floats:
         if values.shape[1] == 1:  # Setting up a sparse matrix would take far longer.
-            return np.bincount(groups, self._weights * values[:, 0], count)[:, None]
+            return np.bincount(groups, self._weights * values[:, 0], count)[:, None] * 1.0
         entries = (self._weights, groups.astype(np.int32), np.arange(len(groups) + 1))
         return csc_array(entries, shape=(count, len(groups))) @ values
 

@@ -14,6 +14,7 @@ from kinshap.dependence.base import Sampler
 from kinshap.dependence.layers import LayeredDependence
 from kinshap.dependence.normal.conditioning import Normal
 from kinshap.dependence.normal.latent import (
+    MOST_CHEAP_DIMENSIONS,
     NEAR_SINGULAR,
     Decoder,
     LatentSampler,
@@ -55,6 +56,7 @@ class Copula(LayeredDependence):
     """
 
     name = "copula"
+    most_columns_in_auto = MOST_CHEAP_DIMENSIONS
     is_reserve = True
 
     def check(self, background: Background) -> None:

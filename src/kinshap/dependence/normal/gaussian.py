@@ -13,6 +13,7 @@ from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable
 from kinshap.dependence.normal.conditioning import Normal
 from kinshap.dependence.normal.latent import (
+    MOST_CHEAP_DIMENSIONS,
     NEAR_SINGULAR,
     Decoder,
     LatentSampler,
@@ -51,6 +52,7 @@ class Gaussian(Dependence):
     covariance: Any = None
 
     name = "gaussian"
+    most_columns_in_auto = MOST_CHEAP_DIMENSIONS
     takes_infinity = False
     assumes_normality = True
 

@@ -20,6 +20,8 @@ from kinshap.dependence.normal.conditioning import Normal, Regressions
 from kinshap.tables.schema import listed
 
 MAX_DIMENSIONS = 2000
+MOST_CHEAP_DIMENSIONS = 256
+"""Past this, a coalition's regression, which is cubic, costs more than drawing for 32 rows."""
 NEAR_SINGULAR = 1e-7
 """A correlation matrix with a smaller eigenvalue than this is regularised."""
 
