@@ -1,6 +1,6 @@
 """Vectors of 16 float32, which also take +, -, * and /.
 
-A vector is one register with AVX-512, and several elsewhere, with the same values. An index counts
+A vector is one register with AVX-512, and two with AVX2, with the same values. An index counts
 whole vectors from the start of a contiguous array.
 """
 
