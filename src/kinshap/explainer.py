@@ -82,6 +82,7 @@ class Explainer:
                 extra_features=extra_features,
                 weights=weights,
                 subjects=subjects,
+                sparse=asked.takes_sparse,
             )
             problem = replace(Problem.of(*inputs), method=method, stopping=stopping)
             self.planner = Planner(fit_dependence(problem, asked))

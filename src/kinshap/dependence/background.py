@@ -17,6 +17,7 @@ from kinshap.dependence.draws import bits_of, scramble
 from kinshap.dependence.units import find_subjects, repeat_by_chance
 from kinshap.tables import Column, Players, Schema, Table
 from kinshap.tables.containers import OTHER_MISSING_BIT, PandasFrame
+from kinshap.tables.sparse_rows import SparseRows, take_rows
 
 Found = TypeVar("Found")
 
@@ -42,7 +43,8 @@ class Background:
     Attributes
     ----------
     matrix : ndarray of shape (distinct rows, columns)
-        Column-major, in the order of first appearance.
+        Column-major, in the order of first appearance. For a dependence that `takes_sparse`, it
+        can be `SparseRows`.
     weights : ndarray of shape (distinct rows,)
         Positive, with sum 1.
     size : float
@@ -81,7 +83,7 @@ class Background:
         matrix = table.matrix
         if not counts.all():
             kept = counts > 0
-            matrix, counts = matrix[kept], counts[kept]
+            matrix, counts = take_rows(matrix, kept), counts[kept]
             labels = None if labels is None else labels[kept]
         whole = np.array_equal(counts, np.round(counts))
         size = counts.sum() if whole else counts.sum() ** 2 / np.square(counts).sum()
@@ -89,8 +91,8 @@ class Background:
         merged = np.bincount(distinct, counts)
         if len(merged) < len(matrix):
             first = np.unique(distinct, return_index=True)[1]
-            matrix, labels = matrix[first], None if labels is None else labels[first]
-        matrix = np.asfortranarray(matrix)
+            matrix, labels = take_rows(matrix, first), None if labels is None else labels[first]
+        matrix = matrix if isinstance(matrix, SparseRows) else np.asfortranarray(matrix)
         return cls(matrix, merged / merged.sum(), size, table.schema, players, labels)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -135,12 +137,16 @@ class Background:
         share = weights.sum()
         return replace(
             self,
-            matrix=np.asfortranarray(self.matrix[rows]),
+            matrix=take_rows(self.matrix, rows),
             weights=weights / share,
             size=self.size * share,
             subjects=None if self.subjects is None else self.subjects[rows],
             origin=Origin(self.whole, self.rows[rows], self.columns),
         )
+
+    def dense(self) -> Background:
+        is_sparse = isinstance(self.matrix, SparseRows)
+        return replace(self, matrix=np.asarray(self.matrix)) if is_sparse else self
 
     def reweight(self, weights: Floats) -> Background:
         """The rows to which `weights`, (distinct rows,), gives a share of `size`."""
@@ -186,12 +192,21 @@ class Background:
 
     def mean(self, values: Floats) -> Floats:
         """The weighted mean over the first axis. It is exact where all values are equal."""
+        if isinstance(values, SparseRows):
+            return self.weights @ values.stored
         return values[0] + np.einsum("r,r...->...", self.weights, values - values[0])
 
     @cached_property
     def constant(self) -> Bools:
         """(columns,) Whether a column has one value, or only missing ones."""
         first = self.matrix[0]
+        if isinstance(self.matrix, SparseRows):
+            stored = self.matrix.stored
+            n_equal = np.bincount(
+                stored.indices, same_values(stored.data, first[stored.indices]), len(first)
+            )
+            n_stored = np.bincount(stored.indices, minlength=len(first))
+            return (n_stored == 0) | (n_equal == len(self.matrix))
         constant = same_values(self.matrix[-1], first)
         constant[constant] = same_values(self.matrix[:, constant], first[constant]).all(axis=0)
         return constant
@@ -313,6 +328,10 @@ def _number_rows(matrix: Floats) -> Ints:
     """Equal rows get one number, in the order of first appearance."""
     hashes: Ints = np.zeros(len(matrix), dtype=np.uint64)
     keys = scramble(np.arange(matrix.shape[1], dtype=np.uint64))[:, None]
+    if isinstance(matrix, SparseRows):
+        entries = matrix.stored.tocoo()
+        np.add.at(hashes, entries.row, scramble(bits_of(entries.data) ^ keys[entries.col, 0]))
+        return pd.factorize(hashes)[0]
     for k, part in enumerate(slices(len(keys), _HASHED_CELLS // len(matrix))):
         bits = bits_of(matrix.T[part]).reshape(-1, len(matrix))
         hashes += scramble(bits ^ keys[part]).sum(axis=0)

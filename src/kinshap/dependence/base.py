@@ -53,6 +53,8 @@ class Dependence(ABC):
     question: ClassVar[str] = "conditional"
     takes_infinity: ClassVar[bool] = True
     """Whether rows with infinite values have a meaning under it, if the user asks for it."""
+    takes_sparse: ClassVar[bool] = False
+    """Whether it can work on a background whose matrix is `SparseRows`."""
     in_auto: ClassVar[bool] = True
     """Whether `auto` may use it. It uses only those whose `question` is "conditional"."""
     most_columns_in_auto: ClassVar[float] = float("inf")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from kinshap._runtime.workers import slices
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Dependence, Plan, Sampler, SamplingHints
 from kinshap.dependence.draws import spread_uniforms
+from kinshap.tables.sparse_rows import SparseRows
 
 N_CONTROLS = 3
 _CLIP = 3.0
@@ -38,9 +40,11 @@ class Marginal(Dependence):
     name = "marginal"
     question = "marginal"
     in_auto = False
+    takes_sparse = True
 
     def fit(self, background: Background, seed: int) -> Sampler:
-        return MarginalSampler(background)
+        is_sparse = isinstance(background.matrix, SparseRows)
+        return (SparseMarginalSampler if is_sparse else MarginalSampler)(background)
 
 
 class MarginalSampler(Sampler):
@@ -53,21 +57,25 @@ class MarginalSampler(Sampler):
         self._cumulative = np.cumsum(background.weights)[:-1]
 
     def with_hints(self, hints: SamplingHints) -> Sampler:
-        return MarginalSampler(self.background, hints.surprise)
+        return type(self)(self.background, hints.surprise)
 
     def plan(self, known: Bools, starts: Ints, streams: Floats) -> Plan:
         donors = self._donors(spread_uniforms(starts, streams))
-        return DonorPlan(self.background.matrix.T, known, starts, donors)
+        return self._plan(known, starts, donors)
 
     def exact_plan(self, known: Bools) -> Plan:
         n_rows = len(self.background.matrix)
-        return DonorPlan(
-            self.background.matrix.T,
+        return self._plan(
             known,
             starts=np.arange(len(known) + 1) * n_rows,
             donors=np.tile(np.arange(n_rows), len(known)),
             weights=np.tile(self.background.weights * n_rows, len(known)),
         )
+
+    def _plan(
+        self, known: Bools, starts: Ints, donors: Ints, weights: Floats | None = None
+    ) -> Plan:
+        return DonorPlan(self.background.matrix.T, known, starts, donors, weights)
 
     def importance_sample(self, uniforms: Floats) -> tuple[Floats, Floats]:
         weights, (boosts, ends) = self.background.weights, self._boosted
@@ -84,11 +92,14 @@ class MarginalSampler(Sampler):
         """
         background = self.background
         boosts = np.full(len(background.matrix), 2.0)
-        for score in (self._controls.rarity, self._surprise):
+        for score in (self._rarity(), self._surprise):
             if score is not None and (mean := background.mean(score)) > 0:
                 boosts += score / mean
         boosts /= background.mean(boosts)
         return boosts, np.cumsum(background.weights * boosts)
+
+    def _rarity(self) -> Floats:
+        return self._controls.rarity
 
     def controls(self, streams: Floats) -> Floats:
         return self._controls.controls(self.drawn(streams))
@@ -119,6 +130,38 @@ class DonorPlan(Plan):
         starts = self.starts[coalitions.start : coalitions.stop + 1]
         background = np.require(self.background, float, ["C", "W"])
         _fill(background, self.known[coalitions], starts, self.donors, rows, out)
+
+
+class SparseMarginalSampler(MarginalSampler):
+    """Only the rows that are drawn are made dense. Columns of zeros make no useful controls."""
+
+    controls = Sampler.controls
+
+    def drawn(self, streams: Floats) -> Floats:
+        return self.background.matrix[self._donors(streams)]
+
+    def _plan(
+        self, known: Bools, starts: Ints, donors: Ints, weights: Floats | None = None
+    ) -> Plan:
+        return _SparseDonorPlan(self.background.matrix, known, starts, donors, weights)
+
+    def _rarity(self) -> Floats:
+        """The sum of the inverse shares of the columns in which a row has a value."""
+        matrix: Any = self.background.matrix
+        present = matrix.stored.copy()
+        present.data[:] = 1
+        shares = self.background.weights @ present
+        return present @ (1 / np.where(shares > 0, shares, 1) - 1).clip(0)
+
+
+class _SparseDonorPlan(DonorPlan):
+    """Its `background` is (rows, columns)."""
+
+    def fill(self, rows: Floats, coalitions: slice, out: Floats) -> None:
+        starts = self.starts[coalitions.start : coalitions.stop + 1]
+        drawn = np.ascontiguousarray(self.background[self.donors[starts[0] : starts[-1]]].T)
+        places = np.arange(drawn.shape[1])
+        _fill(drawn, self.known[coalitions], starts - starts[0], places, rows, out)
 
 
 @kernel(cache=True)

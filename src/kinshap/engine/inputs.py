@@ -14,7 +14,7 @@ from kinshap.models.wrappers import dropped_columns
 from kinshap.tables import Players, read_table
 from kinshap.tables.containers import MAX_CELLS
 from kinshap.tables.players import column_name, name_members
-from kinshap.tables.schema import column_names, find_columns, listed
+from kinshap.tables.schema import column_names, find_columns, listed, read_background
 
 MAX_BACKGROUND_ROWS = 10_000_000
 _PROBED_ROWS = 8
@@ -29,8 +29,12 @@ def read_inputs(
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
     subjects: Any = None,
+    sparse: bool = False,
 ) -> tuple[Model, Background, dict[str, Any]]:
-    """The checked model and background, and what `info` says of them. No fit is made."""
+    """The checked model and background, and what `info` says of them. No fit is made.
+
+    With `sparse`, a large sparse background stays so.
+    """
     if (shape := getattr(background, "shape", ())) and isinstance(shape[0], int):
         check_background_size(shape[0], 1)
     predictor = make_predictor(model, output)
@@ -52,7 +56,9 @@ def read_inputs(
         # Positions count the columns that the user sees, ignored ones too.
         extras, groups = _extra_names(extras, available), name_members(groups, available)
         keep, n_inputs = list(dict.fromkeys([*read, *extras])), len(read)
-    table = read_table(background, "The background", default_names=read, keep=keep)
+    table = read_background(
+        background, "The background", sparse=sparse, default_names=read, keep=keep
+    )
     names = table.schema.names
     extras = _extra_names(extras, names)
     if read is None or not table.schema.named:

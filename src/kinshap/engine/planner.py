@@ -23,7 +23,7 @@ from kinshap.engine.routes import AdditiveRoute, ExactTreeRoute, Route, SampledR
 from kinshap.methods import Amortized, Auto, Estimate, Exact
 from kinshap.models.compiled import TreeSum
 from kinshap.tables import Table
-from kinshap.trees.exact.marginal import MarginalTreeValues
+from kinshap.trees.exact.path import PathTreeValues
 
 _WORTH_OF_EXACT = 5.0
 """Exact values are taken as long as they cost at most this many times as much as sampled ones."""
@@ -175,7 +175,7 @@ def _tree_paths(problem: Problem) -> Route:
 
 def _exact_trees(problem: Problem, trees: TreeSum, earlier: Route | None) -> Route | None:
     background = problem.background
-    if isinstance(earlier, ExactTreeRoute) and isinstance(earlier.algorithm, MarginalTreeValues):
+    if isinstance(earlier, ExactTreeRoute) and not isinstance(earlier.algorithm, PathTreeValues):
         algorithm = earlier.algorithm
         if background is not earlier.problem.background:
             algorithm = algorithm.against(background.matrix, background.weights)

@@ -23,6 +23,7 @@ from kinshap.methods import Auto, Method, Stopping
 from kinshap.models import Evaluator, Model
 from kinshap.models.compiled import Compilation, compile_model
 from kinshap.tables import Players, Schema
+from kinshap.tables.sparse_rows import in_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +170,8 @@ class Problem:
 
     @cached_property
     def _compiled_base(self) -> Floats:
-        return self.background.mean(self.compilation.evaluator.predict(self.background.matrix))
+        predict = self.compilation.evaluator.predict
+        return self.background.mean(in_blocks(predict, self.background.matrix))
 
     @cached_property
     def _rare_event_size(self) -> Floats:

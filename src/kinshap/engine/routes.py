@@ -16,6 +16,7 @@ from kinshap.methods import Estimate
 from kinshap.models.compiled import ColumnTerms, CompiledModel
 from kinshap.trees.exact.marginal import MarginalTreeValues
 from kinshap.trees.exact.path import PathTreeValues
+from kinshap.trees.exact.sparse_marginal import SparseMarginalValues
 
 
 class Route(ABC):
@@ -108,7 +109,10 @@ class ExactTreeRoute(Route):
     form: CompiledModel
 
     def __init__(
-        self, problem: Problem, trees: CompiledModel, algorithm: MarginalTreeValues | PathTreeValues
+        self,
+        problem: Problem,
+        trees: CompiledModel,
+        algorithm: MarginalTreeValues | SparseMarginalValues | PathTreeValues,
     ) -> None:
         super().__init__(problem)
         self.form, self.algorithm, self.thread_safe = trees, algorithm, trees.thread_safe
@@ -122,6 +126,7 @@ class TreePath(Dependence):
 
     name = question = "tree_path"
     reads_background = False
+    takes_sparse = True
 
     def fit(self, background: Background, seed: int) -> Sampler:
         raise NotApplicable(f'dependence="{self.name}" draws no rows. Use "marginal" or "auto".')

@@ -15,12 +15,12 @@ from kinshap.dependence.wrappers import for_row
 def by_active_players(sampler: Sampler, rows: Floats) -> Iterator[tuple[Ints, Bools]]:
     """Some rows, and who plays in them. A player sits out if its columns are constant there too."""
     background = sampler.background
-    players = background.players
+    players, first = background.players, background.matrix[0]
     idle = np.flatnonzero(np.bincount(players.of_column, ~sampler.constant) == 0)
     differs = np.empty((len(rows), len(idle)), dtype=bool)
     for k, player in enumerate(idle):
         columns = players.columns(player)
-        differs[:, k] = ~same_values(rows[:, columns], background.matrix[0, columns]).all(axis=1)
+        differs[:, k] = ~same_values(rows[:, columns], first[columns]).all(axis=1)
     for some, pattern in _by_pattern(differs):
         active = np.ones(len(players), dtype=bool)
         active[idle] = pattern

@@ -19,6 +19,7 @@ from kinshap.models.walks import SampleWalker, Walker
 from kinshap.models.wrappers import comes_from
 from kinshap.tables import Schema
 from kinshap.tables.schema import listed
+from kinshap.tables.sparse_rows import SparseRows
 
 MAX_OUTPUTS = 1000
 _BATCH_SECONDS = 0.25
@@ -52,6 +53,8 @@ class Model:
         return model
 
     def select_inputs(self, matrix: Floats) -> Floats:
+        if isinstance(matrix, SparseRows):
+            return matrix.select(self.inputs)
         if np.array_equal(self.inputs, np.arange(len(self.inputs))):
             return matrix[:, : len(self.inputs)]
         return matrix.T[self.inputs].T
@@ -64,6 +67,12 @@ class Model:
 
     def predict_table(self, matrix: Floats, role: str) -> Floats:
         """`predict` for a user's rows, of any number."""
+        if isinstance(matrix, SparseRows):
+            parts = map(matrix.take, slices(len(matrix), _BATCH_ROWS[1]))
+            source = f"a row of {role}"
+            return np.concatenate(
+                [self.predict_inputs(self.select_inputs(p), source) for p in parts]
+            )
         most = max(1, _BATCH_CELLS // len(self.inputs))
         first = min(self.batch_rows, most)
         outputs = [self.predict_inputs(self.select_inputs(matrix[:first]), f"a row of {role}")]
@@ -140,8 +149,9 @@ class Model:
 
     def _refuse_non_finite(self, inputs: Floats, outputs: Floats, source: str) -> None:
         row = int(np.isfinite(outputs).all(axis=1).argmin())
+        values = inputs[[row]]
         cells = [
-            f"{column.name}={column.decode(inputs[[row], k])[0]}"
+            f"{column.name}={column.decode(values[:, k])[0]}"
             for k, column in enumerate(self.input_schema.columns)
         ]
         fix = "Drop such rows, or have the model handle them."

@@ -18,6 +18,7 @@ from scipy import sparse
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import slices
 from kinshap.tables.columns import Column
+from kinshap.tables.sparse_rows import SparseRows
 
 MAX_COLUMNS = 10_000
 MAX_CELLS = 1_000_000_000
@@ -94,10 +95,18 @@ class SparseMatrix(Container):
     native_type: type
 
     def write(self, matrix: Floats, columns: Sequence[Column]) -> Any:
-        stored = (matrix != 0) | np.signbit(matrix)
-        starts = np.concatenate([[0], np.cumsum(stored.sum(axis=1))]).astype(np.int32)
-        entries = (matrix[stored] + 0.0).astype(np.result_type(*{c.dtype for c in columns}))
-        parts = (entries, np.nonzero(stored)[1].astype(np.int32), starts)
+        if isinstance(matrix, SparseRows):
+            entries, places, starts = (
+                matrix.stored.data,
+                matrix.stored.indices,
+                matrix.stored.indptr,
+            )
+        else:
+            cells = np.flatnonzero(matrix.astype(float, copy=False).view(np.int64) != 0)
+            rows, places = np.divmod(cells, matrix.shape[1])
+            entries, starts = matrix[rows, places], rows.searchsorted(np.arange(len(matrix) + 1))
+        entries = (entries + 0.0).astype(np.result_type(*{c.dtype for c in columns}))
+        parts = (entries, places.astype(np.int32), starts.astype(np.int32))
         return self.native_type(sparse.csr_array(parts, shape=matrix.shape))
 
 
@@ -156,7 +165,7 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
     if isinstance(table, pa.Table | pa.RecordBatch):
         return _open_arrow(pa.table(table), role)
     if isinstance(table, pd.DataFrame):
-        _check_shape(table.shape, role)
+        check_shape(table.shape, role)
         return table, PandasFrame({str(header): header for header in table.columns.tolist()})
     if sparse.issparse(table):
         return _open_sparse(table, role)
@@ -169,7 +178,7 @@ def open_table(table: Any, role: str) -> tuple[pd.DataFrame, Container]:
             f"{role} is a {type(table).__name__}. Pass a NumPy array, a pandas or polars "
             "DataFrame, an Arrow table, a SciPy sparse matrix or a torch tensor."
         )
-    _check_shape(table.shape, role)
+    check_shape(table.shape, role)
     text = table.dtype.kind in "US"
     if table.dtype.kind in "mM":
         return pd.DataFrame(table), NumpyArray(time_dtype=table.dtype)
@@ -233,7 +242,7 @@ def _is_arrow_int128(dtype: Any) -> bool:
 
 
 def _open_arrow(table: Any, role: str) -> tuple[pd.DataFrame, ArrowTable]:
-    _check_shape(table.shape, role)
+    check_shape(table.shape, role)
     table = table.replace_schema_metadata(None)
     # Arrow has few kernels for its string views.
     readable = [
@@ -257,7 +266,7 @@ def _pandas_type(arrow_type: Any) -> Any:
 
 
 def _open_sparse(table: Any, role: str) -> tuple[pd.DataFrame, SparseMatrix]:
-    _check_shape(table.shape, role)
+    check_shape(table.shape, role)
     entries = sparse.coo_array(table, copy=True)
     entries.sum_duplicates()
     dense = np.zeros(table.shape, dtype=np.uint8 if table.dtype == bool else table.dtype)
@@ -265,7 +274,8 @@ def _open_sparse(table: Any, role: str) -> tuple[pd.DataFrame, SparseMatrix]:
     return pd.DataFrame(dense, copy=False), SparseMatrix(type(table))
 
 
-def _check_shape(shape: tuple[int, ...], role: str) -> None:
+def check_shape(shape: tuple[int, ...], role: str, n_stored: int | None = None) -> None:
+    """`n_stored` counts in place of the cells, for a table that stays sparse."""
     if len(shape) != 2:
         raise ValueError(
             f"{role} has shape {shape}, but a table has rows and columns. For one row, keep it "
@@ -276,7 +286,7 @@ def _check_shape(shape: tuple[int, ...], role: str) -> None:
         raise ValueError(
             f"{role} is empty: {rows} rows and {columns} columns. Pass at least one of each."
         )
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+    if columns > MAX_COLUMNS or (rows * columns if n_stored is None else n_stored) > MAX_CELLS:
         raise ValueError(
             f"{role} is too large: {rows:,} rows by {columns:,} columns, and the limits are "
             f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Pass fewer columns, or fewer "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from kinshap._runtime.arrays import Floats
 from kinshap.tables.columns import Column
@@ -17,11 +18,13 @@ from kinshap.tables.containers import (
     NumpyArray,
     PandasFrame,
     SparseMatrix,
+    check_shape,
     is_one_row,
     mark_other_missing,
     open_table,
     row_as_frame,
 )
+from kinshap.tables.sparse_rows import SparseRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +162,26 @@ def read_table(
     return Schema(columns, container, named, source_names)._encode_frame(frame, dtypes, table)
 
 
+def read_background(table: Any, role: str, *, sparse: bool, **naming: Any) -> Table:
+    """`read_table`, but a large sparse table's matrix is `SparseRows`, if `sparse` allows it.
+
+    Its frame then has no columns.
+    """
+    if not SparseRows.suits(table):
+        return read_table(table, role, **naming)
+    check_shape(table.shape, role, table.nnz)
+    rows = SparseRows.of(table)
+    dtype = np.dtype(np.uint8) if table.dtype == bool else table.dtype
+    kind = Column.describe("", pd.Series(rows.stored.data.astype(dtype))).kind
+    if kind == "category":
+        raise TypeError(f"{role} has numbers that floats can't hold. Convert it to float.")
+    schema = read_table(np.zeros((1, table.shape[1])), role, **naming).schema
+    columns = tuple(Column(name, kind, dtype) for name in schema.names)
+    schema = replace(schema, columns=columns, container=SparseMatrix(type(table)))
+    matrix: Any = rows if sparse else np.asarray(rows)
+    return Table(matrix, schema, pd.DataFrame(index=pd.RangeIndex(len(rows))))
+
+
 def _unrounded(table: Table, given: pd.DataFrame) -> Any:
     """The table in the model's kind, but in float64 where a narrow float rounded `given`."""
     matrix, columns = table.matrix, list(table.schema.columns)
@@ -179,7 +202,7 @@ def _are_plain_floats(dtypes: list[Any]) -> bool:
 
 def column_names(table: Any, role: str) -> list[str] | None:
     """A table's own column names, if it has any."""
-    if isinstance(table, np.ndarray):
+    if isinstance(table, np.ndarray) or issparse(table):
         return None
     frame, container = open_table(table, role)
     return _unique_names(frame, role) if container.has_names else None

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from kinshap._runtime.workers import Workers, count_threads
 from kinshap.dependence import DEPENDENCES, Background
@@ -26,6 +27,7 @@ from kinshap.models import Model, Predictor, make_predictor
 from kinshap.models.wrappers import comes_from
 from kinshap.tables import Column, Players, Schema, containers
 from kinshap.tables.quantities import Quantity
+from kinshap.tables.sparse_rows import SparseRows
 
 FORMAT = 2
 Ingredients = dict[str, Any]
@@ -56,7 +58,7 @@ def of(problem: Problem) -> Ingredients:
         "model_name": problem.inputs_info["model"],
         "model_columns": problem.model.inputs.tolist(),
         "outputs": problem.outputs,
-        "matrix": background.matrix,
+        "matrix": getattr(background.matrix, "stored", background.matrix),
         "weights": background.weights,
         "size": background.size,
         "subjects": background.subjects,
@@ -93,7 +95,8 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     schema = Schema(columns, container, kept["named"], kept["source_names"])
     players = Players(kept["players"], np.array(kept["player_of_column"]))
     # Copies, since joblib may have mapped them read-only.
-    matrix, weights = np.array(kept["matrix"], order="F"), np.array(kept["weights"])
+    matrix, weights = kept["matrix"], np.array(kept["weights"])
+    matrix = SparseRows(matrix.copy()) if issparse(matrix) else np.array(matrix, order="F")
     model = Model(predictor_of(kept), schema, np.array(kept["model_columns"]))
     background = Background(matrix, weights, kept["size"], schema, players, kept.get("subjects"))
     info = {key: kept[key] for key in _INFO} | {"model": kept["model_name"]}

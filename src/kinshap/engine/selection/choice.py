@@ -50,6 +50,8 @@ def read_dependence(given: str | Dependence) -> Dependence:
 
 def fit_dependence(problem: Problem, dependence: Dependence) -> Problem:
     """The problem under this dependence. A committee without weights gets them from its scores."""
+    if not dependence.takes_sparse:
+        problem = replace(problem, background=problem.background.dense())
     if not isinstance(dependence, Committee) or dependence.weights is not None:
         return problem.with_dependence(dependence)
     selection = _Selection(problem)

@@ -19,6 +19,7 @@ from kinshap.models.compiled.wrapped import load_wrapped
 from kinshap.models.model import Model
 from kinshap.models.walks import Evaluator
 from kinshap.models.wrappers import all_parts, final_estimator, library_class
+from kinshap.tables.sparse_rows import stored_values
 from kinshap.trees.loaders import Unrepresentable, find_loader
 
 _MOST_TERM_CELLS = 2**25
@@ -118,14 +119,16 @@ class Compilation:
             return None
         # Reading the terms takes one row of the table for each distinct value.
         matrix = self._background
+        if matrix.size > _MOST_TERM_CELLS:
+            return None
         n_probes = sum(len(pd.unique(values)) for values in matrix.T)
-        fits = max(matrix.size, n_probes * matrix.shape[1] // 8) <= _MOST_TERM_CELLS
+        fits = n_probes * matrix.shape[1] // 8 <= _MOST_TERM_CELLS
         return self._read(ColumnTerms) if fits else None
 
     @cached_property
     def _has_slopes(self) -> bool:
         is_numeric = all(column.labels is None for column in self.model.input_schema.columns)
-        return self.is_affine and is_numeric and not np.isnan(self._background).any()
+        return self.is_affine and is_numeric and not np.isnan(stored_values(self._background)).any()
 
     def _read(self, kind: type[Terms]) -> Terms | None:
         terms = kind(self.model, self._background, self._outputs[0], self._scale)

@@ -57,7 +57,7 @@ class ColumnTerms(CompiledModel):
 
     def mean_terms(self, background: Background) -> Floats:
         """(columns, outputs) The terms' weighted means over this background, or a part of it."""
-        return background.mean(self.terms(background.matrix))
+        return background.mean(self.terms(np.asarray(background.matrix)))
 
     def predict(self, matrix: Floats) -> Floats:
         return self.start + self.terms(matrix).sum(axis=1)

@@ -19,10 +19,12 @@ from kinshap.models.pipelines.transform import Transform
 from kinshap.models.probes import Case, probe
 from kinshap.models.wrappers import library_class, split_steps
 from kinshap.tables import Players
+from kinshap.tables.sparse_rows import BLOCK_CELLS, SparseRows, stored_values
 from kinshap.trees.bins import Bins, distinct_edges
 from kinshap.trees.ensemble import Ensemble, join_ensembles
 from kinshap.trees.exact.marginal import MarginalTreeValues
 from kinshap.trees.exact.path import PathTreeValues
+from kinshap.trees.exact.sparse_marginal import SparseMarginalValues
 from kinshap.trees.links import IDENTITY, Link
 from kinshap.trees.loaders import Loaded, Unrepresentable, find_loader
 from kinshap.trees.loaders.assembly import check_form
@@ -186,7 +188,7 @@ class TreeEvaluator(CompiledModel):
         parts = (
             (inputs[part], expected[part])
             for inputs, expected in cases
-            for part in slices(len(inputs), _CHECKED_ROWS)
+            for part in slices(len(inputs), min(_CHECKED_ROWS, BLOCK_CELLS // inputs.shape[1]))
         )
         return all(each(agrees, parts))
 
@@ -215,9 +217,14 @@ class TreeSum:
     def __init__(self, compiled: TreeEvaluator) -> None:
         self.compiled = compiled
 
-    def marginal(self, players: Players, background: Floats, weights: Floats) -> MarginalTreeValues:
+    def marginal(
+        self, players: Players, background: Floats, weights: Floats
+    ) -> MarginalTreeValues | SparseMarginalValues:
         """Marginal values. The result's `against` gives them for another background, cheaply."""
-        return MarginalTreeValues(*self._game(players), background, weights, self.compiled.features)
+        kind: Any = (
+            SparseMarginalValues if isinstance(background, SparseRows) else MarginalTreeValues
+        )
+        return kind(*self._game(players), background, weights, self.compiled.features)
 
     def tree_path(self, players: Players) -> PathTreeValues:
         """Path-dependent values, which add up from the result's own `base_values`."""
@@ -260,6 +267,7 @@ def _for_positive_class(loaded: Loaded, model: Any) -> Loaded:
 
 
 def _refuse_stored_zeros(loaded: Loaded, rows: Floats) -> None:
+    rows = stored_values(rows)
     if loaded.absent_is_missing and np.signbit(rows[rows == 0]).any():
         raise Unrepresentable(
             "The sparse table stores zeros, which this model tells from missing values."

@@ -18,6 +18,7 @@ from kinshap.models.libraries import Predictor
 from kinshap.models.model import Model
 from kinshap.models.wrappers import final_estimator
 from kinshap.tables import read_table
+from kinshap.tables.sparse_rows import BLOCK_CELLS
 from kinshap.trees.loaders import Unrepresentable
 
 if TYPE_CHECKING:
@@ -133,9 +134,8 @@ def load_wrapped(
         raise Unrepresentable(
             "The wrapper doesn't combine its models in the way that kinshap knows."
         )
-    ours = np.concatenate(
-        [wrapped.predict(background[part]) for part in slices(len(outputs), wrapped.batch_rows)]
-    )
+    blocks = slices(len(outputs), min(wrapped.batch_rows, BLOCK_CELLS // background.shape[1]))
+    ours = np.concatenate([wrapped.predict(background[part]) for part in blocks])
     if not _is_close(wrapped, ours, outputs):
         raise Unrepresentable("The wrapper magnifies the rounding of its models too much.")
     return wrapped

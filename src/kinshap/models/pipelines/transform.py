@@ -31,8 +31,8 @@ class Transform:
     @classmethod
     def of(cls, steps: list[Any], schema: Schema, background: Floats) -> Transform:
         # A column of labels that is passed through has to bring them all.
-        pairs = zip(schema.columns, background.T, strict=True)
-        firsts = [np.unique(v, return_index=True)[1] for c, v in pairs if c.labels is not None]
+        labelled = [k for k, column in enumerate(schema.columns) if column.labels is not None]
+        firsts = [np.unique(background[:, k], return_index=True)[1] for k in labelled]
         leading = np.arange(min(len(background), _SAMPLE_ROWS))
         rows = np.asfortranarray(background[np.unique(np.concatenate([leading, *firsts]))])
         table = read_table(run_steps(steps, schema.decode(rows)), "The transformed table")
