@@ -140,7 +140,7 @@ def test_importance_intervals_cover_the_truth(size, shared):
     noise = shared**0.5 * rng.normal(size=(1, 600, 9))
     noise = noise + (1 - shared) ** 0.5 * rng.normal(size=(100, 600, 9))
     result = explanation_of(truth + noise[..., 0], 1.0, error_draws=noise[..., 1:] / 8**0.5)
-    found, errors = result.importance().to_numpy().T
+    found, errors = result.importance()[["importance", "std_error"]].to_numpy().T
     misses = found - np.abs(truth).mean(axis=0)
     assert (np.abs(misses) <= 1.96 * errors).mean() >= 0.92
     assert errors.mean() < 3 * np.sqrt((misses**2).mean())

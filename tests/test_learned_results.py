@@ -10,7 +10,9 @@ from kinshap.report import write_report
 
 VALUES = np.random.default_rng(0).normal(size=(12, 2))
 SCORES = "77 validation rows: cosine 0.987, Spearman 0.910, R² 0.999"
-NOT_SO = re.compile("converge|tolerance|sampling|the computation|(are|errors:) exact|exactly|trees")
+NOT_SO = re.compile(
+    "converge|tolerance|sampling(?! of)|the computation|(are|errors:) exact|exactly|trees"
+)
 
 
 @pytest.mark.parametrize("errors", [0.0, 0.1])

@@ -81,7 +81,9 @@ def test_bars_are_importances_with_95_percent_intervals(ax):
     frame = result.importance().sort_values("importance", ascending=False)
     assert lines(ax) == list(frame.index)
     np.testing.assert_allclose([bar.get_width() for bar in ax.patches], frame["importance"])
-    np.testing.assert_allclose(np.ptp(intervals(ax), axis=1), 3.92 * frame["std_error"], rtol=1e-4)
+    np.testing.assert_allclose(
+        np.ptp(intervals(ax), axis=1), 3.92 * frame["population_error"], rtol=1e-4
+    )
 
 
 def test_as_many_classes_as_features(ax):

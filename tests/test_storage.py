@@ -129,7 +129,7 @@ def test_other_files_get_clear_errors(path):
     pq.write_table(table.replace_schema_metadata(None), path)
     with pytest.raises(ValueError, match="not a saved explanation"):
         load(path)
-    newer = {"kinshap": json.dumps({"format_version": 2})}
+    newer = {"kinshap": json.dumps({"format_version": 3})}
     pq.write_table(table.replace_schema_metadata(newer), path)
     with pytest.raises(ValueError, match="Upgrade kinshap"):
         load(path)

@@ -10,10 +10,12 @@ from kinshap.version import __version__
 if TYPE_CHECKING:
     from kinshap import batch, dependence, methods
     from kinshap.batch.saved import load, scan
+    from kinshap.comparisons.groups import GroupComparison
     from kinshap.cooperative import shapley_values
     from kinshap.engine.reporting import ConvergenceWarning
     from kinshap.explainer import Explainer, explain
     from kinshap.explanation import Explanation
+    from kinshap.results.pooling import concat
     from kinshap.studies.dependence_comparison import compare_dependence
     from kinshap.studies.dependence_fit import dependence_fit
     from kinshap.studies.feature_clusters import feature_clusters
@@ -24,10 +26,12 @@ __all__ = [
     "ConvergenceWarning",
     "Explainer",
     "Explanation",
+    "GroupComparison",
     "__version__",
     "batch",
     "compare_dependence",
     "compare_methods",
+    "concat",
     "dependence",
     "dependence_fit",
     "explain",
@@ -46,6 +50,8 @@ _MODULE_OF = {
     "ConvergenceWarning": "engine.reporting",
     "Explainer": "explainer",
     "Explanation": "explanation",
+    "GroupComparison": "comparisons.groups",
+    "concat": "results.pooling",
     "explain": "explainer",
     "load": "batch.saved",
     "scan": "batch.saved",

@@ -22,6 +22,7 @@ from kinshap.engine.reporting import build_explanation
 from kinshap.engine.selection import fit_dependence, read_dependence
 from kinshap.explanation import Explanation
 from kinshap.methods import METHODS, Method, Stopping
+from kinshap.results.subjects import SubjectCoder
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
 
@@ -50,6 +51,8 @@ class Explainer:
     >>> explainer([[3.0, 3.0]]).values
     array([[2., 1.]])
     """
+
+    _subjects: SubjectCoder | None = None
 
     def __init__(
         self,
@@ -84,6 +87,8 @@ class Explainer:
                 subjects=subjects,
                 sparse=asked.takes_sparse,
             )
+            if subjects is not None:
+                self._subjects = SubjectCoder.of(background, subjects, inputs[1].matrix)
             problem = replace(Problem.of(*inputs), method=method, stopping=stopping)
             self.planner = Planner(fit_dependence(problem, asked))
 
@@ -140,6 +145,7 @@ class Explainer:
             raise TypeError("X is a Dask frame. Use kinshap.batch.explain_dask(explainer, X).")
         problem = self.problem
         table = problem.schema.encode(X, "X")
+        subjects = self._subjects.codes(X) if self._subjects else None
         shape = (len(table.matrix), len(problem.players), problem.outputs.shape[1])
         if np.prod(shape, dtype=float) > MAX_CELLS:
             raise ValueError(
@@ -155,12 +161,15 @@ class Explainer:
         method = estimate.method or problem.method.name
         info = {**rows.info, "method": "exact" if method == "auto" else method}
         info |= rows.route.describe(estimate)
+        if self._subjects:
+            info["subjects"] = self._subjects.info
         return build_explanation(
             estimate,
             rows.route.base,
             rows.predictions,
             problem.stopping,
             info,
+            subjects=subjects,
             **self._labels(table),
         )
 
@@ -218,7 +227,8 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
         Weight 2 means the row twice.
     subjects : str or array (background rows,), optional
         A column's name, or one label a background row. Rows of one subject stay together in every
-        split and resample. Without it, rows that share rare exact values do.
+        split and resample. Without it, rows that share rare exact values do. If `X` has that
+        column, or is the background, errors over its rows count subjects too.
     tolerance : float, optional
         A row is done when its largest `sampling_errors` is at most this share of the standard
         deviation of the model's output on the background. By default a committee stops once
@@ -248,7 +258,10 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     explainer = Explainer(model, X if background is None else background, **options)
     if background is None and explainer.problem.sampler is not None:
         _check_own_background(explainer.problem.info["background_size"])
-    return explainer(X)
+    explanation, subjects = explainer(X), options.get("subjects")
+    if (background is None or background is X) and not isinstance(subjects, str | None):
+        return explanation.with_subjects(subjects)
+    return explanation
 
 
 def _check_own_background(n_rows: int) -> None:

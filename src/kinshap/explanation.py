@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from kinshap.results import axes, frames, text
+from kinshap.comparisons import groups as group_comparisons
+from kinshap.results import arithmetic, axes, features, frames, ranks, text
+from kinshap.results import subjects as subject_codes
 from kinshap.results.axes import ReadOnlyArray, check_names, frozen
 from kinshap.results.totals import Totals
-from kinshap.results.uncertainty import Direction, rank_features, sum_features
+from kinshap.results.uncertainty import Errors
 from kinshap.tables.copies import deep_copy, own_rows
 
 if TYPE_CHECKING:
     from kinshap.plots import Plots
+
+_ERRORS = ("std_errors", "sampling_errors", "error_draws")
 
 
 class Explanation:
@@ -27,7 +31,8 @@ class Explanation:
 
     `kinshap.explain` and `kinshap.load` return one, and each parameter is also an attribute. Slice
     it as `explanation[rows, features, outputs]` with integers (positions), slices, lists, masks or
-    names. One row or one feature keeps its axis; one output drops it.
+    names. One row or one feature keeps its axis; one output drops it. `a - b`, `a + b` and `2 * a`
+    explain the difference, sum and multiple of models, with their errors.
 
     Parameters
     ----------
@@ -45,6 +50,13 @@ class Explanation:
         How the values were computed, in JSON's types.
     error_draws : array (*values.shape, draws), optional
         Random draws of the joint error, which give the errors of sums.
+    sampling_errors : array like `values`, optional
+        The computation's part of `std_errors`; by default all of them. With it, the first half of
+        `error_draws` is the computation's and the second half the rest's.
+    subjects : array of int (rows,), optional
+        Anonymous codes, equal for the rows of one subject.
+    part_numbers : array of int (rows,), optional
+        For a pooled result, each row's place in `info["parts"]`.
     feature_columns : {feature: [columns]}, optional
         The columns of each feature that is a group.
     n_omitted : int, default 0
@@ -87,6 +99,8 @@ class Explanation:
         info: Mapping[str, Any],
         error_draws: ArrayLike | None = None,
         sampling_errors: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        part_numbers: ArrayLike | None = None,
         feature_columns: Mapping[str, Sequence[Any]] | None = None,
         n_omitted: int = 0,
     ) -> None:
@@ -111,13 +125,19 @@ class Explanation:
             self._arrays["error_draws"] = frozen(
                 "error_draws", error_draws, np.float32, draws_shape
             )
+            if sampling_errors is not None and draws_shape[-1] % 2:
+                raise ValueError("With sampling_errors, error_draws needs two equal halves.")
+        for name, codes in (("subjects", subjects), ("part_numbers", part_numbers)):
+            if codes is not None:
+                self._arrays[name] = frozen(name, codes, np.int64, shape[:1])
         self._features = check_names("feature_names", feature_names, shape[1])
         self._outputs = check_names("output_names", output_names, (*shape, 1)[2])
         if data.shape == (0, 0):
             data = pd.DataFrame(index=pd.RangeIndex(shape[0]))
         if len(data) != shape[0]:
             raise ValueError(f"data has {len(data)} rows, but values has {shape[0]}.")
-        self._data = own_rows(data)
+        if data is not vars(self).get("_data"):
+            self._data = own_rows(data)
         self._column_at = {str(header): k for k, header in enumerate(data.columns.tolist())}
         groups = (feature_columns or {}).items()
         self._groups = {str(name): [str(c) for c in columns] for name, columns in groups}
@@ -165,8 +185,25 @@ class Explanation:
     @property
     def error_draws(self) -> NDArray[np.float32] | None:
         """`values.shape + (draws,)`: random stand-ins for the joint error of all values."""
-        draws = self._arrays.get("error_draws")
-        return None if draws is None else draws.view()
+        return self._optional("error_draws")
+
+    @property
+    def subjects(self) -> NDArray[np.int64] | None:
+        """(rows,) Anonymous codes that are equal for the rows of one subject, if that is known."""
+        return self._optional("subjects")
+
+    @property
+    def part_numbers(self) -> NDArray[np.int64] | None:
+        """(rows,) For a result of `kinshap.concat`, each row's place in `info["parts"]`."""
+        return self._optional("part_numbers")
+
+    @property
+    def part_keys(self) -> pd.Series | None:
+        """For a result of `kinshap.concat`, the key of each row's part."""
+        if (numbers := self.part_numbers) is None:
+            return None
+        keys = pd.Index([part["key"] for part in self.info["parts"]])
+        return pd.Series(pd.Categorical.from_codes(numbers, keys), self.index, name="part")
 
     @property
     def feature_columns(self) -> dict[str, list[str]]:
@@ -209,17 +246,20 @@ class Explanation:
         if not (isinstance(feature, str) and feature in self._features):
             (position,) = axes.positions(feature, self._features, "feature")
             feature = self._features[position]
-        return deep_copy(self._data.iloc[:, self._data_positions([str(feature)])])
+        return deep_copy(self._feature_frame(str(feature)))
 
     def importance(self) -> pd.DataFrame:
-        """Each feature's mean absolute value, and the error of the computation in it.
+        """Each feature's mean absolute value, with its errors.
 
-        `std_error` includes the amount by which noise lifts an unimportant feature above 0.
+        `std_error` is for the mean over these rows, and includes the amount by which noise lifts
+        an unimportant feature above 0. `population_error` is for the mean over rows like them: it
+        also counts their sampling, by subject where that is known. For one row it is NaN.
 
         Returns
         -------
         pandas.DataFrame
-            `importance` and `std_error`, indexed by feature, and by output if there are several.
+            `importance`, `std_error` and `population_error`, indexed by feature, and by output if
+            there are several.
 
         Examples
         --------
@@ -229,53 +269,17 @@ class Explanation:
         >>> result.importance()["importance"].to_dict()
         {'x0': 1.0, 'x1': 2.0}
         """
-        return Totals.of(self).importance()
+        return self._totals.with_info(self.info).importance()
 
-    def reasons(self, k: int = 3, *, direction: Direction = "both") -> pd.DataFrame:
-        """Each row's `k` strongest features, and whether each rank is certain at 95%.
-
-        With `direction="raises"` or `"lowers"`, only features that move the output that way are
-        listed, so a row can have fewer than `k`.
-
-        Parameters
-        ----------
-        k : int, default 3
-            The most reasons for a row.
-        direction : {"both", "raises", "lowers"}, default "both"
-            Which way a feature has to move the output.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One line a reason, with `row`, `rank`, `feature`, `data`, `value`, `std_error` and
-            `certain`, and `output` if there are several.
-
-        Examples
-        --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
-        >>> result.reasons(1, direction="raises")[["row", "feature", "value"]]
-           row feature  value
-        0    1      x1    2.0
-        """
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k is {k!r}, but must be a whole number of reasons, 1 or more.")
-        if direction not in get_args(Direction):
-            raise ValueError(f"direction is {direction!r}. Choose from {get_args(Direction)}.")
-        several = len(self.shape) == 3
-        ranked = []
-        for output in range(len(self._outputs)):
-            part: Any = np.s_[:, :, output] if several else ...
-            draws = None if self.error_draws is None else self.error_draws[part]
-            arrays = self.values[part], self.std_errors[part], draws
-            ranked.append(rank_features(*arrays, min(k, self.shape[1]), direction))
-        order, listed, certain = (np.stack(arrays, axis=1) for arrays in zip(*ranked, strict=True))
-        rows, outputs, ranks = np.nonzero(listed)
-        frame = frames.long_frame(self, rows, outputs, order[listed])
-        frame["rank"], frame["certain"] = ranks + 1, certain[listed]
-        leading = ["row", "output"] if several else ["row"]
-        return frame[[*leading, "rank", "feature", "data", "value", "std_error", "certain"]]
+    reasons = ranks.reasons
+    fold = features.fold
+    with_remainder = features.with_remainder
+    combine = features.combine
+    rename = features.rename
+    with_subjects = subject_codes.with_subjects
+    rescale = arithmetic.rescale
+    disagreements = arithmetic.disagreements
+    compare_groups = group_comparisons.compare_groups
 
     def to_frame(self) -> pd.DataFrame:
         """One line for each row, output and feature. `attrs` holds `info`.
@@ -283,7 +287,8 @@ class Explanation:
         Returns
         -------
         pandas.DataFrame
-            `row`, `feature`, `value`, `std_error` and `data`, and `output` if there are several.
+            `row`, `feature`, `value`, `std_error`, `data` and `sampling_error`, and `output` if
+            there are several.
 
         Examples
         --------
@@ -360,108 +365,57 @@ class Explanation:
         >>> result.with_info(notes=["A draft."]).info["notes"]
         ['A draft.']
         """
-        parts = self._parts()
-        parts["info"] = self.info | entries
-        return Explanation(**parts)
+        return self._replace(info=self.info | entries)
 
-    def fold(self, keep: Any) -> Explanation:
-        """The features in `keep`, then one more that is the sum of the rest.
+    @property
+    def _errors(self) -> Errors:
+        return Errors(*map(self._arrays.get, _ERRORS))  # type: ignore[arg-type]
 
-        That sum is not the value that the rest would get as one player: `groups` gives that.
+    @cached_property
+    def _totals(self) -> Totals:
+        return Totals.of(self)
 
-        Parameters
-        ----------
-        keep : positions, names, a slice or a mask
-            The features that stay as they are.
-
-        Returns
-        -------
-        Explanation
-            A new result.
-
-        Examples
-        --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
-        >>> result.fold(["x1"]).feature_names
-        ['x1', '1 other feature']
-        """
-        kept = axes.positions(keep, self._features, "feature")
-        rest = np.setdiff1d(np.arange(self.shape[1]), kept)
-        if not rest.size:
-            return self[:, kept]
-        draws = None if self.error_draws is None else self.error_draws[:, rest]
-        errors = sum_features(self.std_errors[:, rest], draws)
-        name = text.counted(len(rest), "other feature")
-        return self._with_line(kept, name, self.values[:, rest].sum(1), *errors, self._n_omitted)
-
-    def with_remainder(self) -> Explanation:
-        """All features, then one more with what they lack to add up to the predictions.
-
-        Returns
-        -------
-        Explanation
-            A new result.
-
-        Examples
-        --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
-        >>> result[1, "x0"].with_remainder().values
-        array([[1., 2.]])
-        """
-        remainder = self.predictions - self.base_values - self.values.sum(axis=1)
-        errors, draws = sum_features(self.std_errors, self.error_draws)
-        count = self._n_omitted
-        name = f"{text.counted(count, 'feature')} sliced away" if count else "unattributed"
-        opposite = None if draws is None else -draws
-        return self._with_line(np.arange(self.shape[1]), name, remainder, errors, opposite, 0)
-
-    def _with_line(
-        self, kept: Any, name: str, values: Any, errors: Any, draws: Any, n_omitted: int
-    ) -> Explanation:
-        parts = self._parts() | self._feature_parts(kept)
-        parts["n_omitted"] = n_omitted
-        for member, line in (("values", values), ("std_errors", errors), ("error_draws", draws)):
-            if line is not None:
-                parts[member] = np.concatenate([parts[member][:, kept], line[:, None]], axis=1)
-        if (own := parts.get("sampling_errors")) is not None:
-            parts["sampling_errors"] = np.concatenate([own[:, kept], errors[:, None]], axis=1)
-        while name in parts["feature_names"]:
-            name += " "
-        parts["feature_names"].append(name)
-        parts["feature_columns"][name] = []
-        return Explanation(**parts)
+    def _replace(self, **members: Any) -> Explanation:
+        """A copy that shares all but these members."""
+        copy = object.__new__(Explanation)
+        if "data" not in members or members["data"] is self._data:
+            copy._data = self._data
+        copy.__init__(**self._parts() | members)  # type: ignore[misc]
+        return copy
 
     def __getitem__(self, key: Any) -> Explanation:
         keys = axes.split_key(key, len(self.shape))
         labels = (self._data.index, self._features, self._outputs)
         picks = list(map(axes.positions, keys, labels, ("row", "feature", "output")))
-        rows, features, *outputs = picks
-        parts = self._parts() | self._feature_parts(features, rows)
-        parts["n_omitted"] += self.shape[1] - len(features)
+        rows, kept, *outputs = picks
+        parts = self._parts() | self._feature_parts(kept, rows)
+        parts["n_omitted"] += self.shape[1] - len(kept)
         if outputs:
             parts["output_names"] = self._outputs[outputs[0]]
         dropped = bool(outputs) and axes.is_single(keys[2])
         for name, array in self._arrays.items():
-            by_feature = name in ("values", "std_errors", "sampling_errors", "error_draws")
+            by_feature = name in ("values", *_ERRORS)
             picked_axes = picks if by_feature else picks[::2][: array.ndim]
             last = len(picked_axes) - 1
             picked = array[np.ix_(*picked_axes)]
             parts[name] = picked.squeeze(last) if dropped and last else picked
         return Explanation(**parts)
 
+    def _optional(self, name: str) -> Any:
+        return self._arrays[name].view() if name in self._arrays else None
+
+    def _feature_frame(self, feature: str) -> pd.DataFrame:
+        return self._data.iloc[:, self._data_positions([feature])]
+
     def _columns_of(self, feature: str) -> list[str]:
         return self._groups.get(feature, [feature] if self._column_at else [])
 
-    def _data_positions(self, features: Iterable[str]) -> list[int]:
-        return [self._column_at[column] for name in features for column in self._columns_of(name)]
+    def _data_positions(self, names: Iterable[str]) -> list[int]:
+        return [self._column_at[column] for name in names for column in self._columns_of(name)]
 
-    def _feature_parts(self, features: Any, rows: Any = slice(None)) -> dict[str, Any]:
-        names = list(self._features[features])
-        data = self._data.iloc[rows]
+    def _feature_parts(self, kept: Any, rows: Any = None) -> dict[str, Any]:
+        names = list(self._features[kept])
+        data = self._data if rows is None else self._data.iloc[rows]
         if names != self.feature_names:
             data = data.iloc[:, self._data_positions(names)]
         groups = {name: self._groups[name] for name in names if name in self._groups}
@@ -476,6 +430,26 @@ class Explanation:
             "info": self.info,
             "data": self._data,
         }
+
+    __mul__ = __rmul__ = arithmetic.multiply
+    __array_priority__ = -1.0
+    """Above NumPy's scalars and below its arrays, so `weight * explanation` keeps the errors."""
+
+    def __add__(self, other: Explanation) -> Explanation:
+        return arithmetic.add(self, other, 1) if isinstance(other, Explanation) else NotImplemented
+
+    def __radd__(self, other: int) -> Explanation:
+        """`sum` starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __sub__(self, other: Explanation) -> Explanation:
+        return arithmetic.add(self, other, -1) if isinstance(other, Explanation) else NotImplemented
+
+    def __truediv__(self, divisor: float) -> Explanation:
+        return self * (1 / axes.finite_number("The divisor", divisor))
+
+    def __neg__(self) -> Explanation:
+        return self * -1
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -182,7 +182,7 @@ def test_a_resumed_run_keeps_the_choice_of_dependence(cli, book, monkeypatch):
     words = book.words("--tolerance", 0.1)
     stop(cli, words)
     with monkeypatch.context() as patch:
-        patch.setattr("kinshap.engine.selection.choice.choose_dependence", None)
+        patch.setattr("kinshap.engine.selection.choice._Selection", None)
         cli.json(*words)
     info = book.check(dependence="auto", tolerance=0.1).info
     assert info["selection"]["choice"] == info["dependence"]
@@ -219,7 +219,7 @@ def test_a_folder_of_this_release_opens_and_a_newer_one_is_refused(tmp_path):
     assert found.index.tolist() == ["A", "B", "C"]
     assert found.values.round(9).tolist() == [[-2, 0], [0, -3], [2, 3]]
     manifest = json.loads((folder / "_kinshap.json").read_text())
-    (folder / "_kinshap.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (folder / "_kinshap.json").write_text(json.dumps(manifest | {"format_version": 3}))
     with pytest.raises(ValueError, match="newer kinshap"):
         kinshap.load(folder)
     with pytest.raises(ValueError, match="not a saved explanation"):

@@ -211,7 +211,8 @@ def test_notebook_summary():
     explanation = explanation_of(values, 0.05, data=pd.DataFrame(values, columns=names))
     summary = explanation._repr_html_()
     assert "<script>" not in summary
-    assert re.search(r"&lt;script&gt;.*?8\.00 ± 0\.10.*?\$x\^2\$.*?6\.00", summary)
+    # Two rows of sizes 9 and 7 have a standard error of 1, and Student's t is 12.706.
+    assert re.search(r"&lt;script&gt;.*?8\.00 ± 12\.71.*?\$x\^2\$.*?6\.00", summary)
     for phrase in ("conditional (copula)", "probability", "2 more features", "mathjax_ignore"):
         assert phrase in summary
     assert "−9.00" in explanation[0]._repr_html_()

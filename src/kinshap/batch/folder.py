@@ -16,7 +16,7 @@ from kinshap.io.atomic import DRAFTS, atomic_write
 from kinshap.io.explanation_file import Header, UnreadableFile, check_version, reading
 from kinshap.results.text import counted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "_kinshap.json"
 _LOCK = ".kinshap.lock"
 _WORK = ".parts"

@@ -25,7 +25,8 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
     """A Dask frame of the explanations of `frame`'s rows, with its index and its partitions.
 
     Nothing is computed yet. The columns are those of a saved explanation, from `value:<feature>`
-    to `n_evaluations`, and `explainer` goes to each worker once.
+    to `n_evaluations`, and under a committee `sampling_error:<feature>`. `explainer` goes to each
+    worker once.
 
     Parameters
     ----------
@@ -90,16 +91,18 @@ def _no_rows(explainer: Explainer, index: pd.Index) -> pd.DataFrame:
         data=pd.DataFrame(),
         info={},
     )
-    return array_columns(explanation).set_axis(index)
+    return array_columns(explanation, bool(problem.sampler and problem.sampler.members)).set_axis(
+        index
+    )
 
 
 def _explain_partition(
     rows: pd.DataFrame, payload: WorkerPayload, size: int, dtypes: dict[str, Any]
 ) -> pd.DataFrame:
-    frames = []
+    frames, with_sampling = [], any(name.startswith("sampling_error:") for name in dtypes)
     for part in cut([rows], size):
         explanation, hit_cap = payload.explain(part)
-        frames.append(array_columns(explanation))
+        frames.append(array_columns(explanation, with_sampling))
         if hit_cap and payload not in _WARNED:
             _WARNED.add(payload)
             _warn_unconverged()

@@ -19,11 +19,15 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from kinshap.batch.folder import MANIFEST, Folder, work_folder
+from kinshap.comparisons import groups
 from kinshap.explanation import Explanation
 from kinshap.io import explanation_file
 from kinshap.io import stored_columns as stored
 from kinshap.io.atomic import atomic_write
 from kinshap.io.explanation_file import Header, UnreadableFile
+from kinshap.io.stored_objects import from_text
+from kinshap.io.summary_file import read_summary
+from kinshap.results.axes import row_labels
 from kinshap.results.text import counted, question
 from kinshap.results.totals import Totals, common_info
 from kinshap.tables.containers import MAX_CELLS
@@ -31,7 +35,7 @@ from kinshap.tables.containers import MAX_CELLS
 _OF_A_PART = ("part", "warnings")
 
 
-def load(path: str | PathLike[str]) -> Explanation:
+def load(path: str | PathLike[str]) -> Any:
     """Read what `Explanation.save` or `kinshap explain --out` wrote: a file or a folder of parts.
 
     An unfinished run raises `ValueError`, with the parts that it lacks.
@@ -44,7 +48,7 @@ def load(path: str | PathLike[str]) -> Explanation:
     Returns
     -------
     Explanation
-        All rows, in memory.
+        All rows, in memory. The file of a `GroupComparison` gives that.
 
     Examples
     --------
@@ -58,6 +62,8 @@ def load(path: str | PathLike[str]) -> Explanation:
     (2, 2)
     >>> folder.cleanup()
     """
+    if (members := read_summary(path, groups.KIND)) is not None:
+        return groups.GroupComparison(**members)
     return scan(path).load()
 
 
@@ -99,7 +105,7 @@ class SavedExplanation:
 
     Attributes
     ----------
-    shape, info
+    shape, info, index
         As in `Explanation`.
 
     Examples
@@ -144,6 +150,15 @@ class SavedExplanation:
     @property
     def info(self) -> dict[str, Any]:
         return deepcopy(self._header["info"])
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of all rows."""
+        note = self._header["index"]
+        if "range" in note:
+            return pd.RangeIndex(*note["range"]).set_names(from_text(note["names"]))
+        levels = [table.select(range(len(note["levels"]))) for table in self._tables()]
+        return stored.read_index(pa.concat_tables(levels).columns, note)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -202,6 +217,45 @@ class SavedExplanation:
         >>> folder.cleanup()
         """
         return self.totals.importance()
+
+    def compare_groups(self, by: Any, reference: Any = None) -> groups.GroupComparison:
+        """How each feature adds to the difference in mean prediction between groups or periods.
+
+        Parameters
+        ----------
+        by, reference
+            As in `Explanation.compare_groups`.
+
+        Returns
+        -------
+        GroupComparison
+            The same as from all rows in memory.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 0.0], [1.0, 4.0], [1.0, 6.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> result.save(path := pathlib.Path(folder.name, "result.parquet"))
+        >>> kinshap.scan(path).compare_groups(["a", "a", "b", "b"]).mean_predictions
+        array([1., 6.])
+        >>> folder.cleanup()
+        """
+        if isinstance(by, str):
+            parts = ((part, by) for part in self.parts())
+            return groups.compare_parts(parts, reference, self._categories(by))
+        index = self.index if isinstance(by, pd.Series) else pd.RangeIndex(len(self))
+        labels = row_labels(pd.DataFrame(index=index), by, "by")
+
+        def labelled() -> Iterator[tuple[Explanation, pd.Series]]:
+            start = 0
+            for part in self.parts():
+                yield part, labels.iloc[start : start + len(part)].set_axis(part.index)
+                start += len(part)
+
+        return groups.compare_parts(labelled(), reference)
 
     def take(self, positions: ArrayLike) -> Explanation:
         """The rows at these positions, in this order.
@@ -290,6 +344,18 @@ class SavedExplanation:
         with atomic_write(path, explanation_file.native_file) as file:
             explanation_file.write(file, self._header, _regrouped(self._tables()))
 
+    def _categories(self, name: str) -> list[Any]:
+        """Those of a column, a renamed feature or a level of the index, if it has any."""
+        header = self._header
+        levels = zip(from_text(header["index"]["names"]), header["index"]["levels"], strict=True)
+        columns = zip(
+            map(str, stored.read_headers(header["headers"])), header["columns"], strict=True
+        )
+        notes = dict(levels) | dict(columns)
+        renamed = next(iter(header["feature_columns"].get(name, ())), None)
+        note = notes.get(name) or notes.get(renamed, {})
+        return stored.categories(note).tolist() if note.get("kind") == "category" else []
+
     def _tables(self) -> Iterator[pa.Table]:
         for path in self._files:
             with explanation_file.opened(path) as (own, tables):
@@ -322,7 +388,7 @@ def _common_header(folder: Folder) -> Header:
             folder.check_part(number, header)
         indexes.append(header["index"])
         infos = [common_info([*infos, header["info"]])]
-        forms[json.dumps([header[key] for key in ("columns", "n_draws")])] = header
+        forms[json.dumps([header[key] for key in ("columns", "n_draws", "optional")])] = header
     headers = list(forms.values())
     notes = zip(*(header["columns"] for header in headers), strict=True)
     return {key: value for key, value in headers[0].items() if key not in _OF_A_PART} | {
@@ -330,7 +396,7 @@ def _common_header(folder: Folder) -> Header:
         "shape": [folder.manifest.n_rows, *headers[0]["shape"][1:]],
         "index": stored.common_index_note(indexes),
         "columns": list(map(stored.common_note, notes)),
-        "n_draws": max(header["n_draws"] or 0 for header in headers) or None,
+        **explanation_file.with_error_form(headers),
         "info": infos[0] | folder.manifest.info,
     }
 
@@ -340,10 +406,7 @@ def _in_common_form(table: pa.Table, own: Header, common: Header) -> pa.Table:
     notes = ([*header["index"]["levels"], *header["columns"]] for header in (own, common))
     for k, pair in enumerate(zip(*notes, strict=True)):
         columns[k] = stored.convert_column(columns[k], *pair)
-    if own["n_draws"] != common["n_draws"]:
-        exact = np.zeros((len(table), *common["shape"][1:], common["n_draws"]), np.float32)
-        columns, names = [*columns, explanation_file.draws_column(exact)], [*names, "error_draws"]
-    return pa.table(columns, names=names)
+    return explanation_file.in_error_form(pa.table(columns, names=names), own, common)
 
 
 def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

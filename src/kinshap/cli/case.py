@@ -17,6 +17,7 @@ from kinshap.cli.loading.probing import check_hashed_labels, choose_types
 from kinshap.cli.loading.stated_types import stated_types
 from kinshap.cli.options import Computing, Output, Reading, Sources
 from kinshap.cli.reading.blocks import Cell, folded, match_name
+from kinshap.cli.reading.columns import ColumnType
 from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.tables import Rows, Tables
 from kinshap.cli.run import Run
@@ -41,7 +42,7 @@ class Case:
     stream: Rows
     background: pd.DataFrame
     options: dict[str, Any]
-    """The library's output, groups, extra_features, weights, seed, n_jobs and progress."""
+    """The library's options, from `output` to `progress`. `subjects` is a named Series."""
     left_out: list[str]
     fit: dict[str, Any] | None
     """The held-out score of a model that was fitted here."""
@@ -106,7 +107,11 @@ def load_case(
     barred += tables.spelled([sources.target] if sources.target else [], "--target")
     if both := [name for name in extras if name in barred]:
         raise ValueError(f"{both[0]!r} is the --target or is ignored, so it is no --extra-feature.")
-    roles = [match_name(name, background.names) for name in (sources.id, sources.weights) if name]
+    roles = [
+        match_name(name, background.names)
+        for name in (sources.id, sources.weights, sources.subjects)
+        if name
+    ]
     taken = {*barred, *extras, *roles, *background.first.index_columns}
     free = [name for name in background.names if name not in taken]
     fit, output = None, str(computing.output or (Output.raw if rows_only else Output.prediction))
@@ -120,15 +125,20 @@ def load_case(
                 f"The model reads {name!r}, so it is no --extra-feature. Drop the flag."
             )
         tables.add(name, name, tables.usual_type(name))
+    players = tables.names
+    subjects = _add_subjects(run, tables, sources.subjects, in_parts)
     with run.stage("Checking the rows"):
         X, population = tables.settle(sources.id)
-    if left_out := tables.unread(sources.id, sources.weights, sources.target):
+    if tables.names != players:
+        population = population[players]
+    if left_out := tables.unread(sources.id, sources.weights, sources.target, sources.subjects):
         run.note(f"Left out, because the model doesn't read them: {listed(left_out, 20)}.")
     options = {
         "output": output,
-        "groups": _groups(sources.group or [], tables.names),
+        "groups": _groups(sources.group or [], players),
         "extra_features": extras or None,
         "weights": None if weights is None else weights.to_numpy(),
+        **({} if subjects is None else {"subjects": subjects.set_axis(population.index)}),
         "seed": computing.seed,
         "n_jobs": computing.n_jobs,
         "progress": computing.progress,
@@ -142,6 +152,22 @@ def load_case(
     if with_target and sources.target is not None:
         target = _read_target(tables, sources.target).to_numpy()
     return Case(model, file, X, population, options, left_out, fit, target, labels, tables)
+
+
+def _add_subjects(run: Run, tables: Tables, given: str | None, to_rows: bool) -> pd.Series | None:
+    """The background's subjects, under the name of the column that the rows have them in."""
+    if given is None:
+        return None
+    (name,) = tables.background.first.find([given], "which --subjects names")
+    if (player := match_name(name, tables.names)) is not None:
+        return tables.population()[player]
+    # As text, "007" and "7" stay two people.
+    wanted = ColumnType("label") if tables.background.is_text else tables.usual_type(name)
+    if to_rows and match_name(name, tables.rows.names) is not None:
+        tables.add(name, name, wanted, may_be_new=True)
+    elif to_rows:
+        run.note(f"{tables.rows.path} has no column {name!r}, so each row counts as one subject.")
+    return tables.read(name, wanted).rename(name)
 
 
 def _open_tables(

@@ -73,7 +73,7 @@ def fingerprint(inputs: Mapping[str, Any], *groups: Any, **more: Any) -> dict[st
 def _warn_unconverged(totals: Totals) -> None:
     """Once for the whole run. A biased method has no tolerance to reach."""
     count, info = totals.n_rows - totals.n_converged, totals.info
-    if count and "tolerance" in info and not np.isnan(totals.sums.bias).any():
+    if count and "tolerance" in info and not np.isnan(totals.errors.bias).any():
         warn_unconverged(count, totals.n_rows, info["max_evaluations"], info["tolerance"])
 
 

@@ -77,6 +77,9 @@ class Sources:
         Names, Option(metavar="NAME=A,B", help="Columns that act as one player. Repeatable.")
     ] = None
     weights: Annotated[str | None, _column("The weights of the background's rows.")] = None
+    subjects: Annotated[
+        str | None, _column("Tells which rows belong to one person, to keep and count them as one.")
+    ] = None
     sample: Annotated[
         int | None, Option(metavar="N", min=1, help="Explain only N random rows of ROWS.")
     ] = None

@@ -15,7 +15,15 @@ from kinshap.cli.run import Run
 from kinshap.io.atomic import atomic_write
 from kinshap.plots.words import column
 from kinshap.results import learned
-from kinshap.results.text import counted, printable, question
+from kinshap.results.text import (
+    assumed_models,
+    assumption,
+    counted,
+    error_sources,
+    history,
+    printable,
+    question,
+)
 from kinshap.results.totals import Totals
 
 if TYPE_CHECKING:
@@ -62,15 +70,17 @@ def _blocks(totals: Totals, ranked: pd.DataFrame) -> list[Any]:
     )
     top = ranked.head(_LINES)
     labels = [[printable(name, 40) for name in names] for names in top.index.to_frame().to_numpy()]
+    sources = error_sources(info, totals.unit, exact=not top["std_error"].any())
     header = [*(str(name).title() for name in top.index.names), "Mean |value| ± 95% error"]
     lines = [[*label, size] for label, size in zip(labels, with_errors(top), strict=True)]
     more = [[f"and {len(ranked) - _LINES:,} more"]] if len(ranked) > _LINES else []
     caveats = [learned.caveat(info)] if learned.is_learned(info) else []
-    return [heading, *caveats, [header, *lines, *more]]
+    notes = [f"± counts {sources}."] * bool(sources and (top[totals.shown_error] > 0).any())
+    return [heading, *history(info), *caveats, [header, *lines, *more], *notes, *assumption(info)]
 
 
 def with_errors(importance: pd.DataFrame) -> list[str]:
-    errors = np.nan_to_num(importance["std_error"].to_numpy())
+    errors = np.nan_to_num(importance["population_error"].fillna(importance["std_error"]))
     return column(importance["importance"].to_numpy(), errors)
 
 
@@ -118,12 +128,14 @@ def _as_lines(explanation: Explanation) -> pd.DataFrame:
         [f":{name}" for name in explanation.output_names] if len(explanation.shape) == 3 else [""]
     )
     features = [f":{name}{end}" for name in explanation.feature_names for end in ends]
-    arrays = (
+    arrays: tuple[Any, ...] = (
         ("prediction", ends, explanation.predictions),
         ("base_value", ends, explanation.base_values),
         ("value", features, explanation.values),
         ("std_error", features, explanation.std_errors),
     )
+    if explanation._errors.has_fit:
+        arrays += (("sampling_error", features, explanation.sampling_errors),)
     index = explanation.index
     labels = index.to_frame(index=False)
     parts = [labels.set_axis([name or "row" for name in index.names], axis=1)]
@@ -133,6 +145,8 @@ def _as_lines(explanation: Explanation) -> pd.DataFrame:
         )
     parts.append(explanation.data.reset_index(drop=True).add_prefix("data:"))
     about = {"converged": explanation.converged, "question": question(info), "scale": info["scale"]}
+    if assumed := assumed_models(info):
+        about["errors_assume"] = " and ".join(assumed)
     if learned.is_learned(info):
         about |= {f"fidelity:{name}": info["fidelity"][name] for name in learned.SCORES}
     return pd.concat([*parts, pd.DataFrame(about)], axis=1)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
-from kinshap._runtime.options import resolve
+from kinshap._runtime.options import resolve, settings_of
 from kinshap._runtime.workers import current_workers
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import (
@@ -135,7 +135,12 @@ class Committee(Dependence):
             for member in pairs[k, number]
         ]
         info = [
-            {"dependence": kind.name, "weight": float(weight), "n_fits": 2 * int(count)}
+            {
+                "dependence": kind.name,
+                "options": settings_of(kind),
+                "weight": float(weight),
+                "n_fits": 2 * int(count),
+            }
             for kind, weight, count in zip(kinds, weights, n_pairs, strict=True)
         ]
         return CommitteeSampler(background, tuple(members), info)

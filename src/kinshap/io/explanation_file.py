@@ -18,12 +18,13 @@ import pyarrow.parquet as pq
 from kinshap._runtime.workers import slices
 from kinshap.io import stored_columns as stored
 from kinshap.io.atomic import atomic_write
+from kinshap.results.uncertainty import Errors, common_form
 from kinshap.version import __version__
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Header = dict[str, Any]
 
 _KEY = b"kinshap"
@@ -37,7 +38,12 @@ _PREFIXES = {
     "predictions": "prediction",
     "converged": "converged",
     "n_evaluations": "n_evaluations",
+    "sampling_errors": "sampling_error",
+    "subjects": "subject",
+    "part_numbers": "part_number",
 }
+_OPTIONAL = ("sampling_errors", "subjects", "part_numbers")
+"""New in version 2. The header's `optional` lists those that a file has."""
 
 
 class UnreadableFile(ValueError):
@@ -58,8 +64,9 @@ def native_file(path: Path) -> pa.NativeFile:
 def as_tables(explanation: Explanation) -> tuple[Header, Iterator[pa.Table]]:
     """What the file's footer says, and its row groups."""
     names, columns, notes = _data_columns(explanation)
-    arrays = [getattr(explanation, member) for member in _PREFIXES]
-    names += _array_names(explanation)
+    optional = [member for member in _OPTIONAL if member in explanation._arrays]
+    arrays = [getattr(explanation, member) for member in _members(optional)]
+    names += _array_names(explanation.feature_names, _outputs(explanation), _members(optional))
     draws = explanation.error_draws
     if draws is not None:
         names.append("error_draws")
@@ -68,6 +75,7 @@ def as_tables(explanation: Explanation) -> tuple[Header, Iterator[pa.Table]]:
         "written_by": __version__,
         "shape": explanation.shape,
         "n_draws": None if draws is None else draws.shape[-1],
+        "optional": optional,
         "feature_names": explanation.feature_names,
         "output_names": explanation.output_names,
         "feature_columns": explanation.feature_columns,
@@ -78,18 +86,46 @@ def as_tables(explanation: Explanation) -> tuple[Header, Iterator[pa.Table]]:
 
     def table(block: slice) -> pa.Table:
         parts = [column[block] for column in columns]
-        for array in arrays:
-            parts += map(pa.array, np.ascontiguousarray(_flat(array[block]).T))
-        if draws is not None:
-            parts.append(draws_column(draws[block]))
+        parts += _as_columns([a[block] for a in arrays], None if draws is None else draws[block])
         return pa.table(parts, names=names)
 
     return header, map(table, slices(len(explanation), group_rows(len(names))) or [slice(0, 0)])
 
 
-def draws_column(draws: Any) -> pa.Array:
-    flat = _flat(draws)
-    return pa.LargeListArray.from_arrays(np.arange(len(flat) + 1) * flat.shape[1], flat.ravel())
+def _as_columns(arrays: list[Any], draws: Any) -> Iterator[pa.Array]:
+    for array in arrays:
+        yield from map(pa.array, np.ascontiguousarray(_flat(array).T))
+    if draws is not None:
+        flat = _flat(draws)
+        yield pa.LargeListArray.from_arrays(np.arange(len(flat) + 1) * flat.shape[1], flat.ravel())
+
+
+def error_form(header: Header) -> tuple[bool, int | None]:
+    """As `Errors.form`."""
+    return "sampling_errors" in header["optional"], header["n_draws"]
+
+
+def with_error_form(headers: list[Header]) -> Header:
+    """The entries of a header whose file can hold the errors of all of these."""
+    with_sampling, n_draws = common_form(list(map(error_form, headers)))
+    others = [member for member in headers[0]["optional"] if member != "sampling_errors"]
+    return {"n_draws": n_draws, "optional": ["sampling_errors"] * with_sampling + others}
+
+
+def in_error_form(table: pa.Table, own: Header, common: Header) -> pa.Table:
+    """A part's row group with the columns of errors that the whole has."""
+    if error_form(own) == error_form(common):
+        return table
+    first = len(own["index"]["levels"]) + len(own["columns"])
+    arrays = _empty_arrays(own | {"shape": [len(table), *own["shape"][1:]]})
+    _fill(arrays, slice(None), table.columns[first:])
+    errors = Errors(arrays["std_errors"], arrays.get("sampling_errors"), arrays.get("error_draws"))
+    arrays |= errors.padded(*error_form(common)).members()
+    members, draws = _members(common["optional"]), arrays["error_draws"]
+    outputs = own["output_names"] if len(own["shape"]) == 3 else None
+    names = [*table.column_names[:first], *_array_names(own["feature_names"], outputs, members)]
+    columns = [*table.columns[:first], *_as_columns([arrays[m] for m in members], draws)]
+    return pa.table(columns, names=_distinct(names + ["error_draws"] * (draws is not None)))
 
 
 def group_rows(n_columns: int) -> int:
@@ -127,20 +163,34 @@ def opened(path: str | PathLike[str]) -> Iterator[tuple[Header, Iterator[pa.Tabl
     """A saved file's header, and its row groups as they are asked for."""
     # Arrow's threads can outlive the block, and abort the process if they hold a Python file.
     with pa.OSFile(str(Path(path).expanduser())) as source, reading(path):
-        file = pq.ParquetFile(
-            source, page_checksum_verification=True, thrift_string_size_limit=_LARGEST_FOOTER
-        )
-        header = json.loads((file.metadata.metadata or {}).get(_KEY, b"{}"))
-        if "format_version" not in header:
+        header = read_header(path, file := parquet_file(source))
+        if "kind" in header:
             raise UnreadableFile(
-                f"{path} is a Parquet file, but not a saved explanation. Pass a file that "
-                "Explanation.save wrote and that no other program has rewritten."
+                f"{path} holds a {header['kind']}, and not the rows of an explanation. Open it "
+                "with kinshap.load."
             )
-        check_version(path, header["format_version"], FORMAT_VERSION)
+        header.setdefault("optional", [])
         if file.metadata.num_rows != header["shape"][0]:
             raise ValueError(f"{file.metadata.num_rows} rows in place of {header['shape'][0]}")
         groups = range(file.num_row_groups)
         yield header, map(file.read_row_group, groups) if groups else iter([file.read()])
+
+
+def parquet_file(source: pa.NativeFile) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        source, page_checksum_verification=True, thrift_string_size_limit=_LARGEST_FOOTER
+    )
+
+
+def read_header(path: str | PathLike[str], file: pq.ParquetFile) -> Header:
+    header = json.loads((file.metadata.metadata or {}).get(_KEY, b"{}"))
+    if "format_version" not in header:
+        raise UnreadableFile(
+            f"{path} is a Parquet file, but not a saved explanation. Pass a file that "
+            "Explanation.save wrote and that no other program has rewritten."
+        )
+    check_version(path, header["format_version"], FORMAT_VERSION)
+    return header
 
 
 def check_version(path: str | PathLike[str], version: int, newest: int) -> None:
@@ -155,7 +205,7 @@ def read_members(header: Header, tables: Iterable[pa.Table]) -> dict[str, Any]:
     """The inverse of `as_tables`, as the arguments of `Explanation`. Columns go by position."""
     shape, levels = tuple(header["shape"]), len(header["index"]["levels"])
     first_array = levels + len(header["columns"])
-    arrays = _empty_arrays(shape, header["n_draws"])
+    arrays = _empty_arrays(header)
     start, leading = 0, []
     for table in tables:
         leading.append(table.select(range(first_array)))
@@ -173,10 +223,11 @@ def read_members(header: Header, tables: Iterable[pa.Table]) -> dict[str, Any]:
     return {"data": data, **arrays, **{member: header[member] for member in plain}}
 
 
-def array_columns(explanation: Explanation) -> pd.DataFrame:
-    """The file's columns from the values to `n_evaluations`, under the explanation's index."""
-    arrays = (_flat(getattr(explanation, member)).T for member in _PREFIXES)
-    names = _distinct(list(_array_names(explanation)))
+def array_columns(explanation: Explanation, with_sampling: bool) -> pd.DataFrame:
+    """The file's columns from the values to the sampling errors, under the explanation's index."""
+    members = _members(["sampling_errors"] * with_sampling)
+    arrays = (_flat(getattr(explanation, member)).T for member in members)
+    names = _distinct(list(_array_names(explanation.feature_names, _outputs(explanation), members)))
     return pd.DataFrame(dict(zip(names, chain(*arrays), strict=True)), explanation.index)
 
 
@@ -199,12 +250,27 @@ def _data_columns(explanation: Explanation) -> tuple[list[str], list[Any], dict[
     return names, columns, notes | {"index": index_note}
 
 
-def _array_names(explanation: Explanation) -> Iterator[str]:
-    outputs = [explanation.output_names] if len(explanation.shape) == 3 else []
-    by_feature = [explanation.feature_names, *outputs]
-    axes: tuple[list[list[str]], ...] = (by_feature, by_feature, outputs, outputs, [], [])
-    for prefix, labels in zip(_PREFIXES.values(), axes, strict=True):
-        yield from map(":".join, product([prefix], *labels))
+def _members(optional: list[str]) -> list[str]:
+    return [member for member in _PREFIXES if member not in _OPTIONAL or member in optional]
+
+
+def _outputs(explanation: Explanation) -> list[str] | None:
+    return explanation.output_names if len(explanation.shape) == 3 else None
+
+
+def _axes(member: str, features: Any, *outputs: Any) -> list[Any]:
+    """Of the axes after the rows, those that a member has."""
+    if member in ("values", "std_errors", "sampling_errors"):
+        return [features, *outputs]
+    return list(outputs) if member in ("base_values", "predictions") else []
+
+
+def _array_names(
+    features: list[str], outputs: list[str] | None, members: list[str]
+) -> Iterator[str]:
+    axes = [features] if outputs is None else [features, outputs]
+    for member in members:
+        yield from map(":".join, product([_PREFIXES[member]], *_axes(member, *axes)))
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -222,12 +288,15 @@ def _flat(array: Any) -> Any:
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
-def _empty_arrays(shape: tuple[int, ...], n_draws: int | None) -> dict[str, Any]:
-    shapes = (shape, shape, shape[::2], shape[::2], shape[:1], shape[:1])
-    dtypes = (float, float, float, float, bool, np.int64)
-    arrays = dict(zip(_PREFIXES, map(np.empty, shapes, dtypes), strict=True))
-    if n_draws is not None:
-        arrays["error_draws"] = np.empty((*shape, n_draws), dtype=np.float32)
+def _empty_arrays(header: Header) -> dict[str, Any]:
+    n_rows, *sizes = header["shape"]
+    dtypes = {"converged": bool} | dict.fromkeys(("n_evaluations", *_OPTIONAL[1:]), np.int64)
+    arrays = {
+        member: np.empty((n_rows, *_axes(member, *sizes)), dtypes.get(member, float))
+        for member in _members(header["optional"])
+    }
+    if header["n_draws"] is not None:
+        arrays["error_draws"] = np.empty((n_rows, *sizes, header["n_draws"]), dtype=np.float32)
     return arrays
 
 

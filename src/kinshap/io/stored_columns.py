@@ -31,8 +31,8 @@ def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
     if isinstance(dtype, pd.CategoricalDtype):
         labels, note = write_column(dtype.categories)
         array = labels.take(pa.array(values.codes, mask=values.codes < 0))
-        categories = {"labels": _pack([labels]), "of": note, "ordered": bool(dtype.ordered)}
-        return array, {"kind": "category"} | categories
+        about = {"labels": _pack([labels]), "of": note, "ordered": bool(dtype.ordered)}
+        return array, {"kind": "category"} | about
     if isinstance(dtype, pd.SparseDtype):
         array, note = write_column(pd.Series(values.to_dense(), dtype=dtype.subtype))
         return array, {"kind": "sparse", "of": note, "fill": to_text(dtype.fill_value)}
@@ -73,15 +73,15 @@ def common_note(notes: Sequence[Note]) -> Note:
 def note_ranks(note: Note, whole: Any) -> None:
     """Add each label's place in the dtype of the whole column, so that parts join in its order."""
     if note["kind"] == "category" and isinstance(whole, pd.CategoricalDtype):
-        note["ranks"] = whole.categories.get_indexer(_categories(note)).tolist()
+        note["ranks"] = whole.categories.get_indexer(categories(note)).tolist()
 
 
-def _categories(note: Note) -> pd.Index:
+def categories(note: Note) -> pd.Index:
     return _as_index(read_column(_unpack(note["labels"])[0], note["of"]))
 
 
 def _joined_categories(notes: Sequence[Note]) -> Note:
-    first, *rest = parts = list(map(_categories, notes))
+    first, *rest = parts = list(map(categories, notes))
     ranks = [note.get("ranks", range(len(part))) for note, part in zip(notes, parts, strict=True)]
     labels = first.append(rest).take(np.argsort(np.concatenate(ranks), kind="stable")).unique()
     dtype = pd.CategoricalDtype(labels, notes[0]["ordered"])
@@ -102,7 +102,7 @@ def read_column(array: Any, note: Note) -> pd.Series:
     match note["kind"]:
         case "category":
             (labels,) = _unpack(note["labels"])
-            dtype = pd.CategoricalDtype(_categories(note), note["ordered"])
+            dtype = pd.CategoricalDtype(categories(note), note["ordered"])
             codes = np.full(len(array), -1)
             if len(labels):
                 found = pc.index_in(array.cast(labels.type), value_set=labels.combine_chunks())

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kinshap.plots import all_rows, bars, image, scatter
+from kinshap.plots import all_rows, bars, groups, image, scatter
 from kinshap.plots.data import one_output, one_row
+from kinshap.results.arithmetic import furthest_apart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -267,3 +268,43 @@ class Plots:
         if row is not None:
             pair = [one_row(each, row) for each in pair]
         return bars.draw_beside(pair, row is not None, max_features, ax)
+
+    def disagreements(
+        self,
+        other: Explanation,
+        n_rows: int = 10,
+        *,
+        max_features: int = 5,
+        output: int | str | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The rows on which two models differ most, each split among the features that cause it.
+
+        Parameters
+        ----------
+        other : Explanation
+            Another model's, of the same rows and features on the same scale.
+        n_rows : int, default 10
+            How many rows are drawn.
+        max_features : int
+            How many features get a colour of their own, up to 6.
+        output : int or str, optional
+            The position or name of an output, where there are several.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> champion = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> challenger = kinshap.explain(lambda X: X[:, 0], X, X, dependence="marginal")
+        >>> ax = champion.plot.disagreements(challenger)
+        """
+        first, second = (one_output(each, output) for each in (self._explanation, other))
+        return groups.draw_disagreements(furthest_apart(first, second, n_rows)[1], max_features, ax)

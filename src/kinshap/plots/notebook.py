@@ -10,7 +10,7 @@ import numpy as np
 
 from kinshap.plots import words
 from kinshap.plots.canvas import LOWERS, RAISES
-from kinshap.results import learned, text
+from kinshap.results import text
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
@@ -35,9 +35,9 @@ def _table(explanation: Explanation) -> str:
     n_features, outputs = explanation.shape[1], explanation.output_names
     signed = len(explanation) == 1
     if signed:
-        found = np.stack([explanation.values[0], explanation.std_errors[0]])
+        found, unit = np.stack([explanation.values[0], explanation.std_errors[0]]), None
     else:
-        found = explanation.importance().to_numpy().T
+        found, unit = np.stack(explanation._totals.shown()), explanation._totals.unit
     sizes, errors = found.reshape(2, n_features, len(outputs))
     features = np.argsort(-np.abs(sizes).sum(axis=1), kind="stable")[:_LINES]
     columns = np.sort(np.argsort(-np.abs(sizes).sum(axis=0), kind="stable")[:_OUTPUTS])
@@ -54,8 +54,8 @@ def _table(explanation: Explanation) -> str:
         name = escape(text.printable(names[feature], 40)) + marks[feature]
         html.append(f'<tr><th scope="row">{name}</th>{"".join(cells)}</tr>')
     notes = [f"Each cell is a {what}."] if outputs[1:] else []
-    source = "learned values" if learned.is_learned(explanation.info) else "computation"
-    notes += [f"± is the 95% error of the {source}."] * bool((errors > 0).any())
+    sources = text.error_sources(explanation.info, unit, exact=not explanation.std_errors.any())
+    notes += [f"± is the 95% error from {escape(sources)}."] * bool((errors > 0).any())
     notes += [words.UNREAD_NOTE] * any(marks[k] for k in features)
     for count, noun in ((n_features - _LINES, "feature"), (len(outputs) - _OUTPUTS, "output")):
         notes += [f"Not shown: {text.counted(count, f'more {noun}')}."] * (count > 0)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Floats
-from kinshap.results import learned
+from kinshap.results import learned, text
 from kinshap.results.text import counted, printable, question
 from kinshap.results.uncertainty import Z95
 
@@ -49,7 +49,7 @@ def column(values: Floats, errors: Floats | None = None, sign: str = "") -> list
         reaches = np.ceil(Z95 * errors / unit * 10**decimals) / 10**decimals
         for k in np.flatnonzero(reaches > 0):
             texts[k] += f" ± {reaches[k]:,.{decimals}f}{suffix}"
-    return [text.replace("-", "−") for text in texts]
+    return [each.replace("-", "−") for each in texts]
 
 
 def cell(value: Any) -> str:
@@ -66,7 +66,7 @@ def cell(value: Any) -> str:
 def cells(names: list[str], values: tuple[Any, ...]) -> str:
     """One row of a feature's columns. A one-hot row goes by the name of its hot column."""
     texts = [cell(value) for value in values]
-    hot = [name for name, text in zip(names, texts, strict=True) if text not in ("0", "False")]
+    hot = [name for name, own in zip(names, texts, strict=True) if own not in ("0", "False")]
     if len(names) > 1 and len(hot) == 1 and {"1", "True"} & set(texts):
         return printable(hot[0], 24)
     return printable(", ".join(texts), 30)
@@ -111,14 +111,14 @@ def row_labels(row: Explanation) -> list[str]:
     return labels
 
 
-def subtitle(explanation: Explanation, *, named: bool = True) -> str:
+def subtitle(explanation: Explanation, *, named: bool = True, n_rows: int | None = None) -> str:
     """Which question the values answer, for which output and how many rows."""
     asked = question(explanation.info)
     parts = [f"{asked[0].upper()}{asked[1:]} Shapley values"] if named else []
     if len(explanation.output_names) == 1 and explanation.output_names != ["output"]:
         parts.append(f"output: {printable(explanation.output_names[0], 30)}")
-    if len(explanation) > 1:
-        parts.append(counted(len(explanation), "row"))
+    if (n_rows := n_rows or len(explanation)) > 1:
+        parts.append(counted(n_rows, "row"))
     return APART.join(parts)
 
 
@@ -126,23 +126,25 @@ def value_label(explanation: Explanation, what: str = "Shapley value") -> str:
     return f"{what} ({explanation.info['scale']})"
 
 
-def error_notes(explanation: Explanation, *, bars: bool = True) -> list[str]:
-    errors = explanation.std_errors
-    if learned.is_learned(info := explanation.info):
-        widest = f"The widest 95% error of a value is ± {number(Z95 * errors.max(), 2)}."
-        size = "Error bars are 95% intervals from the errors on those rows." if bars else widest
-        return [learned.caveat(info), size]
-    if np.isnan(errors).any():
-        return ["The method is biased, so its errors are unknown."]
-    if not errors.any():
-        return []
-    if bars:
-        return ["Error bars are 95% intervals for the error of the computation."]
-    return [f"The widest 95% error of a value is ± {number(Z95 * errors.max(), 2)}."]
+def error_notes(
+    explanation: Explanation, *, bars: bool = True, unit: str | None = None
+) -> list[str]:
+    """`unit` is what the rows are a sample of, where the error bars count that."""
+    errors, info = explanation.std_errors, explanation.info
+    widest = f"The widest 95% error of a value is ± {number(Z95 * errors.max(), 2)}."
+    sources = text.error_sources(info, unit, exact=not errors.any())
+    size = f"Error bars are 95% intervals that count {sources}." if bars else widest
+    if learned.is_learned(info):
+        notes = [learned.caveat(info), size]
+    elif np.isnan(errors).any():
+        notes = ["The method is biased, so its errors are unknown."]
+    else:
+        notes = [size] * bool(sources)
+    return notes + text.assumption(info)
 
 
 def caveats(explanation: Explanation, labels: list[str]) -> list[str]:
-    notes = []
+    notes = text.history(explanation.info)
     if count := explanation.n_omitted:
         notes.append(f"Not shown: {counted(count, 'other feature')}.")
     count = len(explanation) - int(explanation.converged.sum())

@@ -49,7 +49,7 @@ def make_excerpt(
         source = source.load()
     if isinstance(source, Explanation):
         whole = _without_lone_axis(source)
-        return Excerpt(Totals.of(whole), whole, whole, whole)
+        return Excerpt(whole._totals, whole, whole, whole)
     totals, extremes, named = _survey(source, labels, beside)
     groups = (
         np.union1d(_random_rows(source), extremes),
@@ -94,7 +94,7 @@ def _survey(
         extremes.add(_measures(part), start)
         finder.add(part, start)
     assert totals is not None
-    sizes = totals.sums.size.reshape(source.shape[1], -1)
+    sizes = totals.sizes.mean.reshape(source.shape[1], -1)
     drawn = (
         np.argsort(-sizes.ravel())[:_EXTREME_VALUES],
         sizes.size + np.argsort(-sizes.sum(axis=0), kind="stable")[:_EXTREME_OUTPUTS],

@@ -12,7 +12,14 @@ from kinshap.plots.words import feature_marks
 from kinshap.report.excerpt import Excerpt
 from kinshap.report.page import Section, fill
 from kinshap.results import learned
-from kinshap.results.text import question, unattributed
+from kinshap.results.text import (
+    assumption,
+    counts_fit,
+    error_sources,
+    history,
+    question,
+    unattributed,
+)
 
 _MAX_OUTPUTS = 6
 """How many outputs get figures."""
@@ -42,8 +49,7 @@ class Subject:
         self.predictions = by_output(explanation.predictions, explanation)
         self.base_values = by_output(explanation.base_values, explanation)
 
-        shape = (2, self.n_features, len(self.outputs))
-        self.sizes, self.size_errors = totals.importance().to_numpy().T.reshape(shape)
+        (self.sizes, self.size_errors), self.unit = totals.shown(), totals.unit
         self.ranking: Ints = np.argsort(-self.sizes.sum(axis=1), kind="stable")
         groups, has_data = explanation.feature_columns, explanation.data.shape[1] > 0
         self.with_data: list[int] = [
@@ -57,7 +63,11 @@ class Subject:
         self.self_explaining = self.info["method"] == "learned"
         self.fidelity = learned.fidelity_line(self.info["fidelity"]) if self.learned else None
         self.exact = not (self.learned or self.row_errors.any())
-        self.error = "error of the learned values" if self.learned else "error of the computation"
+        self.error = "error of the learned values" if self.learned else "error of the values"
+        self.counts_fit = counts_fit(self.info)
+        self.sources = error_sources(self.info)
+        self.size_sources = error_sources(self.info, self.unit, self.exact)
+        self.assumption, self.history = assumption(self.info), history(self.info)
         self.n_unconverged = 0 if self.biased else self.n_rows - totals.n_converged
         self.unattributed = unattributed(explanation)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ def is_single(key: Any) -> bool:
     return not isinstance(key, slice) and np.ndim(key) == 0
 
 
-def _same_labels(first: pd.Index, second: pd.Index) -> bool:
+def same_labels(first: pd.Index, second: pd.Index) -> bool:
     """A result lists only the categories of its own rows, which pandas takes for another index."""
     return bool(first.equals(second) or first.astype(object).equals(second.astype(object)))
 
@@ -49,7 +51,7 @@ def positions(key: Any, labels: pd.Index, axis: str) -> Ints:
     if picks.inferred_type == "boolean":
         if is_single(key) or len(picks) != size:
             raise IndexError(f"A mask needs one entry a {axis}: {size}, but it has {len(picks)}.")
-        if isinstance(key, pd.Series) and not _same_labels(key.index, labels):
+        if isinstance(key, pd.Series) and not same_labels(key.index, labels):
             raise IndexError(
                 f"The mask's index differs from the {axis}s of this explanation. Reindex it, or "
                 "pass mask.to_numpy() to match by position."
@@ -88,12 +90,54 @@ class ReadOnlyArray:
 
 def frozen(name: str, given: ArrayLike, dtype: DTypeLike, shape: tuple[int, ...]) -> NDArray[Any]:
     """A read-only array that nobody else writes to."""
-    sealed = isinstance(given, np.ndarray) and given.flags.owndata and not given.flags.writeable
-    array = np.array(given, dtype=dtype, order="C", copy=None if sealed else True)
+    is_sealed = isinstance(given, np.ndarray) and given.flags.owndata and not given.flags.writeable
+    array = np.array(given, dtype=dtype, order="C", copy=None if is_sealed else True)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but {shape} is needed.")
     array.flags.writeable = False
     return array
+
+
+def sealed(array: Any) -> Any:
+    """A new array, marked so that `frozen` takes it without a copy."""
+    if array is not None:
+        array.flags.writeable = False
+    return array
+
+
+def finite_number(name: str, given: Any) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real) or not math.isfinite(given):
+        raise ValueError(f"{name} is {given!r}, but must be one finite number.")
+    return float(given)
+
+
+def row_labels(data: pd.DataFrame, given: Any, role: str) -> pd.Series:
+    """One label a row, from the name of a column or an index level, or from the labels."""
+    if isinstance(given, str):
+        headers = list(map(str, data.columns))
+        if given in headers:
+            return data.iloc[:, headers.index(given)].reset_index(drop=True).rename(given)
+        if given in data.index.names:
+            return pd.Series(data.index.get_level_values(given))
+        raise ValueError(
+            f"{role} is {given!r}, but the explanation's columns are {listed(headers)}. For a "
+            "column that the model doesn't read, pass its labels, one a row."
+        )
+    if (shape := np.shape(given)) != (len(data),):
+        raise ValueError(
+            f"{role} has shape {shape}, but there are {len(data):,} rows. Pass one label a row."
+        )
+    if isinstance(given, pd.Series):
+        index = data.index
+        if not same_labels(given.index, index) and given.index.isin(index).all():
+            raise ValueError(
+                f"{role} has the explanation's rows in another order. Reindex it, or pass "
+                f"{role}.to_numpy() to match by position."
+            )
+        return given.reset_index(drop=True)
+    return pd.Series(
+        given if isinstance(given, list | pd.Index | pd.Categorical) else np.asarray(given)
+    )
 
 
 def check_names(role: str, names: Iterable[Any], count: int) -> pd.Index:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Ints
-from kinshap.results import learned
+from kinshap.results import learned, text
 from kinshap.tables.quantities import as_numbers
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def data_cells(explanation: Explanation, rows: Ints, features: Ints) -> pd.Serie
 
     The result is numeric where that loses nothing, and holds the user's own objects otherwise.
     """
-    frames = [explanation.feature_data(k) for k in range(explanation.shape[1])]
+    frames = list(map(explanation._feature_frame, explanation.feature_names))
     dtype = _common_dtype(frames)
     cells = np.empty(len(rows), dtype=dtype)
     # A stable sort of 16-bit keys is a radix sort, so this stays linear.
@@ -58,9 +58,15 @@ def long_frame(explanation: Explanation, rows: Ints, outputs: Ints, features: In
     columns["value"] = explanation.values[cell]
     columns["std_error"] = explanation.std_errors[cell]
     columns["data"] = data_cells(explanation, rows, features)
-    frame = pd.DataFrame(columns, copy=False)
-    info = explanation.info
-    frame.attrs, frame.columns.name = info, learned.frame_heading(info)
+    columns["sampling_error"] = explanation.sampling_errors[cell]
+    return with_heading(pd.DataFrame(columns, copy=False), explanation.info)
+
+
+def with_heading(frame: pd.DataFrame, info: dict[str, Any]) -> pd.DataFrame:
+    """pandas doesn't print `attrs`, so what readers must see is the name of the columns."""
+    assumed = " and ".join(text.assumed_models(info))
+    heading = learned.frame_heading(info) or (f"errors assume {assumed}" if assumed else None)
+    frame.attrs, frame.columns.name = info, heading
     return frame
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kinshap.results import learned
+from kinshap.results.uncertainty import Z95
 
 if TYPE_CHECKING:
     from kinshap._runtime.arrays import Floats
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-5
 """A float32 model's values add up no more closely than this share of its output."""
 _SUMMARY_LINES = 8
+_WITHOUT_MODEL = ("marginal", "tree_path", "baseline", "game")
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,6 +33,66 @@ def question(info: Mapping[str, Any]) -> str:
     notes = [info.get("dependence") if is_named else None, learned.is_learned(info) and "learned"]
     name, note = asked.replace("_", "-"), ", ".join(filter(None, notes))
     return f"{name} ({note})" if note else name
+
+
+def assumed_models(info: Mapping[str, Any]) -> list[str]:
+    """The models of the dependence that the errors take for true. A committee's take none."""
+    if "assumed_models" in info:
+        return list(info["assumed_models"])
+    takes_none = info.get("question") in _WITHOUT_MODEL or counts_fit(info)
+    return [] if takes_none or not info.get("dependence") else [info["dependence"]]
+
+
+def assumption(info: Mapping[str, Any]) -> list[str]:
+    """The sentence that every output carries, if the errors rest on a model."""
+    if not (names := assumed_models(info)):
+        return []
+    return [f"The errors assume the {' and '.join(names)} model of the dependence."]
+
+
+def counts_fit(info: Mapping[str, Any]) -> bool:
+    return "members" in info or "committee" in str(info.get("dependence")).split(" and ")
+
+
+def error_sources(info: Mapping[str, Any], unit: str | None = None, exact: bool = False) -> str:
+    """What an error bar counts. `unit` is what a summary's rows are a sample of."""
+    sources = [f"the sampling of the {unit}"] if unit else []
+    if not exact:
+        sources.append("the learning" if learned.is_learned(info) else "the computation")
+        if counts_fit(info):
+            sources += ["the background's sampling", "the doubt about the dependence model"]
+    return " and ".join(filter(None, [", ".join(sources[:-1]), *sources[-1:]]))
+
+
+def history(info: Mapping[str, Any]) -> list[str]:
+    """Sentences on how a result was made from others."""
+    lines = []
+    if parts := info.get("parts"):
+        keys = printable(", ".join(str(part["key"]) for part in parts), 60)
+        bases = {str(part["base_value"]) for part in parts}
+        own = ", which have their own models or base values" * (len(bases) > 1)
+        lines.append(f"The rows are pooled from {counted(len(parts), 'part')} ({keys}){own}.")
+    if terms := info.get("terms"):
+        lines.append(f"The values are those of {formula(terms)}.")
+    for step in info.get("steps", ()):
+        if step["step"] == "rescale":
+            sign = "−" if step["offset"] < 0 else "+"
+            shift = f" {sign} {abs(step['offset']):.6g}" * bool(step["offset"])
+            lines.append(f"The scale is {step['factor']:.6g} × {step['from']}{shift}.")
+        elif step["step"] == "combine" and step["sums"]:
+            lines.append(f"Sums of features' values: {printable(', '.join(step['sums']), 60)}.")
+    return lines
+
+
+def formula(terms: list[dict[str, Any]]) -> str:
+    """Such as "A (XGBClassifier) − 0.5 × B (LogisticRegression)"."""
+    texts = []
+    for k, term in enumerate(terms):
+        factor = f"{abs(term['weight']):.6g} × " * (abs(term["weight"]) != 1)
+        about = [term[key] for key in ("model", "question") if key in term]
+        name = chr(ord("A") + k % 26) + f" ({', '.join(about)})" * bool(about)
+        texts.append(f"{'−' if term['weight'] < 0 else '+'} {factor}{name}")
+    return " ".join(texts).removeprefix("+ ")
 
 
 def printable(name: Any, most: int) -> str:
@@ -60,6 +122,7 @@ def summary(explanation: Explanation) -> str:
     lines = [f"Explanation of {' × '.join(sizes)}"]
     lines.append(f"  question: {question(info)}; scale: {info['scale']}; method: {info['method']}")
     lines.append(f"  output: {printable(', '.join(explanation.output_names), 80)}")
+    lines += [f"  {line}" for line in history(info)]
     if is_learned := learned.is_learned(info):
         lines.append(f"  {learned.caveat(info)}")
     if count := explanation.n_omitted:
@@ -69,18 +132,29 @@ def summary(explanation: Explanation) -> str:
     largest = explanation.std_errors.max()
     errors = f"largest standard error {largest:.2g}" if largest or is_learned else "exact"
     lines.append(f"  errors: {'unknown (biased method)' if np.isnan(largest) else errors}")
+    if largest > 0 and explanation._errors.has_fit:
+        lines.append(f"  The errors count {error_sources(info)}.")
+    lines += [f"  {line}" for line in assumption(info)]
     if not explanation.n_omitted and (residual := unattributed(explanation)):
         lines.append(f"  values don't add up: they miss the prediction by up to {residual:.3g}")
     if count := rows - int(explanation.converged.sum()):
         lines.append(f"  {counted(count, 'row')} did not converge")
-    strength = np.abs(explanation.values).reshape(rows, features, -1).mean(axis=(0, 2))
     signed = rows == 1 and not outputs
-    shown = explanation.values[0] if signed else strength
-    top = np.argsort(-strength, kind="stable")[:_SUMMARY_LINES]
+    if signed:
+        shown, widths = explanation.values[0], explanation.std_errors[0]
+        lines.append("  values:")
+    else:
+        totals = explanation._totals
+        # The mean of the outputs' errors bounds the error of their mean.
+        shown, widths = (array.mean(axis=1) for array in totals.shown())
+        sampled = f", ± the 95% error with the sampling of the {totals.unit}" * bool(totals.unit)
+        lines.append(f"  mean |value|{sampled}:")
+    top = np.argsort(-np.abs(shown), kind="stable")[:_SUMMARY_LINES]
     names = [printable(explanation.feature_names[k], 40) for k in top]
     width = max(map(len, names))
-    lines.append("  values:" if signed else "  mean |value|:")
-    lines += [f"    {name:<{width}}  {shown[k]: .4g}" for name, k in zip(names, top, strict=True)]
+    for name, k in zip(names, top, strict=True):
+        reach = f" ± {Z95 * widths[k]:.2g}" if widths[k] > 0 else ""
+        lines.append(f"    {name:<{width}}  {shown[k]: .4g}{reach}")
     if features > len(top):
         lines.append(f"    and {features - len(top):,} more")
     return "\n".join(lines)

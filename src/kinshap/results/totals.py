@@ -4,20 +4,73 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from kinshap.results.learned import frame_heading
-from kinshap.results.uncertainty import AbsoluteSums
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.results.frames import with_heading
+from kinshap.results.matching import how_rows_differ
+from kinshap.results.population import RowMoments, SubjectSums
+from kinshap.results.uncertainty import Errors, ErrorSum, row_blocks, widening
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
 
 @dataclass(frozen=True, eq=False)
+class SizeErrors:
+    """The error of the sum of |value| over rows. Those of parts add up.
+
+    A value far from 0 passes its error on with its sign, and such errors can cancel between rows.
+    Near 0, noise can only raise |value|, and that never averages out. Each row's variance is split
+    between the two by its expected sign s, as s² and 1 − s². For pure noise the second part comes
+    to π/4 of a standard error, against a true bias of √(2/π), and one row keeps its own error.
+    """
+
+    spread: ErrorSum
+    bias: Floats
+
+    @classmethod
+    def of(cls, values: Floats, errors: Errors) -> SizeErrors:
+        spread, bias = ErrorSum.zero(values.shape[1:]), np.zeros(values.shape[1:])
+        for block in row_blocks(values):
+            if (total := errors.total[block]).any():
+                sign = _expected_sign(values[block], total)
+                spread += errors[block].sum(0, sign)
+                bias += (np.sqrt(1 - sign**2) * total).sum(axis=0)
+        return cls(spread, bias)
+
+    def __add__(self, other: SizeErrors) -> SizeErrors:
+        return SizeErrors(self.spread + other.spread, self.bias + other.bias)
+
+    @property
+    def total(self) -> Floats:
+        """The root-mean-square error."""
+        return np.hypot(self.spread.total, self.bias)
+
+
+def _expected_sign(values: Floats, errors: Floats) -> Floats:
+    from scipy.special import erf
+
+    return erf(np.divide(values, np.sqrt(2) * errors, out=np.zeros_like(values), where=errors > 0))
+
+
+def sample_of(values: Floats, subjects: Ints | None, each: Any = np.asarray) -> Any:
+    """The `RowMoments` or the `SubjectSums` of a function of the values."""
+    if subjects is not None:
+        return SubjectSums.of(each(values), subjects)
+    return reduce(add, (RowMoments.of(each(values[block])) for block in row_blocks(values)))
+
+
+@dataclass(frozen=True, eq=False)
 class Totals:
-    sums: AbsoluteSums
+    sizes: Any
+    """The `sample_of` the absolute values."""
+    errors: SizeErrors
     n_converged: int
     feature_names: list[str]
     output_names: list[str]
@@ -26,7 +79,8 @@ class Totals:
     @classmethod
     def of(cls, explanation: Explanation) -> Totals:
         return cls(
-            AbsoluteSums.of(explanation.values, explanation.std_errors, explanation.error_draws),
+            sample_of(explanation.values, explanation.subjects, np.abs),
+            SizeErrors.of(explanation.values, explanation._errors),
             int(explanation.converged.sum()),
             explanation.feature_names,
             explanation.output_names,
@@ -35,12 +89,20 @@ class Totals:
 
     @property
     def n_rows(self) -> int:
-        return self.sums.n_rows
+        return self.sizes.n_rows
+
+    @property
+    def unit(self) -> str | None:
+        """What was sampled, or None where there is too little of it to tell the sampling error."""
+        if self.sizes.n_units < 2:
+            return None
+        return "subjects" if isinstance(self.sizes, SubjectSums) else "rows"
 
     def __add__(self, later: Totals) -> Totals:
         return replace(
             self,
-            sums=self.sums + later.sums,
+            sizes=self.sizes + later.sizes,
+            errors=self.errors + later.errors,
             n_converged=self.n_converged + later.n_converged,
             info=common_info([self.info, later.info]),
         )
@@ -51,13 +113,46 @@ class Totals:
     def importance(self) -> pd.DataFrame:
         if not self.n_rows:
             raise ValueError("This explanation has no rows to average. Select at least one.")
-        sizes, errors = self.sums.means()
+        sizes, errors = self.sizes.mean, self.errors.total / self.n_rows
         index = pd.Index(self.feature_names, name="feature")
         if sizes.ndim == 2:
             index = pd.MultiIndex.from_product([index, pd.Index(self.output_names, name="output")])
-        frame = pd.DataFrame({"importance": sizes.ravel(), "std_error": errors.ravel()}, index)
-        frame.attrs, frame.columns.name = self.info, frame_heading(self.info)
-        return frame
+        columns = {
+            "importance": sizes.ravel(),
+            "std_error": errors.ravel(),
+            "population_error": np.hypot(errors, self.sizes.error()).ravel(),
+        }
+        return with_heading(pd.DataFrame(columns, index), self.info)
+
+    @property
+    def shown_error(self) -> str:
+        """The column of `importance` that is printed and drawn."""
+        return "population_error" if self.unit else "std_error"
+
+    def shown(self) -> tuple[Floats, Floats]:
+        """(features, outputs) The importances, and the errors that are printed and drawn."""
+        frame, shape = self.importance(), (len(self.feature_names), len(self.output_names))
+        sizes, errors = (frame[name].to_numpy() for name in ("importance", self.shown_error))
+        return sizes.reshape(shape), errors.reshape(shape)
+
+
+def change_errors(first: Explanation, second: Explanation, n_tests: int) -> Floats:
+    """The error of the change in importance between two results with like features.
+
+    The same rows are paired. ±1.96 of it holds for `n_tests` changes at once.
+    """
+    totals = first._totals, second._totals
+    own = np.hypot(*(each.errors.total / each.n_rows for each in totals))
+    codings = [each.info.get("subjects") if each.unit == "subjects" else None for each in totals]
+    if how_rows_differ(first, second) is None:
+        subjects = second.subjects if first.subjects is None else first.subjects
+        changes = np.abs(second.values) - np.abs(first.values)
+        sampling = sample_of(changes, subjects).error(None, n_tests)
+    elif totals[0].unit and totals[0].unit == totals[1].unit and codings[0] == codings[1]:
+        sampling = totals[1].sizes.error(totals[0].sizes, n_tests)
+    else:
+        sampling = np.hypot(*(np.nan_to_num(each.sizes.error(None, n_tests)) for each in totals))
+    return np.hypot(own * widening(np.inf, n_tests), np.nan_to_num(sampling))
 
 
 def common_info(infos: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,35 +1,132 @@
-"""Errors of sums of values, and the ranks that errors leave certain.
+"""Errors of values, and of their weighted sums.
 
-Rows share their random draws, so their errors don't add in squares. A value's error has the size
-of its standard error and the direction of its error draws.
+Rows share their random draws and their fit, so their errors don't add in squares. An error has two
+independent sources, the computation and the fit. In each, a value's error has the size of its
+standard error and the direction of its error draws.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
-from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import slices
 
 Z95 = 1.959963984540054
 BLOCK_CELLS = 1 << 16
 """Rows are worked through in blocks of this many cells, to bound temporary arrays."""
-Direction = Literal["both", "raises", "lowers"]
-
-_ROUNDING = 1e-9
-"""Values closer than this share of their row's largest are tied: exact results round too."""
 
 
-def sum_draws(signed_errors: Floats, draws: Floats | None, axis: int) -> Floats:
-    """Error draws of a weighted sum along `axis`, given weight × standard error for each term.
+def row_blocks(array: Floats) -> list[slice]:
+    return slices(len(array), BLOCK_CELLS // max(1, array[:1].size)) or [slice(0, 0)]
 
-    They are NaN where a term has an error but no draws, since its correlations are unknown.
-    """
+
+def widening(degrees_of_freedom: Any, n_tests: int = 1) -> Any:
+    """Student's t over the normal, so that ±1.96 of an estimated error covers 95%."""
+    from scipy.special import stdtrit
+
+    return stdtrit(degrees_of_freedom, 1 - 0.025 / n_tests) / Z95
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """The errors of an array of values."""
+
+    total: Floats
+    sampling: Floats | None = None
+    """The computation's part, or None where that is all."""
+    draws: Floats | None = None
+    """One more axis. With `sampling`, its halves are the computation's and the fit's."""
+
+    @classmethod
+    def exact(cls, shape: tuple[int, ...]) -> Errors:
+        """Zeros that nobody writes to take no memory."""
+        zeros = np.zeros(shape)
+        zeros.flags.writeable = False
+        return cls(zeros)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.form == (False, None) and not self.total.any()
+
+    def __getitem__(self, key: Any) -> Errors:
+        return Errors(*(None if array is None else array[key] for array in vars(self).values()))
+
+    def members(self) -> dict[str, Any]:
+        """As the arguments of `Explanation`."""
+        names = ("std_errors", "sampling_errors", "error_draws")
+        return dict(zip(names, vars(self).values(), strict=True))
+
+    def sources(self) -> list[tuple[Floats, Floats | None]]:
+        """The standard errors and draws of the computation, and of the fit if that is counted."""
+        if self.sampling is None:
+            return [(self.total, self.draws)]
+        fit = np.sqrt(np.maximum(self.total**2 - self.sampling**2, 0))
+        halves: Any = (None, None) if self.draws is None else np.split(self.draws, 2, axis=-1)
+        return list(zip((self.sampling, fit), halves, strict=True))
+
+    def sum(self, axis: int, weights: Any = 1.0) -> ErrorSum:
+        """The error of the sum of weights × values along an axis."""
+        sources = self.sources()
+        return ErrorSum(
+            [_sum_draws(weights * sizes, draws, axis) for sizes, draws in sources],
+            [(np.abs(weights) * sizes).sum(axis) for sizes, _ in sources],
+        )
+
+    def sum_features(self, features: Any) -> Errors:
+        """The errors of each row's sum over some features, in the same form as these."""
+        sums = [self[block][:, features].sum(axis=1).errors() for block in row_blocks(self.total)]
+        return join_errors(sums).padded(*self.form)
+
+    def scaled(self, factor: float) -> Errors:
+        factors = (abs(factor), abs(factor), np.float32(factor))
+        pairs = zip(vars(self).values(), factors, strict=True)
+        return Errors(*(None if array is None else array * by for array, by in pairs))
+
+    def padded(self, with_sampling: bool, n_draws: int | None) -> Errors:
+        """The same errors in a wider form. Draws of 0 stand for unknown correlations."""
+        sampling = self.total if self.sampling is None else self.sampling
+        draws = self.draws
+        if n_draws is None:
+            draws = None
+        elif draws is None or draws.shape[-1] != n_draws or with_sampling > self.has_fit:
+            draws = np.zeros((*self.total.shape, n_draws), np.float32)
+            parts = np.split(draws, 1 + with_sampling, axis=-1)
+            for part, (_, own) in zip(parts, self.sources(), strict=False):
+                if own is not None:
+                    part[..., : own.shape[-1]] = own
+        return Errors(self.total, sampling if with_sampling else None, draws)
+
+    @property
+    def has_fit(self) -> bool:
+        return self.sampling is not None
+
+    @property
+    def form(self) -> tuple[bool, int | None]:
+        return self.has_fit, None if self.draws is None else self.draws.shape[-1]
+
+
+def common_form(forms: list[tuple[bool, int | None]]) -> tuple[bool, int | None]:
+    """The arguments of `Errors.padded` that hold errors of each of these forms."""
+    with_sampling = any(has_fit for has_fit, _ in forms)
+    a_source = max((n_draws or 0) // (1 + has_fit) for has_fit, n_draws in forms)
+    return with_sampling, a_source * (1 + with_sampling) or None
+
+
+def join_errors(parts: list[Errors], axis: int = 0) -> Errors:
+    form = common_form([part.form for part in parts])
+    members = zip(*(vars(part.padded(*form)).values() for part in parts), strict=True)
+    joined: Any = [None if each[0] is None else np.concatenate(each, axis) for each in members]
+    return Errors(*joined)
+
+
+def _sum_draws(signed_errors: Floats, draws: Floats | None, axis: int) -> Floats:
+    """NaN where a term has an error but no draws, since its correlations are unknown."""
     if draws is None:
-        return np.full_like(signed_errors.sum(axis), np.nan)[..., None]
+        return np.where(signed_errors.any(axis), np.nan, 0.0)[..., None]
     draws = draws.astype(float)
     lengths = np.sqrt(np.einsum("...r,...r->...", draws, draws))
     unknown = np.where(signed_errors == 0, 0.0, np.nan)
@@ -37,128 +134,51 @@ def sum_draws(signed_errors: Floats, draws: Floats | None, axis: int) -> Floats:
     return np.einsum("k...,k...r->...r", np.moveaxis(scales, axis, 0), np.moveaxis(draws, axis, 0))
 
 
-def error_of_sum(summed_draws: Floats, worst_case: Floats) -> Floats:
-    """The standard error of a sum, such that ±1.96 of it covers 95%.
-
-    So few draws call for Student's t. The error can't pass `worst_case`, the sum of the terms'
-    errors, which also stands in where correlations are unknown.
-    """
-    from scipy.special import stdtrit
-
-    widening = stdtrit(summed_draws.shape[-1], 0.975) / Z95
-    return np.fmin(widening * np.linalg.norm(summed_draws, axis=-1), worst_case)
-
-
-def sum_features(errors: Floats, draws: Floats | None) -> tuple[Floats, Floats | None]:
-    """The standard error and the error draws of each row's sum over features."""
-    worst_case = errors.sum(axis=1)
-    if draws is None:
-        return worst_case, None
-    summed = np.empty(worst_case.shape + draws.shape[-1:])
-    for block in slices(len(errors), BLOCK_CELLS // max(1, errors[:1].size)):
-        summed[block] = sum_draws(errors[block], draws[block], axis=1)
-    return error_of_sum(summed, worst_case), np.nan_to_num(summed).astype(np.float32)
-
-
 @dataclass(frozen=True, eq=False)
-class AbsoluteSums:
-    """Sums over rows, which give the mean of |value| and its error. Those of parts add up.
+class ErrorSum:
+    """The error of a weighted sum, for each source. Those of the sum's parts add up."""
 
-    A value far from 0 passes its error on with its sign, and such errors can cancel between rows.
-    Near 0, noise can only raise |value|, and that never averages out. Each row's variance is split
-    between the two by its expected sign s, as s² and 1 − s². For pure noise the second part comes
-    to π/4 of a standard error, against a true bias of √(2/π), and one row keeps its own error.
-    """
-
-    n_rows: int
-    size: Floats
-    worst_case: Floats
-    bias: Floats
-    draws: Floats
+    draws: list[Floats]
+    worst_cases: list[Floats]
+    """The sum of the terms' errors, which stands in where correlations are unknown."""
 
     @classmethod
-    def of(cls, values: Floats, errors: Floats, draws: Floats | None) -> AbsoluteSums:
-        size, worst_case, bias = np.zeros((3, *values.shape[1:]))
-        summed = np.zeros((*size.shape, 1 if draws is None else draws.shape[-1]))
-        for block in slices(len(values), BLOCK_CELLS // size.size):
-            value, error = values[block], errors[block]
-            size += np.abs(value).sum(axis=0)
-            if not error.any():
-                continue
-            sign = _expected_sign(value, error)
-            summed += sum_draws(sign * error, None if draws is None else draws[block], axis=0)
-            worst_case += (np.abs(sign) * error).sum(axis=0)
-            bias += (np.sqrt(1 - sign**2) * error).sum(axis=0)
-        return cls(len(values), size, worst_case, bias, summed)
+    def zero(cls, shape: tuple[int, ...]) -> ErrorSum:
+        return cls([np.zeros((*shape, 1))], [np.zeros(shape)])
 
-    def __add__(self, other: AbsoluteSums) -> AbsoluteSums:
-        return AbsoluteSums(*(mine + vars(other)[name] for name, mine in vars(self).items()))
+    def __add__(self, other: ErrorSum) -> ErrorSum:
+        longer, shorter = sorted((self, other), key=lambda each: -len(each.draws))
+        draws, worst_cases = list(longer.draws), list(longer.worst_cases)
+        for k, own in enumerate(shorter.draws):
+            few, many = sorted((own, draws[k]), key=lambda each: each.shape[-1])
+            draws[k] = many.copy()
+            draws[k][..., : few.shape[-1]] += few
+            worst_cases[k] = worst_cases[k] + shorter.worst_cases[k]
+        return ErrorSum(draws, worst_cases)
 
-    def means(self) -> tuple[Floats, Floats]:
-        """The mean of |value|, and its root-mean-square error."""
-        spread = error_of_sum(self.draws, self.worst_case) if self.worst_case.any() else 0.0
-        return self.size / self.n_rows, np.hypot(spread, self.bias) / self.n_rows
+    def __mul__(self, factor: float) -> ErrorSum:
+        worst_cases = [abs(factor) * each for each in self.worst_cases]
+        return ErrorSum([factor * each for each in self.draws], worst_cases)
 
+    def sizes(self) -> list[Floats]:
+        """Each source's standard error. The fit's terms were already widened for few members."""
+        lengths = [np.sqrt(np.einsum("...r,...r->...", each, each)) for each in self.draws]
+        if lengths[0].any():
+            lengths[0] = lengths[0] * widening(self.draws[0].shape[-1])
+        return [np.fmin(*pair) for pair in zip(lengths, self.worst_cases, strict=True)]
 
-def _expected_sign(values: Floats, errors: Floats) -> Floats:
-    from scipy.special import erf
+    @property
+    def total(self) -> Floats:
+        first, *rest = self.sizes()
+        return np.hypot(first, *rest) if rest else first
 
-    return erf(np.divide(values, np.sqrt(2) * errors, out=np.zeros_like(values), where=errors > 0))
-
-
-def rank_features(
-    values: Floats, errors: Floats, draws: Floats | None, k: int, direction: Direction
-) -> tuple[Ints, Bools, Bools]:
-    """For (rows, features) values: the feature at each rank, whether it is listed, and certain."""
-    rows, features = values.shape
-    order = np.empty((rows, k), dtype=np.intp)
-    listed, certain = np.ones((2, rows, k), dtype=bool)
-    for block in slices(rows, BLOCK_CELLS // features):
-        value, error = values[block], errors[block]
-        signs: Floats = np.full(value.shape, -1.0 if direction == "lowers" else 1.0)
-        if direction == "both":
-            signs = np.copysign(signs, value)
-        scores = signs * value
-        order[block] = top = np.argsort(-scores, axis=1, kind="stable")[:, :k]
-        rounding = _ROUNDING * np.abs(value).max(axis=1, keepdims=True)
-        pairs = _Pairs(scores, signs * error, None if draws is None else draws[block], rounding)
-        for rank in range(k):
-            certain[block, rank] = pairs.stands_apart(top[:, rank], direction == "both")
-        certain[block] &= ~np.isnan(error).any(axis=1, keepdims=True)
-        if direction != "both":
-            top_scores = np.take_along_axis(scores, top, axis=1)
-            listed[block] = top_scores > rounding
-            certain[block] &= top_scores > Z95 * np.take_along_axis(error, top, axis=1)
-    return order, listed, certain
-
-
-class _Pairs:
-    """Tests of one feature's score against every other's, in a block of rows."""
-
-    def __init__(
-        self, scores: Floats, signed_errors: Floats, draws: Floats | None, rounding: Floats
-    ) -> None:
-        self.scores, self.signed_errors, self.draws = scores, signed_errors, draws
-        self.rounding = rounding
-        self.errors = np.abs(signed_errors)
-
-    def stands_apart(self, feature: Ints, either_sign: bool) -> Bools:
-        every = np.arange(len(feature))
-        score, error = self.scores[every, feature, None], self.errors[every, feature, None]
-        close = np.abs(score - self.scores) <= Z95 * (error + self.errors) + self.rounding
-        close[every, feature] = False
-        if self.draws is None:
-            return ~close.any(axis=1)
-        # Only pairs that the worst correlation could swap need their draws.
-        row, other = np.nonzero(close)
-        pair = np.stack([feature[row], other])
-        scores, errors = self.scores[row, pair], self.signed_errors[row, pair]
-        draws, worst_case = self.draws[row, pair], np.abs(errors).sum(axis=0)
-        apart = np.ones(len(feature), dtype=bool)
-        # In size, the weaker value can also overtake by changing its sign.
-        for sign in (-1, 1) if either_sign else (-1,):
-            weights = np.array([[1], [sign]])
-            margin = Z95 * error_of_sum(sum_draws(weights * errors, draws, axis=0), worst_case)
-            difference = np.abs((weights * scores).sum(axis=0))
-            apart[row[difference <= margin + self.rounding[row, 0]]] = False
-        return apart
+    def errors(self, sizes: list[Floats] | None = None) -> Errors:
+        """`sizes` are the sources' standard errors, where those are known without the draws."""
+        first, *rest = sizes or self.sizes()
+        draws, width = None, max(each.shape[-1] for each in self.draws)
+        if width > 1:
+            draws = np.zeros((*first.shape, len(self.draws) * width), np.float32)
+            for k, own in enumerate(self.draws):
+                is_known = ~np.isnan(own).any(axis=-1, keepdims=True)
+                draws[..., k * width : k * width + own.shape[-1]] = np.where(is_known, own, 0)
+        return Errors(np.hypot(first, *rest), first, draws) if rest else Errors(first, None, draws)

@@ -36,6 +36,7 @@ def demo(
         from kinshap.cli.loading.fitting import fit_model
         from kinshap.cli.outputs import with_errors
         from kinshap.report import write_report
+        from kinshap.results.text import assumption
 
         X, benign = load_breast_cancer(return_X_y=True, as_frame=True)
     run.note(_STORY)
@@ -67,9 +68,10 @@ def demo(
         },
         "",
         _QUESTIONS,
-        f"Mean |value| over {_ROWS} tumours, in {conditional.info['scale']}, ± 95% error (no ± "
-        "means exact):",
+        f"Mean |value| over {_ROWS} tumours, in {conditional.info['scale']}, ± the 95% error "
+        "for tumours like these:",
         [("Feature", "Marginal", "Conditional"), *zip(shown, *columns, strict=True)],
+        *assumption(conditional.info),
         *findings,
         "",
     )

@@ -34,7 +34,7 @@ def explain(
     ] = None,
     tolerance: Annotated[
         float | None,
-        Option(metavar="SHARE", help="The standard error to reach, over the output's spread."),
+        Option(metavar="SHARE", help="The computation's error to reach, over the output's spread."),
     ] = None,
     max_evaluations: Annotated[
         int | None, Option(metavar="N", help="The cap on model evaluations a row.")
@@ -88,18 +88,13 @@ def explain(
         if is_learned:
             explainer, n_outputs = case.model.explain, len(case.model.output_names_)
         else:
-            # The earlier choice stands: another machine's rounding might settle a tie otherwise.
-            selection, n_outputs = job.earlier_info.get("selection"), 1
             with run.stage("Preparing"):
-                explainer = kinshap.Explainer(
-                    case.model,
-                    case.background,
-                    dependence=selection["choice"] if selection else dependence,
-                    method=method,
-                    **options,
-                )
-            if selection := selection or explainer.problem.selection:
-                about["selection"] = selection
+                explainer, n_outputs = _explainer(case, job, dependence, method, options), 1
+            about |= {
+                key: record
+                for key in ("selection", "members")
+                if (record := job.earlier_info.get(key) or explainer.problem.info.get(key))
+            }
 
         def write(result: Any) -> None:
             # The values are saved first, so that stopping the report's extra work loses nothing.
@@ -128,10 +123,28 @@ def explain(
     summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
 
 
+def _explainer(case: Any, job: Any, dependence: Any, method: str, options: dict[str, Any]) -> Any:
+    import kinshap
+
+    if members := job.earlier_info.get("members"):
+        # The earlier weights stand: another machine's rounding might settle them otherwise.
+        names, weights = ([member[key] for member in members] for key in ("dependence", "weight"))
+        dependence = kinshap.dependence.Committee(names, weights)
+    background = case.background
+    if (subjects := options.get("subjects")) is not None:
+        # By its name, the explainer finds the column in the rows too.
+        background = background.assign(**{subjects.name: subjects.array})
+        options = options | {"subjects": subjects.name}
+    return kinshap.Explainer(
+        case.model, background, dependence=dependence, method=method, **options
+    )
+
+
 def _refuse_what_training_fixed(given: dict[str, Any]) -> None:
     causes = {
         "background": "training fixed what rows are compared with",
         "weights": "training fixed what rows are compared with",
+        "subjects": "training fixed what rows are compared with",
         "group": "training made each column a player of its own",
         "extra_feature": "training fixed the players",
         "tolerance": "training fixed their errors",

@@ -164,6 +164,8 @@ def _refit(run: Run, case: Any, design: Design, options: dict[str, Any]) -> Any:
     known = ~pd.isna(y)
     if not known.all():
         run.note("Rows without a target took no part in the study.")
+    if "subjects" in options:
+        options["subjects"] = options["subjects"].to_numpy()[known]
     options |= {"fractions": design.fraction, "cv": design.folds, "balance": design.balance}
     return kinshap.training_stability(
         case.model, case.background[known], y[known], **_given(options)

@@ -106,12 +106,23 @@ class Tables:
         """A column of the background."""
         return read_column(self.background.blocks([name]), name, wanted, self._warn)
 
-    def add(self, name: str, column: str, wanted: ColumnType, *, rows_only: bool = False) -> None:
-        """Make the background's `column` the player `name`, in both tables."""
+    def add(
+        self,
+        name: str,
+        column: str,
+        wanted: ColumnType,
+        *,
+        rows_only: bool = False,
+        may_be_new: bool = False,
+    ) -> None:
+        """Make the background's `column` the player `name`, in both tables.
+
+        With `may_be_new`, labels that the background lacks get no warning.
+        """
         self.types[name] = wanted
         if not rows_only:
             self._columns[name] = ours = self.read(column, wanted)
-            if wanted.kind == "label" and wanted.labels is None:
+            if wanted.kind == "label" and wanted.labels is None and not may_be_new:
                 labels = tuple(ours.dropna().unique())
                 # In a column of IDs or free text, every row has a new label.
                 if len(labels) <= max(_FEW_LABELS, len(ours) / 2):

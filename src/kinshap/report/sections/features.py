@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from markupsafe import Markup
 
-from kinshap.explanation import Explanation
 from kinshap.plots import words
+from kinshap.plots.bars import draw_importance
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject
@@ -35,11 +35,16 @@ def importance_section(subject: Subject) -> Section:
     lines = lines_drawn(subject)
     has_all = subject.n_features <= lines + 1
     # A bar for the sum of the rest would dwarf the others in a wide table.
-    source = _importance_as_a_row(subject) if subject.n_sampled else subject.explanation
-    shown = source[:, subject.ranking if has_all else subject.ranking[:lines]]
+    features = subject.ranking if has_all else subject.ranking[:lines]
+    shown = subject.explanation[:, features]
     if len(subject.drawn) < len(subject.outputs):
         shown = shown[:, :, subject.drawn]
-    figure = embed(partial(shown.plot.bar, max_features=lines), "Bar chart of feature importance")
+    drawn = np.ix_(features, np.array(subject.drawn))
+    bars = subject.sizes[drawn], subject.size_errors[drawn], subject.unit, len(features)
+    figure = embed(
+        partial(draw_importance, shown, *bars, None, subject.n_rows),
+        "Bar chart of feature importance",
+    )
     listed = subject.ranking[:_MAX_LISTED]
     cells = np.ix_(listed, np.array(subject.drawn))
     texts = words.column(subject.sizes[cells].ravel(), subject.size_errors[cells].ravel())
@@ -50,25 +55,6 @@ def importance_section(subject: Subject) -> Section:
         "Which features matter most",
         figure=figure,
         table=[] if has_all and not subject.several else table,
-    )
-
-
-def _importance_as_a_row(subject: Subject) -> Explanation:
-    """One row whose own importance, with its errors, is that of all rows."""
-    row = subject.explanation[0]
-    return Explanation(
-        values=subject.sizes.reshape(row.shape),
-        std_errors=subject.size_errors.reshape(row.shape),
-        base_values=row.base_values,
-        predictions=row.predictions,
-        converged=[True],
-        n_evaluations=[0],
-        feature_names=row.feature_names,
-        output_names=row.output_names,
-        feature_columns=row.feature_columns,
-        n_omitted=row.n_omitted,
-        data=row.data,
-        info=row.info,
     )
 
 
@@ -144,5 +130,6 @@ def choice_section(subject: Subject) -> Section:
         "choice",
         "The dependence model, and why it was chosen",
         selection=selection,
+        members=subject.info.get("members") or [],
         table=list(table),
     )

@@ -17,8 +17,9 @@ from kinshap.explanation import Explanation
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject, by_output
+from kinshap.results.ranks import rank_features
 from kinshap.results.text import printable
-from kinshap.results.uncertainty import BLOCK_CELLS, rank_features
+from kinshap.results.uncertainty import BLOCK_CELLS
 from kinshap.tables.schema import listed
 
 _REASONS, _PAGE_LINES = 3, 25
@@ -36,17 +37,13 @@ def row_label(label: Hashable) -> str:
 def _rank_lines(explanation: Explanation, outputs: Ints, k: int) -> tuple[Ints, Floats, Bools]:
     """For (rows, lines) outputs: each line's `k` strongest features, their values and certainty."""
     values = by_output(explanation.values, explanation)
-    errors, draws = by_output(explanation.std_errors, explanation), explanation.error_draws
-    if draws is not None:
-        draws = draws.reshape(*values.shape, -1)
+    errors = explanation._errors if len(explanation.shape) == 3 else explanation._errors[:, :, None]
     rows, parts = np.repeat(np.arange(len(outputs)), outputs.shape[1]), []
     columns = outputs.ravel()
     for block in slices(len(rows), BLOCK_CELLS // values.shape[1]):
         cells = np.s_[rows[block], :, columns[block]]
         value = values[cells]
-        order, _, certain = rank_features(
-            value, errors[cells], None if draws is None else draws[cells], k, "both"
-        )
+        order, _, certain = rank_features(value, errors[cells], k, "both")
         parts.append((order, np.take_along_axis(value, order, axis=1), certain))
     order, top, certain = map(np.concatenate, zip(*parts, strict=True))
     return order, top, certain

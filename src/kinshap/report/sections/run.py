@@ -43,10 +43,14 @@ def scope_section(subject: Subject) -> Section:
     levels = {}
     for k in subject.drawn:
         predictions = subject.predictions[:, k]
-        ends = np.array([subject.base_values[0, k], predictions.min(), predictions.max()])
+        ends = np.array([subject.base_values[:, k].mean(), predictions.min(), predictions.max()])
         levels[subject.outputs[k]] = [level(end, ends) for end in ends]
-    groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
-    return subject.section("scope", "What was explained", levels=levels, groups=groups)
+    columns = subject.explanation.feature_columns
+    groups = subject.info.get("groups", {name: own for name, own in columns.items() if own})
+    varies = bool(np.ptp(subject.base_values, axis=0).any())
+    return subject.section(
+        "scope", "What was explained", levels=levels, groups=groups, base_varies=varies
+    )
 
 
 def accuracy_section(subject: Subject) -> Section:
@@ -54,6 +58,9 @@ def accuracy_section(subject: Subject) -> Section:
     measures = {"Largest value, without its sign": _largest_values(subject)}
     if sampled:
         measures["Widest 95% error of a value, ±"] = Z95 * subject.row_errors
+    if sampled and subject.explanation._errors.has_fit:
+        own = subject.explanation.sampling_errors.reshape(len(subject.explanation), -1)
+        measures["The same for the computation alone, ±"] = Z95 * own.max(axis=1)
     if subject.explanation.n_evaluations.any() and not subject.learned:
         measures["Model evaluations"] = subject.explanation.n_evaluations
     figure = None
@@ -87,7 +94,8 @@ def _draw_errors(subject: Subject) -> Axes:
 
 
 def repeat_section(subject: Subject, command: str | None) -> Section:
-    call = None if command else _python_call(subject)
+    is_derived = "parts" in subject.info or "terms" in subject.info
+    call = None if command or is_derived else _python_call(subject)
     return subject.section("repeat", "How to repeat this run", command=command, call=call)
 
 
@@ -101,25 +109,40 @@ def _python_call(subject: Subject) -> str:
         function, inputs = "shapley_values", f"game, {subject.n_features}"
     else:
         function, inputs = "explain", "model, X, background"
-        chosen = "auto" if "selection" in info else info["dependence"]
-        settings = info.get("dependence_options", {})
-        options["dependence"] = _strategy("dependence", DEPENDENCES, chosen, settings)
+        options["dependence"] = _dependence(info)
         options["output"] = repr(info["output"])
     asked = info.get("method_asked", "auto")
     options["method"] = _strategy("methods", METHODS, asked, info.get("method_options", {}))
-    groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
-    if groups:
+    own_groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
+    if groups := info.get("groups", own_groups):
         options["groups"] = repr(groups)
     if info.get("extra_features"):
         options["extra_features"] = repr(info["extra_features"])
     if info.get("weighted"):
         options["weights"] = "weights"
-    options |= {name: repr(info[name]) for name in ("tolerance", "seed") if name in info}
+    if "column" in (subjects := info.get("subjects", {})):
+        options["subjects"] = "subjects" if subjects["column"] is None else repr(subjects["column"])
+    options |= {k: repr(info[k]) for k in ("tolerance", "seed") if info.get(k) is not None}
     # Some methods spend more when they are given a cap, even the default one.
     if info.get("max_evaluations") not in (None, Stopping().cap):
         options["max_evaluations"] = repr(info["max_evaluations"])
     lines = [inputs, *(f"{name}={text}" for name, text in options.items())]
     return f"kinshap.{function}(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+
+
+def _dependence(info: dict[str, Any]) -> str:
+    selection, members = info.get("selection"), info.get("members")
+    if selection and selection.get("default_members", True):
+        return repr("auto")
+    if not members:
+        settings = info.get("dependence_options", {})
+        return _strategy("dependence", DEPENDENCES, info["dependence"], settings)
+    given = [
+        _strategy("dependence", DEPENDENCES, member["dependence"], member.get("options", {}))
+        for member in members
+    ]
+    weights = [member["weight"] for member in members]
+    return f"kinshap.dependence.Committee([{', '.join(given)}], weights={weights})"
 
 
 def _strategy(package: str, table: Mapping[str, Any], name: str, settings: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""Results that compare parts of an explanation."""

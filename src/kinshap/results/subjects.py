@@ -1,0 +1,102 @@
+"""Which explained rows belong to one subject, as codes that don't tell who that is."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap._runtime.arrays import Ints
+from kinshap.results.axes import row_labels
+from kinshap.tables import read_table
+from kinshap.tables.schema import column_names
+
+if TYPE_CHECKING:
+    from kinshap.explanation import Explanation
+
+
+def with_subjects(self: Explanation, subjects: Any) -> Explanation:
+    """The same explanation, knowing which rows belong to one subject.
+
+    Errors over rows then count subjects and not rows. The result keeps only anonymous codes.
+
+    Parameters
+    ----------
+    subjects : str or array (rows,)
+        The name of a column of `data` or a level of the index, or one label a row.
+
+    Returns
+    -------
+    Explanation
+        A new result.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0], [1.0, 1.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> codes = result.with_subjects(["Ann", "Bo", "Ann"]).subjects
+    >>> (codes == codes[0]).tolist()
+    [True, False, True]
+    """
+    numbers, _ = _numbered(row_labels(self._data, subjects, "subjects"))
+    # Codes of unrelated results must not meet, so they start from a digest of these rows.
+    digest = hashlib.sha256(numbers.tobytes() + self.predictions.tobytes()).hexdigest()
+    record = self.info.get("subjects", {}) | {"coding": digest[:8]}
+    codes = numbers + int(digest[8:23], 16)
+    return self._replace(subjects=codes, info=self.info | {"subjects": record})
+
+
+@dataclass(frozen=True)
+class SubjectCoder:
+    """Gives a subject the same code in every call of one explainer.
+
+    A code is a hash under a key that results don't hold, so guessing labels doesn't reveal it.
+    """
+
+    column: str | None
+    key: str
+
+    @classmethod
+    def of(cls, background: Any, subjects: Any, matrix: Any) -> SubjectCoder:
+        column = subjects if isinstance(subjects, str) else None
+        labels = subjects if column is None else _column(background, column)
+        hashes = _hashed(labels, "0" * 16)
+        return cls(column, hashlib.sha256(hashes.tobytes() + matrix[:64].tobytes()).hexdigest())
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return {"column": self.column, "coding": hashlib.sha256(self.key.encode()).hexdigest()[:8]}
+
+    def codes(self, X: Any) -> Ints | None:
+        """None unless the rows have the column."""
+        if self.column is None or self.column not in (column_names(X, "X") or ()):
+            return None
+        return _hashed(_column(X, self.column), self.key[:16])
+
+
+def _column(table: Any, name: Any) -> Any:
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[:, list(map(str, table.columns)).index(name)]
+    return read_table(table, "The table", keep=[name]).frame.iloc[:, 0]
+
+
+def _numbered(labels: Any) -> tuple[Ints, Any]:
+    numbers, distinct = pd.factorize(pd.Series(labels))
+    if (numbers < 0).any():
+        raise ValueError(
+            f"subjects has no label for row {numbers.argmin()}. Give each row its subject, or a "
+            "label of its own if that is unknown."
+        )
+    return numbers, distinct
+
+
+def _hashed(labels: Any, key: str) -> Ints:
+    """7 and 7.0 are one subject, as a column may be read either way."""
+    numbers, distinct = _numbered(labels)
+    texts = [str(label).removesuffix(".0" * isinstance(label, float)) for label in distinct]
+    hashes = pd.util.hash_array(np.array(texts, dtype=object), hash_key=key, categorize=False)
+    return (hashes >> np.uint64(1)).astype(np.int64)[numbers]
