@@ -194,7 +194,7 @@ def test_an_explainer_of_a_formula_can_be_pickled():
 def test_an_offset_is_never_dropped(kind, option):
     results = kind(COUNTS, WITH_ONES, **{option: TABLE.term / 12}).fit(disp=0)
     results.remove_data()
-    with pytest.raises(ValueError, match=f"fitted with an {option}"):
+    with pytest.raises(ValueError, match=f"fitted with .*an {option}"):
         marginal(results, X)
 
 

@@ -38,7 +38,7 @@ class Explainer:
     ----------
     model, background
         As in `explain`.
-    dependence, method, output, groups, extra_features, weights, subjects
+    dependence, method, output, groups, extra_features, weights, subjects, offset, times
         What to explain, and how; see `explain`.
     tolerance, max_evaluations, seed, n_jobs, progress
         When to stop, and how to run; see `explain`.
@@ -66,6 +66,8 @@ class Explainer:
         extra_features: Iterable[Any] | None = None,
         weights: Any = None,
         subjects: Any = None,
+        offset: str | int | None = None,
+        times: Iterable[float] | None = None,
         tolerance: float | None = None,
         max_evaluations: int | None = None,
         seed: int = 0,
@@ -85,6 +87,8 @@ class Explainer:
                 extra_features=extra_features,
                 weights=weights,
                 subjects=subjects,
+                offset=offset,
+                times=times,
                 sparse=asked.takes_sparse,
             )
             if subjects is not None:
@@ -202,8 +206,9 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     Parameters
     ----------
     model : fitted model or function
-        From scikit-learn (Pipelines too), XGBoost, LightGBM, CatBoost, statsmodels or torch, or a
-        function of a table. Pass the model itself and not its `predict`, which is slower.
+        From scikit-learn (Pipelines too), XGBoost, LightGBM, CatBoost, statsmodels,
+        scikit-survival, lifelines or torch, or a function of a table. Pass the model itself and
+        not its `predict`, which is slower.
     X : table (rows, columns)
         A NumPy array, a pandas or polars frame, an Arrow table, a sparse matrix or a tensor.
     background : table, optional
@@ -229,6 +234,10 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
         A column's name, or one label a background row. Rows of one subject stay together in every
         split and resample. Without it, rows that share rare exact values do. If `X` has that
         column, or is the background, errors over its rows count subjects too.
+    offset : str, optional
+        The column that enters the margin as it is, such as the log of an exposure. It is a player.
+    times : list of float, optional
+        For a survival model: explain the risk of the event by each time, one output a time.
     tolerance : float, optional
         A row is done when its largest `sampling_errors` is at most this share of the standard
         deviation of the model's output on the background. By default a committee stops once

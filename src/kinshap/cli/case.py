@@ -24,7 +24,7 @@ from kinshap.cli.run import Run
 from kinshap.dependence import DEPENDENCES
 from kinshap.engine.inputs import check_background_size
 from kinshap.methods import METHODS
-from kinshap.models import make_predictor
+from kinshap.models import Predictor, read_model
 from kinshap.models.wrappers import comes_from, dropped_columns
 from kinshap.tables.schema import listed
 
@@ -112,13 +112,22 @@ def load_case(
         for name in (sources.id, sources.weights, sources.subjects)
         if name
     ]
-    taken = {*barred, *extras, *roles, *background.first.index_columns}
+    offsets = background.first.find(
+        [sources.offset] if sources.offset else [], "which --offset names"
+    )
+    linking = _offset_and_times(sources, offsets)
+    taken = {*barred, *offsets, *extras, *roles, *background.first.index_columns}
     free = [name for name in background.names if name not in taken]
     fit, output = None, str(computing.output or (Output.raw if rows_only else Output.prediction))
     if file := file or open_model():
-        _add_model_columns(run, tables, model := file.model, free, barred, output, rows_only)
+        predictor = read_model(model := file.model, output, **linking)
+        _add_model_columns(run, tables, model, predictor, free, barred, rows_only)
     else:
         model, fit = _fit(run, tables, free, weights, sources, computing, fitter)
+    for name in offsets:
+        linking["offset"] = match_name(name, tables.names) or name
+        if linking["offset"] not in tables.names:
+            tables.add(name, name, tables.usual_type(name))
     for name in extras:
         if match_name(name, tables.names) is not None:
             raise ValueError(
@@ -139,6 +148,7 @@ def load_case(
         "extra_features": extras or None,
         "weights": None if weights is None else weights.to_numpy(),
         **({} if subjects is None else {"subjects": subjects.set_axis(population.index)}),
+        **linking,
         "seed": computing.seed,
         "n_jobs": computing.n_jobs,
         "progress": computing.progress,
@@ -168,6 +178,19 @@ def _add_subjects(run: Run, tables: Tables, given: str | None, to_rows: bool) ->
     elif to_rows:
         run.note(f"{tables.rows.path} has no column {name!r}, so each row counts as one subject.")
     return tables.read(name, wanted).rename(name)
+
+
+def _offset_and_times(sources: Sources, offsets: list[str]) -> dict[str, Any]:
+    """Those of the two options that were given."""
+    options: dict[str, Any] = {"offset": offsets[0]} if offsets else {}
+    if sources.times:
+        try:
+            options["times"] = list(map(float, ",".join(sources.times).split(",")))
+        except ValueError:
+            raise ValueError("--times takes numbers with commas between them: 30,365.") from None
+    if options and sources.model is None:
+        raise ValueError(f"--{next(iter(options))} needs a model that was trained for it: --model.")
+    return options
 
 
 def _open_tables(
@@ -244,13 +267,13 @@ def _add_model_columns(
     run: Run,
     tables: Tables,
     model: Any,
+    predictor: Predictor,
     free: list[str],
     barred: list[str],
-    output: str,
     rows_only: bool,
 ) -> None:
     """Make a player of each column that the model reads, in the type that it was trained on."""
-    source, predictor = tables.background, make_predictor(model, output)
+    source = tables.background
     names = predictor.input_names(source.names)
     if names is None:
         names, count = free, predictor.n_inputs or len(getattr(model, "feature_names_", free))

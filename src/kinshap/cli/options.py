@@ -80,6 +80,12 @@ class Sources:
     subjects: Annotated[
         str | None, _column("Tells which rows belong to one person, to keep and count them as one.")
     ] = None
+    offset: Annotated[
+        str | None, _column("Enters the model's margin as it is, such as log exposure.")
+    ] = None
+    times: Annotated[
+        Names, Option(metavar="T,T", help="For a survival model: the risk by each of these times.")
+    ] = None
     sample: Annotated[
         int | None, Option(metavar="N", min=1, help="Explain only N random rows of ROWS.")
     ] = None

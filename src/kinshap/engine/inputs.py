@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kinshap.dependence import Background
-from kinshap.models import Model, make_predictor
+from kinshap.models import Model, read_model
+from kinshap.models.linked import check_linked
 from kinshap.models.model import MAX_OUTPUTS
 from kinshap.models.wrappers import dropped_columns
 from kinshap.tables import Players, read_table
@@ -29,6 +30,8 @@ def read_inputs(
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
     subjects: Any = None,
+    offset: Any = None,
+    times: Any = None,
     sparse: bool = False,
 ) -> tuple[Model, Background, dict[str, Any]]:
     """The checked model and background, and what `info` says of them. No fit is made.
@@ -37,10 +40,11 @@ def read_inputs(
     """
     if (shape := getattr(background, "shape", ())) and isinstance(shape[0], int):
         check_background_size(shape[0], 1)
-    predictor = make_predictor(model, output)
     extras = [extra_features] if isinstance(extra_features, str) else extra_features
     extras = [] if extras is None else list(extras)
     available = column_names(background, "The background")
+    offset = _offset_name(offset, available, background)
+    predictor, offsets = read_model(model, output, offset, times), [offset] if offset else []
     read = predictor.input_names(available)
     if isinstance(subjects, str):
         name = subjects
@@ -48,23 +52,31 @@ def read_inputs(
         subjects = read_table(background, "The background", keep=[name]).frame.iloc[:, 0].to_numpy()
         if read is None and available is not None and predictor.n_inputs != len(available):
             # A model that doesn't name its columns is taken not to read the subject.
-            read = [column for column in available if column != name and column not in extras]
+            read = [column for column in available if column not in (name, *extras, *offsets)]
     keep, n_inputs = None, predictor.n_inputs
     if available is not None and read is not None:
         dropped = dropped_columns(model)
         read = [name for name in read if name not in dropped]
         # Positions count the columns that the user sees, ignored ones too.
         extras, groups = _extra_names(extras, available), name_members(groups, available)
-        keep, n_inputs = list(dict.fromkeys([*read, *extras])), len(read)
+        keep, n_inputs = list(dict.fromkeys([*read, *extras, *offsets])), len(read)
     table = read_background(
-        background, "The background", sparse=sparse, default_names=read, keep=keep
+        background,
+        "The background",
+        sparse=sparse,
+        default_names=None if offset else read,
+        keep=keep,
     )
     names = table.schema.names
     extras = _extra_names(extras, names)
     if read is None or not table.schema.named:
+        n_inputs = n_inputs or (len(read) if offset and read else None)
         read = [name for name in names if name not in extras]
-    _check_model_columns(n_inputs, read, extras)
-    positions = np.array(find_columns(read, names, "The background"))
+        # Only the number of its columns tells that a model reads its offset too.
+        read = read if n_inputs == len(read) else [name for name in read if name != offset]
+    _check_model_columns(n_inputs, read, extras, offsets)
+    positions = np.array(find_columns(read + offsets, names, "The background"))
+    check_linked(Model(predictor, table.schema, positions), table.matrix)
     if len(table.matrix) * MAX_OUTPUTS > MAX_CELLS:
         few = Model(predictor, table.schema, positions).predict_table(
             table.matrix[:_PROBED_ROWS], "the background"
@@ -78,6 +90,10 @@ def read_inputs(
         "extra_features": extras,
         "ignored_columns": [name for name in available or () if name not in names],
     }
+    if offset is not None:
+        info["offset"] = offset
+    if predictor.times is not None:
+        info["times"] = list(predictor.times)
     distribution = Background.from_table(
         table, Players.from_groups(names, groups), weights, subjects
     )
@@ -104,8 +120,24 @@ def _extra_names(extras: list[Any], names: list[str]) -> list[str]:
     return wanted
 
 
-def _check_model_columns(n_inputs: int | None, read: list[str], extras: list[str]) -> None:
-    if both := [name for name in extras if name in read]:
+def _offset_name(offset: Any, available: list[str] | None, background: Any) -> str | None:
+    if offset is None:
+        return None
+    if np.ndim(offset):
+        raise TypeError(
+            "offset is the name of a column, since it is a player. Add these values to X and to "
+            "the background, and pass that column's name."
+        )
+    names = available or [f"x{k}" for k in range(np.shape(background)[-1])]
+    name = column_name(offset, names)
+    find_columns([name], names, "For offset, the background")
+    return name
+
+
+def _check_model_columns(
+    n_inputs: int | None, read: list[str], extras: list[str], offsets: list[str]
+) -> None:
+    if both := [name for name in extras if name in read + offsets]:
         raise ValueError(
             f"extra_features has {listed(both)}, which the model reads. List only columns that it "
             "doesn't read: the others are explained anyway."

@@ -169,7 +169,8 @@ def _tree_paths(problem: Problem) -> Route:
         raise ValueError(f"{asked} is always exact. Leave method out.")
     algorithm = forms.tree_sum.tree_path(problem.players)
     route = ExactTreeRoute(problem, forms.tree_sum.compiled, algorithm)
-    route.base = algorithm.base_values
+    linked = problem.model.predictor.linked
+    route.base = algorithm.base_values + (linked.shifts + route.mean_offset if linked else 0.0)
     return route
 
 

@@ -102,7 +102,7 @@ def _warn_of_unseen_labels(problem: Problem, model: Model, table: Table) -> None
 def _encoded_labels(model: Model, position: int) -> list[Any]:
     """The labels that the model's own encoders list for one of its columns."""
     columns, labels = model.input_schema.columns, []
-    for part, arriving, _ in table_readers(model.predictor.model, model.input_schema.names):
+    for part, arriving, _ in table_readers(model.predictor.model, model.own_schema.names):
         lists = getattr(part, "categories_", None)
         if (inner := getattr(part, "_preprocessor", None)) is not None:
             # Histogram boosting holds an encoder for the columns that it takes as categories.

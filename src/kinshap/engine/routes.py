@@ -116,9 +116,18 @@ class ExactTreeRoute(Route):
     ) -> None:
         super().__init__(problem)
         self.form, self.algorithm, self.thread_safe = trees, algorithm, trees.thread_safe
+        self._offset = column = problem.model.offset_column
+        background = problem.background
+        self.mean_offset = (
+            0.0 if column is None else background.mean(background.matrix[:, [column]])
+        )
 
     def solve(self, rows: Floats, predictions: Floats) -> Estimate:
-        return Estimate.exact(self.algorithm.values(rows, current_workers()), method="tree")
+        values = self.algorithm.values(rows, current_workers())
+        if self._offset is not None:
+            player = self.problem.players.of_column[self._offset]
+            values[:, player] += rows[:, [self._offset]] - self.mean_offset
+        return Estimate.exact(values, method="tree")
 
 
 class TreePath(Dependence):

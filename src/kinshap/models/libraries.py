@@ -10,6 +10,8 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from kinshap._runtime.arrays import Floats
 from kinshap.models.boosters import catboost_outputs, lightgbm_outputs, xgboost_outputs
 from kinshap.models.scales import (
@@ -23,6 +25,7 @@ from kinshap.models.scales import (
     scale_of,
 )
 from kinshap.models.statsmodels_results import Design, statsmodels_classes, statsmodels_outputs
+from kinshap.models.survival import lifelines_columns, survival_outputs
 from kinshap.models.wrappers import (
     comes_from,
     final_estimator,
@@ -32,6 +35,7 @@ from kinshap.models.wrappers import (
     sklearn_name,
     split_steps,
 )
+from kinshap.trees.links import IDENTITY, Link
 
 _BOOSTERS = {"xgboost": xgboost_outputs, "lightgbm": lightgbm_outputs, "catboost": catboost_outputs}
 _AVERAGED_TREES = ("DecisionTree", "ExtraTree", "RandomForest")
@@ -44,23 +48,54 @@ _KINDS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """Outputs as a link of a model's one margin, to which any offset is added first."""
+
+    margin: Predictor
+    link: Link
+    shifts: Floats
+    """(outputs,) Added to the margin too."""
+    witness: Callable[[Any], Any] | None = None
+    """The model's own function without an offset, where kinshap calls this link in its place."""
+
+    @property
+    def is_identity(self) -> bool:
+        return self.link == IDENTITY
+
+    def __call__(self, margins: Floats) -> Floats:
+        """(rows, 1) to (rows, outputs)."""
+        return self.link(np.add.outer(self.shifts, margins[:, 0]))
+
+
 @dataclass(frozen=True)
 class Predictor:
     """A fitted model's own function from a table to its outputs."""
 
     model: Any
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
     raw: bool
     """Whether the output is the margin: on request, or because `predict` gives only labels."""
     scale: str
     classes: Sequence[Any] | None = None
     """A classifier's classes, or for several targets a list of each target's."""
+    offset: str | None = None
+    """The column whose values the function takes after the table."""
+    times: tuple[float, ...] | None = None
+    """The outputs are the risks of the event by these times."""
+    linked: Linked | None = None
+    """How the outputs follow from the margin under an offset or times, if they do."""
 
     def input_names(self, available: Sequence[str] | None) -> list[str] | None:
         """The columns that the model was trained on, spelled as in `available`; or None."""
         model = self.model
         if comes_from(model, "statsmodels"):
             return Design.of(model).input_names(available)
+        if comes_from(model, "lifelines"):
+            read = lifelines_columns(model, with_strata=self.times is not None)
+            return [name for name in available or () if name in read] + [
+                name for name in read if name not in (available or ())
+            ]
         names = getattr(model, "feature_names_in_", None)
         if comes_from(model, "xgboost") and names is None:
             names = getattr(model, "feature_names", None)
@@ -97,15 +132,11 @@ def make_predictor(model: Any, output: str) -> Predictor:
             f'output is {output!r}. Choose "prediction", which for a classifier is its '
             'probability, or "raw" for the margin, such as log-odds.'
         )
-    name = type(model).__name__
-    if isinstance(model, type):
-        raise TypeError(f"The model is the class {model.__name__}. Make one, and fit it first.")
+    check_fitted(model)
     if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module):
         return _module_predictor(model, output == "raw")
-    if not any(hasattr(model, method) for method in ("predict", "predict_proba")):
+    if not (_predicts(model) or comes_from(final_estimator(model), "lifelines")):
         return _callable_predictor(model, output == "raw")
-    if not is_fitted(model):
-        raise ValueError(f"This {name} is not fitted. Call its fit method first.")
     classes = _classes(model)
     prediction, margin = _outputs(model, classes)
     if output == "prediction" and prediction is not None:
@@ -116,6 +147,17 @@ def make_predictor(model: Any, output: str) -> Predictor:
         pairs = [f"{a} against {b}" for a, b in combinations(classes or (), 2)]
         classes = pairs if len(pairs) > 1 else classes
     return Predictor(model, margin.function, True, margin.scale, classes)
+
+
+def check_fitted(model: Any) -> None:
+    if isinstance(model, type):
+        raise TypeError(f"The model is the class {model.__name__}. Make one, and fit it first.")
+    if _predicts(model) and not is_fitted(model):
+        raise ValueError(f"This {type(model).__name__} is not fitted. Call its fit method first.")
+
+
+def _predicts(model: Any) -> bool:
+    return any(hasattr(model, method) for method in ("predict", "predict_proba"))
 
 
 def _why_no_margin(model: Any, prediction: Output | None) -> str:
@@ -209,12 +251,14 @@ def _outputs(model: Any, classes: Sequence[Any] | None) -> Outputs:
         if prediction is not None:
             # The wrapper's own method, wherever that makes the same call.
             method = getattr(prediction.function, "__name__", "")
-            by_steps = partial(_after, transformers, prediction.function)
+            by_steps = partial(after_steps, transformers, prediction.function)
             is_plain = method in ("predict", "predict_proba")
             prediction = Output(getattr(model, method) if is_plain else by_steps, prediction.scale)
         if margin is not None:
-            margin = Output(partial(_after, transformers, margin.function), margin.scale)
+            margin = Output(partial(after_steps, transformers, margin.function), margin.scale)
         return Outputs(prediction, margin)
+    if (outputs := survival_outputs(model)) is not None:
+        return outputs
     library = getattr(library_class(model), "__module__", "").partition(".")[0]
     if library in _BOOSTERS:
         return _BOOSTERS[library](model, classes is not None)
@@ -265,7 +309,7 @@ def _last_layer(network: Any, table: Any) -> Any:
     return linear._forward_pass_fast(table)
 
 
-def _after(transformers: list[Any], function: Callable[[Any], Any], table: Any) -> Any:
+def after_steps(transformers: list[Any], function: Callable[[Any], Any], table: Any) -> Any:
     for transformer in transformers:
         table = transformer.transform(table)
     return function(table)

@@ -17,7 +17,9 @@ from kinshap.models.libraries import Predictor
 from kinshap.models.scales import MARGIN, PROBABILITY
 from kinshap.models.walks import SampleWalker, Walker
 from kinshap.models.wrappers import comes_from
-from kinshap.tables import Schema
+from kinshap.results.text import time_name
+from kinshap.tables import Schema, read_table
+from kinshap.tables.containers import take_columns
 from kinshap.tables.schema import listed
 from kinshap.tables.sparse_rows import SparseRows
 
@@ -34,11 +36,24 @@ class Model:
     thread_safe = False
 
     def __init__(self, predictor: Predictor, schema: Schema, inputs: Ints) -> None:
-        """`inputs` are the positions in `schema` of the model's columns, in the model's order."""
+        """`inputs` are the positions in `schema` of the model's columns, in the model's order.
+
+        An offset's column follows them, also if it is among them.
+        """
         self.predictor, self.inputs = predictor, inputs
         self.input_schema = schema.select(inputs)
         self.output_names: list[str] = []
         self.batch_rows = _BATCH_ROWS[0]
+
+    @property
+    def offset_column(self) -> int | None:
+        return None if self.predictor.offset is None else int(self.inputs[-1])
+
+    @property
+    def own_schema(self) -> Schema:
+        """That of the table which the model's library gets."""
+        schema = self.input_schema
+        return schema if self.offset_column is None else schema.select(range(len(self.inputs) - 1))
 
     def for_schema(self, schema: Schema) -> Model:
         """The same model, for a table of the same columns in wider types."""
@@ -47,8 +62,10 @@ class Model:
         return model
 
     def for_predictor(self, predictor: Predictor) -> Model:
-        """Another function of the same columns."""
+        """Another function of the same columns, less an offset that it doesn't take."""
         model = copy(self)
+        if predictor.offset is None and self.offset_column is not None:
+            model.inputs, model.input_schema = self.inputs[:-1], self.own_schema
         model.predictor, model.output_names = predictor, []
         return model
 
@@ -83,10 +100,12 @@ class Model:
 
     def predict_inputs(self, inputs: Floats, source: str = "a test row") -> Floats:
         """Outputs for a matrix of the model's own columns."""
-        table = self.input_schema.decode(inputs)
+        schema = self.own_schema
+        table = schema.decode(inputs[:, : len(schema.columns)])
+        offsets = inputs.T[len(schema.columns) :].copy()
         started = time.perf_counter()
         try:
-            result = self._call(table, len(inputs))
+            result = self._call(table, len(inputs), *offsets)
         except Exception as error:
             error.add_note(f"The model raised this when kinshap asked it about {source}.")
             raise
@@ -107,12 +126,16 @@ class Model:
 
     def predict_native(self, table: Any) -> Floats:
         """Outputs for a table just as the user gave it."""
-        return self._as_outputs(self._call(table, table.shape[0]), table.shape[0])[0]
+        (n_rows, width), offsets = table.shape, []
+        if self.offset_column is not None:
+            offsets = [read_table(take_columns(table, np.array([width - 1]))).matrix[:, 0]]
+            table = take_columns(table, np.arange(width - 1))
+        return self._as_outputs(self._call(table, n_rows, *offsets), n_rows)[0]
 
-    def _call(self, table: Any, n_rows: int) -> Any:
+    def _call(self, table: Any, n_rows: int, *offsets: Floats) -> Any:
         is_quick = n_rows <= _FEW_ROWS and comes_from(self.predictor.model, "sklearn")
         with without_pool() if is_quick else nullcontext():
-            return self.predictor.function(table)
+            return self.predictor.function(table, *offsets)
 
     def _as_outputs(self, result: Any, n_rows: int) -> tuple[Floats, list[str]]:
         classes = self.predictor.classes
@@ -125,6 +148,8 @@ class Model:
             return np.hstack([outputs for outputs, _ in targets]), names
         outputs = _as_matrix(result, n_rows)
         n_outputs = outputs.shape[1]
+        if self.predictor.times is not None:
+            return outputs, list(map(time_name, self.predictor.times))
         if classes is not None and np.ndim(classes[0]) == 0:
             return self._by_class(outputs, classes)
         return outputs, name_outputs(result, n_outputs)

@@ -14,6 +14,12 @@ MARGIN = "margin"
 INLIER_SCORE = "inlier score"
 """An outlier detector's decision function, which is negative for outliers."""
 UNKNOWN = "model output"
+HAZARD_RATIO, LOG_HAZARD_RATIO = "hazard ratio", "log hazard ratio"
+TIME, LOG_TIME = "survival time", "log survival time"
+RISK_SCORE = "risk score"
+"""It ranks rows by their risk, and has no unit."""
+RISK = "risk of the event"
+"""The probability that it has happened by a time."""
 
 _LOG_ODDS_MODELS = ("LogisticRegression", "LinearDiscriminant", "QuadraticDiscriminant")
 

@@ -62,9 +62,8 @@ class Design:
     def of(cls, results: Any) -> Design:
         model, data = results.model, results.model.data
         if (spec := _formula_spec(model)) is not None:
-            terms = [[_code(factor) for factor in term.factors] for term in spec.terms]
-            terms = [[code for code in term if code != "1"] for term in terms]
-            read = {name for term in terms for code in term for name in _variables(code)}
+            terms = formula_terms(spec)
+            read = set().union(*map(variables_of, terms))
             columns = getattr(data.frame, "columns", data.frame)
             return cls([name for name in columns if name in read], terms)
         if model.exog is None:
@@ -146,6 +145,35 @@ def statsmodels_link(results: Any) -> str | None:
     return type(link).__name__.lower() if is_library else "custom"
 
 
+def inverse_link(results: Any) -> str | None:
+    """The name of the `Link` from the linear predictor to the mean, if there is one."""
+    return _INVERSE_LINKS.get(statsmodels_link(results) or "")
+
+
+def training_offsets(results: Any) -> Any:
+    """What an offset and an exposure added to each training row's margin, or None without them."""
+    if not comes_from(results, "statsmodels"):
+        return None
+    # The exposure is stored as its logarithm.
+    parts = [getattr(results.model, name, None) for name in ("offset", "exposure")]
+    given = [np.asarray(part, dtype=float) for part in parts if np.any(part)]
+    return sum(given) if given else None
+
+
+def formula_terms(spec: Any) -> list[list[str]]:
+    """The expressions that each term multiplies, from patsy's or formulaic's description."""
+    terms = [[_code(factor) for factor in term.factors] for term in spec.terms]
+    return [[code for code in term if code != "1"] for term in terms]
+
+
+def variables_of(term: list[str]) -> set[str]:
+    return set().union(*map(_variables, term))
+
+
+def is_plain_column(term: list[str]) -> bool:
+    return len(term) == 1 and re.fullmatch(_COLUMN, term[0]) is not None
+
+
 class SumOfTerms(NamedTuple):
     """A linear predictor in which no term reads two columns."""
 
@@ -163,11 +191,11 @@ def sum_of_terms(results: Any) -> SumOfTerms | None:
         return None
     design, form = Design.of(results), SumOfTerms(_INVERSE_LINKS.get(link), {}, set())
     for term in filter(None, design.terms or ()):
-        read = {name for code in term for name in _variables(code)} & set(design.names or ())
+        read = variables_of(term) & set(design.names or ())
         if len(read) != 1:
             return None
         seen = pd.Series(results.model.data.frame[name := read.pop()]).dropna()
-        is_plain = re.fullmatch(_COLUMN, term[0])
+        is_plain = is_plain_column(term)
         if len(term) > 1 or not (is_plain or re.fullmatch(rf"C\({_COLUMN}(,.*)?\)", term[0])):
             form.curved.add(name)
         elif not is_plain or seen.dtype.kind not in "iuf":
@@ -175,7 +203,7 @@ def sum_of_terms(results: Any) -> SumOfTerms | None:
     return form
 
 
-def _predict(results: Any, design: Design, table: Any, **options: str) -> Any:
+def _predict(results: Any, design: Design, table: Any, **options: Any) -> Any:
     return np.asarray(results.predict(design.exog(table), **options))
 
 
@@ -184,13 +212,6 @@ def _check_explainable(results: Any) -> None:
         raise ValueError(
             f"This {type(results).__name__} is not fitted. Pass what its fit method returns."
         )
-    for name in ("offset", "exposure"):
-        if np.any(getattr(results.model, name, None)):
-            raise ValueError(
-                f"This model was fitted with an {name}, which its predict leaves out for new rows. "
-                "Add it to the table as a column, and pass a function that uses it: "
-                f'lambda table: results.predict(table, {name}=table["{name}"]).'
-            )
 
 
 def _formula_spec(model: Any) -> Any:

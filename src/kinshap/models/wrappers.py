@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from pandas.api.types import is_list_like
 
-_LIBRARIES = ("sklearn", "imblearn", "xgboost", "lightgbm", "catboost", "statsmodels", "kinshap")
+_LIBRARIES = (
+    *("sklearn", "imblearn", "xgboost", "lightgbm", "catboost", "statsmodels"),
+    *("sksurv", "lifelines", "kinshap"),
+)
 _PREDICTING = ("predict", "predict_proba", "decision_function", "score_samples", "transform")
-_ENTRY_POINTS = (*_PREDICTING, "__getattr__")
+_ENTRY_POINTS = (*_PREDICTING, "predict_survival_function", "predict_partial_hazard", "__getattr__")
 """A frozen estimator gets its methods through `__getattr__`."""
 _NOT_PREDICTING = re.compile(
     r"(partial_)?fit(_\w+)?|score|set_\w+_request|[gs]et_params|__(init|repr|str|sklearn_\w+)__"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from kinshap.plots import all_rows, bars, groups, image, scatter
+from kinshap.plots import all_rows, bars, groups, image, over_time, scatter
 from kinshap.plots.data import one_output, one_row
 from kinshap.results.arithmetic import furthest_apart
 
@@ -195,6 +195,34 @@ class Plots:
         >>> ax = result.plot.heatmap()
         """
         return all_rows.draw_heatmap(one_output(self._explanation, output), max_features, ax)
+
+    def over_time(self, row: Any = None, *, max_features: int = 6, ax: Axes | None = None) -> Axes:
+        """For an explanation with `times`: each feature's importance, or one row's values, by time.
+
+        Parameters
+        ----------
+        row : int or index label, optional
+            Draw this row's values, in place of the importances.
+        max_features : int
+            How many of the strongest features are shown.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default on a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that it drew on.
+
+        Examples
+        --------
+        >>> import kinshap, xgboost
+        >>> X, days = [[0.0], [1.0]] * 9, [10, 40] * 9
+        >>> data = xgboost.DMatrix(X, label_lower_bound=days, label_upper_bound=days)
+        >>> model = xgboost.train({"objective": "survival:aft"}, data)
+        >>> ax = kinshap.explain(model, X, X, times=[7, 30], dependence="marginal").plot.over_time()
+        """
+        shown = self._explanation if row is None else one_row(self._explanation, row)
+        return over_time.draw(shown, row is not None, max_features, ax)
 
     def image(
         self, images: Any, row: Any = 0, output: int | str | None = None, ax: Axes | None = None

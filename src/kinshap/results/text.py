@@ -20,6 +20,11 @@ _SUMMARY_LINES = 8
 _WITHOUT_MODEL = ("marginal", "tree_path", "baseline", "game")
 
 
+def time_name(time: float) -> str:
+    """The name of the output that is the risk by this time."""
+    return f"t={time:.15g}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

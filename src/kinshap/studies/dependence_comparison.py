@@ -104,6 +104,8 @@ def compare_dependence(
     extra_features: Iterable[Any] | None = None,
     weights: Any = None,
     subjects: Any = None,
+    offset: str | int | None = None,
+    times: Iterable[float] | None = None,
     max_rows: int = 2000,
     n_coalitions: int = 16,
     seed: int = 0,
@@ -126,7 +128,7 @@ def compare_dependence(
         The most rows to score. Each is scored by a fit that did not see it.
     n_coalitions : int
         The coalitions a row, rounded up to a multiple of 8. Each takes 32 model evaluations.
-    output, groups, extra_features, weights, subjects, seed, n_jobs, progress
+    output, groups, extra_features, weights, subjects, offset, times, seed, n_jobs, progress
         As in `explain`.
 
     Returns
@@ -148,6 +150,7 @@ def compare_dependence(
     check_count("seed", seed, least=0)
     n_threads = count_threads(n_jobs)
     options: dict[str, Any] = {"groups": groups, "extra_features": extra_features}
+    options |= {"offset": offset, "times": times}
     inputs = read_inputs(
         model, background, output=output, weights=weights, subjects=subjects, **options
     )

@@ -147,6 +147,7 @@ def _refuse_what_training_fixed(given: dict[str, Any]) -> None:
         "subjects": "training fixed what rows are compared with",
         "group": "training made each column a player of its own",
         "extra_feature": "training fixed the players",
+        "offset": "training fixed the players",
         "tolerance": "training fixed their errors",
         "max_evaluations": "they take one forward pass",
     }

@@ -124,7 +124,9 @@ def _check_flags(sources: Sources, design: Design) -> None:
     unused: dict[str, Any] = {"fraction": design.fraction, "folds": design.folds}
     if design.refit:
         unused = {name: getattr(design, name) for name in ("size", "repeats", "precision")}
-        unused |= {name: getattr(sources, name) for name in ("background", "weights")}
+        unused |= {
+            name: getattr(sources, name) for name in ("background", "weights", "offset", "times")
+        }
         unused["extra-feature"] = sources.extra_feature
     if given := [name for name, value in unused.items() if value not in (None, [])]:
         when = "with" if design.refit else "without"

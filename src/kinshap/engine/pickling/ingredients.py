@@ -23,7 +23,7 @@ from kinshap.engine.planner import Planner
 from kinshap.engine.problem import Problem
 from kinshap.engine.selection import fit_dependence, read_dependence
 from kinshap.methods import METHODS
-from kinshap.models import Model, Predictor, make_predictor
+from kinshap.models import Model, Predictor, read_model
 from kinshap.models.wrappers import comes_from
 from kinshap.tables import Column, Players, Schema, containers
 from kinshap.tables.quantities import Quantity
@@ -34,6 +34,7 @@ Ingredients = dict[str, Any]
 
 _STOPPING = ("tolerance", "max_evaluations", "seed")
 _INFO = ("output", "background_size", "weighted", "extra_features", "ignored_columns")
+_INFO_IF_GIVEN = ("offset", "times")
 _CONTAINERS: dict[str, type] = {
     "pandas": containers.PandasFrame,
     "numpy": containers.NumpyArray,
@@ -75,6 +76,7 @@ def of(problem: Problem) -> Ingredients:
         "method": _spell(problem.method, METHODS),
         "stopping": {key: getattr(problem.stopping, key) for key in _STOPPING},
         **{key: problem.inputs_info[key] for key in _INFO},
+        **{key: value for key, value in problem.inputs_info.items() if key in _INFO_IF_GIVEN},
     }
 
 
@@ -84,7 +86,7 @@ def predictor_of(kept: Ingredients) -> Predictor:
         import torch
 
         model = torch.jit.load(io.BytesIO(model))
-    return make_predictor(model, kept["output"])
+    return read_model(model, kept["output"], kept.get("offset"), kept.get("times"))
 
 
 def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
@@ -100,6 +102,7 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     model = Model(predictor_of(kept), schema, np.array(kept["model_columns"]))
     background = Background(matrix, weights, kept["size"], schema, players, kept.get("subjects"))
     info = {key: kept[key] for key in _INFO} | {"model": kept["model_name"]}
+    info |= {key: kept[key] for key in _INFO_IF_GIVEN if key in kept}
     dependence = read_dependence(_build(kept["dependence"], DEPENDENCES))
     with Workers(count_threads(n_jobs)):
         problem = Problem.of(model, background, info)

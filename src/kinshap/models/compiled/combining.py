@@ -49,6 +49,8 @@ class Wrapper(NamedTuple):
 
 def open_wrapper(predictor: Predictor) -> Wrapper | None:
     """None for a model of another kind. A Pipeline's steps go in front of each part."""
+    if predictor.linked is not None:
+        return Wrapper([predictor.linked.margin], partial(_of_only_part, predictor.linked))
     steps, wrapper = split_steps(predictor.model)
     opener = _OPENERS.get(sklearn_name(wrapper) or "")
     return None if opener is None else opener(wrapper, steps, predictor.raw)

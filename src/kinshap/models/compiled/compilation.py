@@ -83,12 +83,14 @@ class Compilation:
     @property
     def tree_sum(self) -> TreeSum | None:
         """The exact tree algorithms, if the output is the plain sum of trees on single columns."""
-        return TreeSum(self._trees) if self._trees and self._trees.is_plain_sum else None
+        trees = self._trees or getattr(self._loaded, "trees_before_offset", None)
+        return TreeSum(trees, self._loaded) if trees and trees.is_plain_sum else None
 
     @property
     def tree_sum_obstacle(self) -> str:
         """Why there is no `tree_sum`, and what to do, to follow the name of what needs one."""
-        if self._trees and self._trees.ensemble is not None:
+        is_linked = self.model.predictor.linked and self._loaded and self._loaded.name == "trees"
+        if is_linked or (self._trees and self._trees.ensemble is not None):
             return (
                 "explains the sum of the trees, and this output is a link of that sum. Pass "
                 'output="raw", or use dependence="marginal" or "auto" for this output.'

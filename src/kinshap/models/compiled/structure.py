@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kinshap.models.model import Model
 from kinshap.models.pipelines.tracing import Trace, single_column_effects, trace_columns
-from kinshap.models.scales import scale_of
-from kinshap.models.statsmodels_results import sum_of_terms
-from kinshap.models.wrappers import sklearn_name, split_steps
+from kinshap.models.scales import TIME, scale_of
+from kinshap.models.statsmodels_results import is_plain_column, sum_of_terms, variables_of
+from kinshap.models.survival import LINEAR_MODELS, linear_predictor_terms
+from kinshap.models.wrappers import library_name, sklearn_name, split_steps
 
 _LINKS = {"prediction": "identity", "log-odds": "logistic", "log of the prediction": "exp"}
 
@@ -42,6 +43,13 @@ class Structure:
 
 def structure_of(model: Model) -> Structure | None:
     """None for a model of another kind. Raises `Untraceable` where its Pipeline is in the way."""
+    predictor = model.predictor
+    if predictor.offset is not None or predictor.times is not None:
+        if predictor.linked is None or not predictor.linked.is_identity:
+            return None
+        inner = structure_of(model.for_predictor(predictor.linked.margin))
+        offset = Trace(len(model.inputs) - 1, "same")
+        return inner and replace(inner, effects=inner.effects | {offset})
     return next(filter(None, (declare(model) for declare in _LIBRARIES)), None)
 
 
@@ -84,5 +92,25 @@ def _statsmodels(model: Model) -> Structure | None:
     return Structure(frozenset(effects), link)
 
 
-_LIBRARIES: list[Callable[[Model], Structure | None]] = [_scikit_learn, _statsmodels]
+def _survival(model: Model) -> Structure | None:
+    steps, final = split_steps(model.predictor.model)
+    link = "exp" if model.predictor.scale.endswith(TIME) and not model.predictor.raw else "identity"
+    if library_name(final) in LINEAR_MODELS:
+        if link == "exp":
+            # Their margin is the log of their prediction, which overflows where slopes are read.
+            return None
+        return Structure(single_column_effects(trace_columns(steps, model.input_schema)), link)
+    if steps or (terms := linear_predictor_terms(final)) is None:
+        return None
+    names, effects = model.input_schema.names, trace_columns([], model.input_schema)
+    for term in terms:
+        if len(read := variables_of(term) & set(names)) != 1:
+            return None
+        k = names.index(read.pop())
+        if model.input_schema.columns[k].labels is None and not is_plain_column(term):
+            effects[k] = Trace(k, "curve")
+    return Structure(frozenset(effects), link)
+
+
+_LIBRARIES: list[Callable[[Model], Structure | None]] = [_scikit_learn, _statsmodels, _survival]
 """A function for each library, which declares the structure of its own models."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -214,8 +214,9 @@ class TreeSum:
     Both take rows of the whole encoded table, in `values(rows, workers)`.
     """
 
-    def __init__(self, compiled: TreeEvaluator) -> None:
-        self.compiled = compiled
+    def __init__(self, trees: TreeEvaluator, whole: CompiledModel | None = None) -> None:
+        """`whole` is the model, where that adds an offset to the trees."""
+        self.trees, self.compiled = trees, whole or trees
 
     def marginal(
         self, players: Players, background: Floats, weights: Floats
@@ -224,14 +225,14 @@ class TreeSum:
         kind: Any = (
             SparseMarginalValues if isinstance(background, SparseRows) else MarginalTreeValues
         )
-        return kind(*self._game(players), background, weights, self.compiled.features)
+        return kind(*self._game(players), background, weights, self.trees.features)
 
     def tree_path(self, players: Players) -> PathTreeValues:
         """Path-dependent values, which add up from the result's own `base_values`."""
-        return PathTreeValues(*self._game(players), self.compiled.features)
+        return PathTreeValues(*self._game(players), self.trees.features)
 
     def _game(self, players: Players) -> tuple[Ensemble, Ints, int]:
-        trees = self.compiled
+        trees = self.trees
         assert trees.ensemble is not None
         return trees.ensemble, players.of_column[trees.model.inputs][trees.sources], len(players)
 
@@ -241,8 +242,10 @@ def load_trees(
 ) -> TreeEvaluator | None:
     """None for a model without trees. Raises `Unrepresentable` if ours would differ from it."""
     steps, final = split_steps(model.predictor.model)
-    if (loader := find_loader(final, library_class(final))) is None:
+    if model.predictor.linked or (loader := find_loader(final, library_class(final))) is None:
         return None
+    if model.predictor.times is not None:
+        loader = partial(loader, times=model.predictor.times)  # type: ignore[call-arg]
     schema, inputs = model.input_schema, model.select_inputs(background)
     with probing():
         transform = Transform.of(steps, schema, inputs) if steps else None

@@ -44,9 +44,15 @@ class WrappedEvaluator(CompiledModel):
         scale: Floats,
     ) -> None:
         read = np.logical_or.reduce([part.columns_read for part in parts])
+        if model.offset_column is not None:
+            read[model.offset_column] = True
         super().__init__(model, len(read), read[model.inputs] | wrapper.passthrough)
         self._combine, self._passthrough = wrapper.combine, wrapper.passthrough
         self._final, self._scale, self._n_parts = final, scale, len(parts)
+        linked, first = model.predictor.linked, parts[0]
+        is_shifted = linked is not None and linked.is_identity and isinstance(first, TreeEvaluator)
+        self.trees_before_offset: Any = first if is_shifted else None
+        """The trees, if the output is theirs plus an offset."""
         self._alone: dict[int, CompiledModel] = {}
         alike: dict[Any, dict[int, TreeEvaluator]] = defaultdict(dict)
         for position, part in enumerate(parts):
@@ -77,6 +83,8 @@ class WrappedEvaluator(CompiledModel):
 
     def combine(self, outputs: list[Floats], matrix: Floats) -> Floats:
         """The wrapper's outputs for these rows, from its parts'."""
+        if self.model.offset_column is not None:
+            outputs = [outputs[0] + matrix[:, [self.model.offset_column]]]
         with np.errstate(all="ignore"):
             combined = self._combine(outputs)
         if self._final is None:

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kinshap.models.wrappers import library_name, sklearn_name, split_steps, unwrap
+from kinshap.models.wrappers import comes_from, library_name, sklearn_name, split_steps, unwrap
 from kinshap.tables import Column, Schema
 from kinshap.trees.loaders import Unrepresentable
 
@@ -70,6 +70,8 @@ def _trace(step: Any, traces: list[Trace]) -> list[Trace]:
         return _in_turn([*before, last], traces)
     if sklearn_name(step) and hasattr(step, "get_support"):
         rule = _selector
+    elif comes_from(step, "sksurv") and library_name(step) == "OneHotEncoder":
+        rule = _survival_encoder
     elif (rule := _RULES.get(sklearn_name(step) or "")) is None:  # type: ignore[assignment]
         raise Untraceable(f"its {type(step).__name__}")
     try:
@@ -176,6 +178,15 @@ def _encoder(step: Any, traces: list[Trace]) -> list[Trace]:
         points = np.unique(categories[~pd.isna(categories)].astype(float))
         trace = Trace(trace.source, "table", tuple(points))
         encoded += [trace] * width
+    return encoded
+
+
+def _survival_encoder(step: Any, traces: list[Trace]) -> list[Trace]:
+    """scikit-survival's expands each categorical column where it stands, less its first level."""
+    encoded = []
+    for name, trace in zip(step.feature_names_in_, traces, strict=True):
+        n_levels = len(step.categories_.get(name, (0, 0)))
+        encoded += [trace] * max(n_levels - 1, not step.allow_drop)
     return encoded
 
 

@@ -116,8 +116,8 @@ def _python_call(subject: Subject) -> str:
     own_groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
     if groups := info.get("groups", own_groups):
         options["groups"] = repr(groups)
-    if info.get("extra_features"):
-        options["extra_features"] = repr(info["extra_features"])
+    given = ("extra_features", "offset", "times")
+    options |= {name: repr(info[name]) for name in given if info.get(name)}
     if info.get("weighted"):
         options["weights"] = "weights"
     if "column" in (subjects := info.get("subjects", {})):

@@ -27,7 +27,7 @@ _SAMPLED = {"repeats": 20, "max_rows": 100}
 _TOLERANCE_AT_ONE_ROW = {"marginal": 0.1, "conditional": 0.3}
 """Spreads fall as 1/√size, so by default the tolerance does too, down to `explain`'s own."""
 _REPEATS_A_TASK = 4
-_INPUT_OPTIONS = ("output", "groups", "extra_features", "weights", "subjects")
+_INPUT_OPTIONS = ("output", "groups", "extra_features", "weights", "subjects", "offset", "times")
 _LEAST_ROWS = 100
 _PROBED_ROWS = 2**16
 _LEAST_SHARE = 0.2

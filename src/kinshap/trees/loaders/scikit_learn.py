@@ -1,8 +1,9 @@
-"""scikit-learn's trees, forests and both kinds of gradient boosting."""
+"""scikit-learn's trees, forests and both kinds of gradient boosting, and scikit-survival's."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ _LINKS = {
     "HalfLogitLink": Link("logistic", 2.0),
     "MultinomialLogit": Link("softmax"),
 }
+_CURVES = 1e-12
+"""The rounding of survival models, which sum long curves or subtract from 1."""
 _NODE_FIELDS = {
     "left": ("left_child", np.int64),
     "right": ("right_child", np.int64),
@@ -56,6 +59,31 @@ def load_boosting(model: Any, schema: Schema, raw: bool) -> Loaded:
     offset = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
     ensemble = _join(trees, schema, values, np.tile(np.arange(outputs), stages), offset)
     return Loaded(ensemble, _link(model, raw))
+
+
+def load_survival_forest(model: Any, schema: Schema, raw: bool, times: Any = None) -> Loaded:
+    """The risk score, or the risks by `times`. A node has a cumulative hazard and a curve."""
+    trees = getattr(model, "estimators_", [model])
+    if times is not None:
+        steps = np.maximum(model.unique_times_.searchsorted(times, "right") - 1, 0)
+        values = [1 - tree.tree_.value[:, steps, 1] for tree in trees]
+    elif model.low_memory:
+        values = [tree.tree_.value[:, :, 0] for tree in trees]
+    else:
+        values = [
+            tree.tree_.value[:, tree.is_event_time_, 0].sum(axis=1)[:, None] for tree in trees
+        ]
+    means = np.concatenate(values) / len(trees)
+    return Loaded(_join(trees, schema, means, 0, np.zeros(means.shape[1])), IDENTITY, _CURVES)
+
+
+def load_survival_boosting(model: Any, schema: Schema, raw: bool) -> Loaded:
+    ensemble = load_boosting(model, schema, raw=True).ensemble
+    if hasattr(model, "_scale"):
+        # Dropout gives each tree a weight.
+        sizes = np.diff(ensemble.roots, append=len(ensemble.left))
+        ensemble = replace(ensemble, values=ensemble.values * model._scale.repeat(sizes)[:, None])
+    return Loaded(ensemble, IDENTITY if raw or model.loss == "coxph" else Link("exp"), _CURVES)
 
 
 def load_histogram(model: Any, schema: Schema, raw: bool) -> Loaded:

@@ -51,7 +51,7 @@ def load(model: Any, schema: Schema, raw: bool) -> Loaded:
     forest = booster.get("gbtree", booster)["model"]
     link = _LINKS.get(learner["objective"]["name"], "identity")
     weights = booster.get("weight_drop", forest.get("weight_drop", ()))
-    ensemble = _read_trees(trees, width, forest, weights, schema, _offset(learner, link))
+    ensemble = _read_trees(trees, width, forest, weights, schema, intercept(learner))
     n_trees = len(ensemble.roots)
     # Only the wrappers stop at the best round.
     if wrapped and (best := learner["attributes"].get("best_iteration")) is not None:
@@ -81,8 +81,9 @@ def _split(data: bytes) -> tuple[Any, bytes, int]:
     return document["learner"], data[start:end], max(1, int(width))
 
 
-def _offset(learner: Any, link: str) -> Floats:
-    shape = learner["learner_model_param"]
+def intercept(learner: Any) -> Floats:
+    """What XGBoost adds to the sum of the trees, unless it is given a base margin."""
+    shape, link = learner["learner_model_param"], _LINKS.get(learner["objective"]["name"])
     base = np.array(json.loads(shape["base_score"]), dtype=np.float32)
     if link == "logistic":
         base = -np.log(1 / base - 1)
