@@ -45,7 +45,9 @@ def test_rows_that_repeat_by_chance_give_the_counted_values(kind, dependence):
 
     found = kinshap.explain(model, table[:5], table, dependence=dependence, **OPTIONS)
     truth = [counted_values(model(table), table, row) for row in range(5)]
-    np.testing.assert_allclose(found.values, truth, atol=0.08 * model(table).std())
+    # The committee has smoother members too, and its errors have to count what they miss.
+    doubt = 1.96 * found.std_errors if dependence == "auto" else 0
+    assert (np.abs(found.values - truth) <= np.maximum(0.08 * model(table).std(), doubt)).all()
 
 
 def test_five_distinct_rows_can_be_compared_and_pictured():
@@ -85,10 +87,10 @@ def test_a_small_group_that_stands_apart_tells_what_it_should(mark, share):
     np.testing.assert_allclose(found.values[:, 0], half, rtol=0.06)
 
 
-@pytest.mark.parametrize("dependence", ["auto", "empirical"])
+@pytest.mark.parametrize("dependence", ["auto", "mixture", "empirical"])
 def test_many_small_groups_beside_other_structure_tell_what_they_should(dependence):
     rng = np.random.default_rng(0)
-    size, n_groups = 4000 if dependence == "auto" else 20_000, 12
+    size, n_groups = 20_000 if dependence == "empirical" else 4000, 12
     turn, group = 12 * rng.random(size), np.minimum(np.arange(size) // 10, n_groups)
     rare = group < n_groups
     side = np.where(group % 2, 1, -1)
@@ -103,8 +105,12 @@ def test_many_small_groups_beside_other_structure_tell_what_they_should(dependen
     rows, options = table[rare][::10], {"groups": {"place": ["x", "y"]}, **OPTIONS}
     seen = kinshap.Explainer(lambda t: t["level"], table, dependence=dependence, **options)
     # The mark tells all if it comes before the level, and the place tells nothing of a group.
-    found, truth = seen(rows).values[:, 0], 6 * side[rare][::10] / 2
-    assert (found / truth).mean() == pytest.approx(1, abs=0.12)
+    found, truth = seen(rows)[:, 0], 6 * side[rare][::10, None] / 2
+    if dependence == "auto":
+        # A half has five rows of a group, which each member shrinks in its own way.
+        assert (np.abs(found.values - truth) <= 1.96 * found.std_errors).all()
+    allowed = 0.3 if dependence == "auto" else 0.12
+    assert (found.values / truth).mean() == pytest.approx(1, abs=allowed)
 
 
 def test_a_small_group_gets_its_component_in_a_wide_table_that_has_no_room():

@@ -22,7 +22,9 @@ def product(left: Floats, right: Floats) -> Floats:
 
 def _stack(array: Floats) -> Floats:
     # Numba compiles once more for each layout, and for read-only arrays.
-    return np.require(array, float, ["C", "W"]).reshape(-1, *array.shape[-2:])
+    if not (array.dtype == float and array.flags.carray):
+        array = np.array(array, float, order="C")
+    return array.reshape(-1, *array.shape[-2:])
 
 
 @kernel(cache=True)

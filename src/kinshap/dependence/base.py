@@ -139,8 +139,6 @@ class Sampler(ABC):
     """Whether a draw is a background row whatever is known, so that `drawn` gives it."""
     usual_draws: int = 2
     """The draws over which the work on one coalition is worth spreading."""
-    seconds_per_draw: float = float("inf")
-    """About what a draw costs one core when 100 rows share the plans. It breaks `auto`'s ties."""
     identity: Hashable = None
     """Tells apart samplers whose plans are kept in one memo."""
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, sparray
 
+from kinshap._numba import kernel
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.scores import NormalScores, finite_stand_ins
 
@@ -107,11 +108,9 @@ class ColumnProfile:
 
     def nearest(self, rows: Floats) -> Ints:
         """Each row's code, or that of the nearest value."""
-        keys, numbers = self.read(rows), self.numbers
-        above = numbers.searchsorted(keys).clip(max=len(numbers) - 1)
-        below = (above - 1).clip(0)
-        nearest = np.where(keys - numbers[below] < numbers[above] - keys, below, above)
-        return np.where(np.isnan(keys), len(self.values) - 1, nearest).astype(np.int32)
+        codes = np.empty(len(rows), np.int32)
+        _find_nearest(np.array(self.read(rows), float), self.numbers, len(self.values) - 1, codes)
+        return codes
 
     def unseen(self, rows: Floats) -> Bools:
         """(rows,) Where the value is like none in the background."""
@@ -194,6 +193,19 @@ def standing_apart(groups: sparray, residuals: Floats, units: Ints) -> Floats:
     sizes = counts**2 / (by_unit.power(2).sum(axis=1) + 1e-12)
     evidence = shifts * np.sqrt(sizes) * (shifts > _LEAST_SHIFT) * (sizes.round() >= _LEAST_GROUP)
     return evidence * (evidence > _LEAST_EVIDENCE)
+
+
+@kernel(cache=True)
+def _find_nearest(keys: Floats, numbers: Floats, missing: int, codes: Ints) -> None:
+    """A kernel, because every member of a committee reads every column for every design."""
+    for row in range(len(keys)):
+        key, above, end = keys[row], 0, len(numbers) - 1
+        while above < end:
+            middle = (above + end) // 2
+            above, end = (middle + 1, end) if numbers[middle] < key else (above, middle)
+        below = max(above - 1, 0)
+        nearest = below if key - numbers[below] < numbers[above] - key else above
+        codes[row] = missing if np.isnan(key) else nearest
 
 
 def _keys(kind: Kind, values: Floats, spike: float) -> Floats:

@@ -31,6 +31,7 @@ from kinshap.dependence.draws import sobol_uniforms
 from kinshap.dependence.registry import DEPENDENCES
 
 MAX_KINDS = 16
+_ENOUGH_KINDS = 3
 _MOST_ROWS = 2**17
 """Of a larger background, each pair of fits takes its own random sample of this size."""
 
@@ -70,7 +71,7 @@ class Committee(Dependence):
     name = "committee"
     in_auto = False
     least_pairs = 4
-    """Of fits, over all kinds. Fewer would give too rough an error bar."""
+    """Of fits, if the kinds are few. Fewer would give too rough an error bar."""
 
     def __post_init__(self) -> None:
         if self.members is None:
@@ -119,7 +120,7 @@ class Committee(Dependence):
         weights = np.array(self.weights or [1.0] * len(kinds))
         weights /= weights.sum()
         n_pairs = np.ones(len(kinds), dtype=int)
-        for _ in range(self.least_pairs - len(kinds)):
+        for _ in range(self.least_pairs - len(kinds) if len(kinds) < _ENOUGH_KINDS else 0):
             n_pairs[(weights / n_pairs).argmax()] += 1
         wanted = [(k, number) for k in range(len(kinds)) for number in range(n_pairs[k])]
         pairs = {(k, 0): pair for k, pair in first_pairs.items()}

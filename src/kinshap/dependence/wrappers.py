@@ -35,7 +35,6 @@ class IndependentParts(Sampler):
         self.background, self._info = background, info
         self.parts = list(zip(columns, samplers, strict=True))
         self.usual_draws = max(sampler.usual_draws for sampler in samplers)
-        self.seconds_per_draw = sum(sampler.seconds_per_draw for sampler in samplers)
 
     @property
     def info(self) -> dict[str, Any]:
@@ -98,7 +97,7 @@ class HiddenColumns(Sampler):
         self.background, self.inner = background, inner
         self.n_visible = background.matrix.shape[1]
         self.n_hidden = inner.background.matrix.shape[1] - self.n_visible
-        self.usual_draws, self.seconds_per_draw = inner.usual_draws, inner.seconds_per_draw
+        self.usual_draws = inner.usual_draws
 
     @abstractmethod
     def extend(self, rows: Floats) -> Floats:

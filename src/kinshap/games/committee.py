@@ -10,6 +10,7 @@ import numpy as np
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import current_workers
 from kinshap.game import Coalitions, Game, Hints, Request
+from kinshap.games.model import Play, play_together
 
 
 class CommitteeGame(Game):
@@ -36,21 +37,27 @@ class CommitteeGame(Game):
 
     def payoffs(self, request: Request, rows: Ints) -> Floats:
         assert request.draws is not None and request.streams is not None
+        if request.members is None:
+            return self._shared_payoffs(request, request.draws, request.streams, rows)
+        places, plays = [], []
+        for k in np.unique(request.members):
+            places.append(some := np.flatnonzero(request.members == k))
+            coalitions = _Some(request.coalitions, some)
+            own = Request(coalitions, request.draws[some], request.streams[some], request.key)
+            plays.append(Play(self.members[k], own, len(some) / len(request.members)))
+        payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
+        for some, found in zip(places, play_together(plays, rows), strict=True):
+            payoffs[some] = found
+        return payoffs
+
+    def _shared_payoffs(self, request: Request, draws: Ints, streams: Floats, rows: Ints) -> Floats:
+        """Every member plays every coalition, with its share of the draws."""
         payoffs = np.zeros((len(request.coalitions), len(rows), self.full.shape[1]))
         for k, (game, share) in enumerate(zip(self.members, self.shares, strict=True)):
-            if request.members is None:
-                draws = np.rint(request.draws * share).astype(int).clip(1)
-                streams = (request.streams + k / len(self.members)) % 1
-                with current_workers().counting(share):
-                    own = replace(request, draws=draws, streams=streams)
-                    payoffs += share * game.payoffs(own, rows)
-            elif len(some := np.flatnonzero(request.members == k)):
-                coalitions = _Some(request.coalitions, some)
-                with current_workers().counting(len(some) / len(payoffs)):
-                    own = Request(
-                        coalitions, request.draws[some], request.streams[some], request.key
-                    )
-                    payoffs[some] = game.payoffs(own, rows)
+            own_draws = np.rint(draws * share).astype(int).clip(1)
+            own = replace(request, draws=own_draws, streams=(streams + k / len(self.members)) % 1)
+            with current_workers().counting(share):
+                payoffs += share * game.payoffs(own, rows)
         return payoffs
 
 

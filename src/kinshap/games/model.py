@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,18 +40,43 @@ class _Piece:
     plan: Plan
 
 
+class _Target(NamedTuple):
+    """Where some rows' payoffs go, and what each payoff counts on the progress bar."""
+
+    payoffs: Floats
+    rows: Ints
+    progress: float
+
+
 @dataclass(frozen=True, eq=False)
 class _Block:
     """Some coalitions of a piece for some rows: one call of the model."""
 
     piece: _Piece
     coalitions: slice
-    rows: slice
+    target: _Target
     prepared: Any = field(repr=False)
 
     @property
     def starts(self) -> Ints:
         return self.piece.starts[self.coalitions.start : self.coalitions.stop + 1]
+
+    def samples(self, n_columns: int) -> Floats:
+        samples = np.empty((n_columns, self.starts[-1] - self.starts[0], len(self.target.rows)))
+        self.piece.plan.fill(self.prepared, self.coalitions, samples)
+        return samples.reshape(n_columns, -1).T
+
+    def record(self, outputs: Floats) -> float:
+        """Write each coalition's mean of the samples' outputs, and return the progress."""
+        starts, (payoffs, rows, progress) = self.starts, self.target
+        outputs = outputs.reshape(starts[-1] - starts[0], -1)
+        if (weights := self.piece.plan.weights) is not None:
+            outputs = outputs * weights[starts[0] : starts[-1], None]
+        means = np.zeros((len(starts) - 1, outputs.shape[1]))
+        _average_runs(np.require(outputs, float, ["C", "W"]), starts - starts[0], means)
+        first = self.piece.first + self.coalitions.start
+        payoffs[first : first + len(means), rows] = means.reshape(len(means), len(rows), -1)
+        return progress * len(means) * len(rows)
 
 
 class ModelGame(Game):
@@ -109,38 +134,15 @@ class ModelGame(Game):
         )
 
     def payoffs(self, request: Request, rows: Ints) -> Floats:
-        groups = list(by_readable_columns(self.sampler, self._unreadable[rows]))
-        if len(groups) == 1:
-            return self._payoffs(groups[0][1], request, rows)
-        payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
-        for some, sampler in groups:
-            payoffs[:, some] = self._payoffs(sampler, request, rows[some])
-        return payoffs
+        return play_together([Play(self, request, 1.0)], rows)[0]
 
     @cached_property
     def _unreadable(self) -> Bools:
         return self.sampler.unreadable(self.rows)
 
-    def _payoffs(self, sampler: Sampler, request: Request, rows: Ints) -> Floats:
-        workers = current_workers()
-        payoffs = np.empty((len(request.coalitions), len(rows), self.full.shape[1]))
-
-        def evaluate(sampled: tuple[_Block, Floats]) -> _Block:
-            block, outputs = sampled[0], self.model.predict(sampled[1])
-            self._average(block, outputs.reshape(block.starts[-1] - block.starts[0], -1), payoffs)
-            return block
-
-        blocks = self._blocks(sampler, request, rows)
-        if self.model.thread_safe:
-            done = workers.stream(lambda block: evaluate(self._sample(block)), blocks)
-        else:
-            done = map(evaluate, workers.stream(self._sample, blocks, _WAITING_BLOCKS))
-        for block in done:
-            share = (len(block.starts) - 1) * (block.rows.stop - block.rows.start)
-            workers.advance(share / len(payoffs))
-        return payoffs
-
-    def _blocks(self, sampler: Sampler, request: Request, rows: Ints) -> Iterator[_Block]:
+    def _blocks(
+        self, sampler: Sampler, request: Request, rows: Ints, target: _Target
+    ) -> Iterator[_Block]:
         memo = current_memo()
         size = max(1, min(self.model.batch_rows, _BLOCK_CELLS // self.rows.shape[1]))
         draws = request.draws
@@ -166,7 +168,7 @@ class ModelGame(Game):
             height = ceil(len(rows) / ceil(len(rows) / most_rows))
             for coalitions in _runs(piece.starts, size // height, most):
                 for part, ready in prepared(height):
-                    yield _Block(piece, coalitions, part, ready)
+                    yield _Block(piece, coalitions, target._replace(rows=target.rows[part]), ready)
 
     def _plan(self, sampler: Sampler, request: Request, draws: Ints, part: slice) -> _Piece:
         known = self.players.known_columns(request.coalitions[part])
@@ -175,23 +177,46 @@ class ModelGame(Game):
             return _Piece(part.start, starts, sampler.exact_plan(known))
         return _Piece(part.start, starts, sampler.plan(known, starts, request.streams[part]))
 
-    def _sample(self, block: _Block) -> tuple[_Block, Floats]:
-        starts = block.starts
-        shape = (self.rows.shape[1], starts[-1] - starts[0], block.rows.stop - block.rows.start)
-        samples = np.empty(shape)
-        block.piece.plan.fill(block.prepared, block.coalitions, samples)
-        return block, samples.reshape(len(samples), -1).T
 
-    def _average(self, block: _Block, outputs: Floats, payoffs: Floats) -> None:
-        starts, first = block.starts, block.piece.first + block.coalitions.start
-        if (weights := block.piece.plan.weights) is not None:
-            outputs = outputs * weights[starts[0] : starts[-1], None]
-        _average_runs(
-            np.require(outputs, float, ["C", "W"]),
-            starts - starts[0],
-            payoffs.reshape(len(payoffs), -1)[first : first + len(starts) - 1],
-            block.rows.start * payoffs.shape[2],
-        )
+class Play(NamedTuple):
+    game: Game
+    request: Request
+    progress: float
+    """Its share of the work on the rows."""
+
+
+def play_together(plays: list[Play], rows: Ints) -> list[Floats]:
+    """The payoffs of several games. Those of one model go through the threads as one stream."""
+    workers, games = current_workers(), [play.game for play in plays]
+    models = [game for game in games if isinstance(game, ModelGame)]
+    found = [np.empty((len(p.request.coalitions), len(rows), p.game.full.shape[1])) for p in plays]
+    if len(models) < len(games):
+        for play, payoffs in zip(plays, found, strict=True):
+            with workers.counting(play.progress):
+                payoffs[:] = play.game.payoffs(play.request, rows)
+        return found
+
+    def blocks() -> Iterator[_Block]:
+        for game, play, payoffs in zip(models, plays, found, strict=True):
+            for some, sampler in by_readable_columns(game.sampler, game._unreadable[rows]):
+                target = _Target(payoffs, some, play.progress / len(payoffs))
+                yield from game._blocks(sampler, play.request, rows[some], target)
+
+    model, n_columns = models[0].model, models[0].rows.shape[1]
+
+    def sample(block: _Block) -> tuple[_Block, Floats]:
+        return block, block.samples(n_columns)
+
+    def evaluate(sampled: tuple[_Block, Floats]) -> float:
+        return sampled[0].record(model.predict(sampled[1]))
+
+    if model.thread_safe:
+        done = workers.stream(lambda block: evaluate(sample(block)), blocks())
+    else:
+        done = map(evaluate, workers.stream(sample, blocks(), _WAITING_BLOCKS))
+    for progress in done:
+        workers.advance(progress)
+    return found
 
 
 def _controls(sampler: Sampler, players: Players, streams: Floats) -> Floats:
@@ -211,12 +236,10 @@ def _runs(starts: Ints, most_draws: int, most_coalitions: int) -> Iterator[slice
 
 
 @kernel(cache=True)
-def _average_runs(outputs: Floats, starts: Ints, means: Floats, offset: int) -> None:
+def _average_runs(outputs: Floats, starts: Ints, means: Floats) -> None:
     width = outputs.shape[1]
     for run in range(len(starts) - 1):
-        mean = means[run, offset : offset + width]
-        for j in range(width):
-            mean[j] = 0.0
+        mean = means[run]
         for draw in range(starts[run], starts[run + 1]):
             for j in range(width):
                 mean[j] += outputs[draw, j]

@@ -14,7 +14,7 @@ N_ERROR_DRAWS = 8
 _POOLING = 0.5
 """A few members give a rough variance, so this share of it comes from the row's other terms."""
 _WIDENING = 1.4
-"""Student's t over the normal at 95%, for the four degrees of freedom of four pairs of halves."""
+"""Student's t over the normal at 95%, for the few degrees of freedom of three or four pairs."""
 
 
 def deal_members(shares: Floats, count: int, rng: np.random.Generator) -> Ints:

@@ -94,7 +94,6 @@ class LatentTreeSampler(Sampler):
         self.cumulatives = [_cumulative(tree, binning) for tree in self.trees]
         self.decoder, self._readers = binning.decoder(background.matrix), binning.readers()
         self.twins = [Twins(family) for family in binning.families if len(family) > 1]
-        self.seconds_per_draw = 2e-10 * len(binning.families) * self._effort.n_states
 
     @property
     def info(self) -> dict[str, Any]:

@@ -36,10 +36,8 @@ class MixtureSampler(Sampler):
         self.model = components.packed(estimator.slot_variables, linked=True)
         self.margins = make_margins(variables, estimator, components, rows)
         self.decoder = make_decoder(background, variables, estimator, components)
-        n_groups, n, rank, _ = self.model.loadings.shape
+        _, n, rank, _ = self.model.loadings.shape
         self.n_normals = n + rank
-        weighing = 0.3 * n_groups * rank * (n + rank) / self.usual_draws
-        self.seconds_per_draw = 1e-9 * (weighing + n + rank**2 / 8)
 
     @property
     def info(self) -> dict[str, Any]:

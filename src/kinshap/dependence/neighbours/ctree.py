@@ -90,9 +90,6 @@ class CTreeSampler(DonorSampler):
             float(options.alpha),
             float(options.min_leaf_size),
         )
-        n_known = min(len(coding.variables) / 2, self.most_known)
-        growth = self.parts.rows.shape[1] * (40 + 15 * n_known + len(coding.variables))
-        self.seconds_per_draw = 1e-9 * ((growth / 100 + 150) / self.usual_draws + matrix.shape[1])
 
     @property
     def info(self) -> dict[str, Any]:

@@ -81,9 +81,6 @@ class EmpiricalSampler(DonorSampler):
         self.parts = deal(background.weights, along, n_parts, 1, rng, self._copies(n_parts))
         self._positions = self.parts.arrange(self.coding.positions(matrix))
         self._masses = np.ceil(self.parts.shares * WHOLE).astype(np.int32)
-        n_known = min(len(self.coding.variables) / 2, self.most_known)
-        search = 1000 + self.parts.rows.shape[1] * (0.35 + 0.04 * n_known)
-        self.seconds_per_draw = 1e-9 * (search / self.usual_draws + matrix.shape[1])
 
     @property
     def info(self) -> dict[str, Any]:

@@ -78,10 +78,12 @@ class _Selection:
         self.scorer = None if self.reason else _scorer(problem)
 
     def enter_defaults(self) -> None:
-        candidates = auto_candidates()
+        # A linear model's closed form needs no draws, however wide the table is.
+        width = 0 if self.problem.compilation.is_affine else len(self.problem.background.profile)
+        candidates = [kind for kind in auto_candidates() if width <= kind.most_columns_in_auto]
         normal = [kind for kind in candidates if kind.assumes_normality]
         others = [kind for kind in candidates if not kind.assumes_normality]
-        if obstacle := self._against_normality():
+        if normal and (obstacle := self._against_normality()):
             self.not_tried = {kind.name: obstacle for kind in normal}
         else:
             self.enter(normal)
