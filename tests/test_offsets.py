@@ -12,6 +12,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import xgboost
+from scipy import sparse
 from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
@@ -20,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 import kinshap
 from kinshap.engine.pickling import ingredients
+from kinshap.tables.sparse_rows import SparseRows
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(200, 2)), columns=["age", "power"])
@@ -234,3 +236,15 @@ def test_bad_offsets_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             marginal(model, offset="log_years")
+
+
+def test_a_large_sparse_background(monkeypatch):
+    model = PoissonRegressor().fit(X.to_numpy(), CLAIMS)
+    trees = lightgbm.LGBMRegressor(**SMALL, verbose=-1).fit(X.to_numpy(), CLAIMS)
+    dense = TABLE.to_numpy()
+    monkeypatch.setattr(SparseRows, "suits", staticmethod(sparse.issparse))
+    for each in (model, trees):
+        expected = marginal(each, dense[:3], dense, offset=1, output="raw")
+        stored = sparse.csr_matrix(dense)
+        result = marginal(each, stored[:3], stored, offset=1, output="raw")
+        np.testing.assert_allclose(result.values, expected.values, atol=1e-9)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kinshap.studies.dependence_fit import dependence_fit
     from kinshap.studies.feature_clusters import feature_clusters
     from kinshap.studies.method_comparison import compare_methods
+    from kinshap.studies.out_of_fold import cross_explain
     from kinshap.studies.stability import stability, training_stability
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "compare_dependence",
     "compare_methods",
     "concat",
+    "cross_explain",
     "dependence",
     "dependence_fit",
     "explain",
@@ -52,6 +54,7 @@ _MODULE_OF = {
     "Explanation": "explanation",
     "GroupComparison": "comparisons.groups",
     "concat": "results.pooling",
+    "cross_explain": "studies.out_of_fold",
     "explain": "explainer",
     "load": "batch.saved",
     "scan": "batch.saved",

@@ -43,7 +43,10 @@ def read_inputs(
     extras = [extra_features] if isinstance(extra_features, str) else extra_features
     extras = [] if extras is None else list(extras)
     available = column_names(background, "The background")
-    offset = _offset_name(offset, available, background)
+    if offset is not None:
+        offset = read_offset(
+            offset, available or [f"x{k}" for k in range(np.shape(background)[-1])]
+        )
     predictor, offsets = read_model(model, output, offset, times), [offset] if offset else []
     read = predictor.input_names(available)
     if isinstance(subjects, str):
@@ -120,7 +123,7 @@ def _extra_names(extras: list[Any], names: list[str]) -> list[str]:
     return wanted
 
 
-def _offset_name(offset: Any, available: list[str] | None, background: Any) -> str | None:
+def read_offset(offset: Any, names: list[str]) -> str | None:
     if offset is None:
         return None
     if np.ndim(offset):
@@ -128,7 +131,6 @@ def _offset_name(offset: Any, available: list[str] | None, background: Any) -> s
             "offset is the name of a column, since it is a player. Add these values to X and to "
             "the background, and pass that column's name."
         )
-    names = available or [f"x{k}" for k in range(np.shape(background)[-1])]
     name = column_name(offset, names)
     find_columns([name], names, "For offset, the background")
     return name

@@ -290,7 +290,8 @@ def _prediction(model: Any, classes: Sequence[Any] | None, is_known: bool) -> Ou
 def _margin(model: Any, classes: Sequence[Any] | None, prediction: Output | None) -> Output | None:
     """The score before the link, of a model whose methods are scikit-learn's or kinshap's own."""
     name = sklearn_name(model) or ""
-    scale = model._scale() if comes_from(model, "kinshap") else scale_of(model, True, classes)
+    is_via = comes_from(model, "kinshap") and hasattr(model, "_scale")
+    scale = model._scale() if is_via else scale_of(model, True, classes)
     if _kind(model) == "outlier_detector":
         scale = INLIER_SCORE
     for method in ("decision_function", "_linear_predictor"):

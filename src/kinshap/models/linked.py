@@ -62,7 +62,7 @@ def check_linked(model: Model, background: Floats) -> None:
     """Refuses an offset that is no number, and a link that the model's own predictions deny."""
     predictor = model.predictor
     if model.offset_column is not None:
-        _check_offsets(model, background[:, model.offset_column])
+        _check_offsets(model, background[:, [model.offset_column]])
     if (linked := predictor.linked) is None:
         return
     rows = background[:: -(-len(background) // _CHECKED_ROWS)]

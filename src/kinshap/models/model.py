@@ -100,9 +100,12 @@ class Model:
 
     def predict_inputs(self, inputs: Floats, source: str = "a test row") -> Floats:
         """Outputs for a matrix of the model's own columns."""
-        schema = self.own_schema
-        table = schema.decode(inputs[:, : len(schema.columns)])
-        offsets = inputs.T[len(schema.columns) :].copy()
+        own, offsets = inputs, []
+        if self.offset_column is not None:
+            last = inputs.shape[1] - 1
+            own = inputs.select(slice(last)) if isinstance(inputs, SparseRows) else inputs[:, :last]
+            offsets = [inputs[:, last].copy()]
+        table = self.own_schema.decode(own)
         started = time.perf_counter()
         try:
             result = self._call(table, len(inputs), *offsets)

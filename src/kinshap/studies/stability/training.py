@@ -117,7 +117,7 @@ def training_stability(
     estimators, fractions, seed = name_estimators(estimator), read_fractions(fractions), int(seed)
     classifies = _classify(estimators)
     balances = read_balances(balance, classifies)
-    table, units = _read_rows(X, subjects)
+    table, units = read_rows(X, subjects)
     target = read_target(y, X, len(table.matrix), "X")
     codes, classes = read_classes(target) if classifies else (np.zeros(len(target), int), [])
     splits = Splits(codes, classes, units, cv, int(max_rows), seed)
@@ -166,7 +166,7 @@ def training_stability(
     return TrainingStability(frame, spreads, info, splits.explained, pd.DataFrame(scores), overlaps)
 
 
-def _read_rows(X: Any, subjects: Any) -> tuple[Table, Ints | None]:
+def read_rows(X: Any, subjects: Any) -> tuple[Table, Ints | None]:
     """The features, and each row's subject, given or found, if some subject has several rows."""
     table, labels = read_features(X, subjects, "X")
     rows = Background.from_table(table, Players.from_groups(table.schema.names), subjects=labels)
@@ -242,7 +242,7 @@ class Refitter:
         if self.splits.classes:
             matrix, own = rebalance(matrix, codes[rows], self.schema.columns, job.balance, seed)
             target = self.target[np.unique(codes, return_index=True)[1]][own]
-        model = _fresh(self.estimators[job.estimator], seed)
+        model = fresh_copy(self.estimators[job.estimator], seed)
         try:
             model.fit(self.schema.decode(matrix), target)
         except Exception as error:
@@ -300,20 +300,20 @@ def name_estimators(given: Any) -> dict[str, Any]:
         pairs = [(type(final_estimator(each)).__name__, each) for each in several]
     named: dict[str, Any] = {}
     for place, (name, estimator) in enumerate(pairs, start=1):
-        if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
-            raise TypeError(
-                f"estimator has a {type(estimator).__name__}, which can't be cloned and refitted. "
-                "Pass a scikit-learn estimator or Pipeline, or a list or dict of them."
-            )
-        _check_refittable(str(name), estimator)
+        check_refittable(str(name), estimator)
         named[f"{name} #{place}" if str(name) in named else str(name)] = estimator
     return named
 
 
-def _check_refittable(name: str, estimator: Any) -> None:
+def check_refittable(name: str, estimator: Any) -> None:
     """A part that keeps its fit has seen the validation rows, and would never vary."""
     from sklearn.base import clone
 
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        raise TypeError(
+            f"estimator has a {type(estimator).__name__}, which can't be cloned and refitted. "
+            "Pass a scikit-learn estimator or Pipeline."
+        )
     originals = {id(part) for part in all_parts(estimator)}
     for part in all_parts(clone(estimator)):
         options = getattr(part, "__dict__", {})
@@ -326,7 +326,7 @@ def _check_refittable(name: str, estimator: Any) -> None:
             )
 
 
-def _fresh(estimator: Any, seed: int) -> Any:
+def fresh_copy(estimator: Any, seed: int) -> Any:
     """An unfitted copy that runs on one thread, with a seed wherever the user left none."""
     from sklearn.base import clone
 

@@ -27,10 +27,18 @@ class Splits:
     """
 
     def __init__(
-        self, codes: Ints, classes: list[str], units: Ints | None, cv: Any, max_rows: int, seed: int
+        self,
+        codes: Ints,
+        classes: list[str],
+        units: Ints | None,
+        cv: Any,
+        max_rows: int,
+        seed: int,
+        are_scored: bool = True,
     ) -> None:
         """A regression has no `classes`, and `codes` that are all 0."""
         self.codes, self.classes, self.has_subjects = codes, classes, units is not None
+        self._are_scored = are_scored
         self.units = units = np.arange(len(codes)) if units is None else units
         rng = np.random.default_rng([seed, *b"splits"])
         fold_seed, shuffled = int(rng.integers(2**32)), rng.permutation(len(codes))
@@ -106,7 +114,11 @@ class Splits:
                 )
             else:
                 cv = PredefinedSplit(by_class.argsort()[self.units] % int(cv))
-        if isinstance(cv, KFold | StratifiedKFold) and counts.min() < cv.n_splits:
+        if (
+            self._are_scored
+            and isinstance(cv, KFold | StratifiedKFold)
+            and counts.min() < cv.n_splits
+        ):
             which = f"The class {self.classes[counts.argmin()]!r}" if self.classes else "X"
             raise ValueError(
                 f"{which} has {counts.min()} rows, too few for {cv.n_splits} folds. Lower cv, or "
@@ -123,14 +135,14 @@ class Splits:
         pairs = cv.split(every[:, None], self.codes) if hasattr(cv, "split") else cv
         folds = [(every[training], every[validation]) for training, validation in pairs]
         if len(folds) < 2:
-            raise ValueError(f"cv gives {len(folds)} splits, and a spread needs 2 or more.")
+            raise ValueError(f"cv gives {len(folds)} splits, and 2 or more are needed.")
         for number, (training, validation) in enumerate(folds):
             if np.isin(validation, training).any():
                 raise ValueError(
                     f"Split {number} of cv validates on training rows. Keep them apart."
                 )
             seen = np.bincount(self.codes[validation], minlength=len(counts))
-            if seen.min() == 0 or len(validation) < 2:
+            if self._are_scored and (seen.min() == 0 or len(validation) < 2):
                 raise ValueError(
                     f"Split {number} of cv can't be scored: it needs two validation rows, and one "
                     "of each class. Use fewer folds, stratified for a classifier."
