@@ -69,7 +69,9 @@ def read_target(y: Any, table: Any, n_rows: int, role: str) -> Any:
                 f"y has the index of {role} in another order. Align it with y.loc[...], or pass "
                 "y.to_numpy() to match by position."
             )
-    if (missing := pd.isna(target)).any():
+    # A survival target has an event and a time.
+    fields = [target[name] for name in target.dtype.names or ()] or [target]
+    if (missing := np.any([pd.isna(field) for field in fields], axis=0)).any():
         raise ValueError(f"y is missing in {missing.sum():,} rows. Drop those rows.")
     return target.ravel()
 
