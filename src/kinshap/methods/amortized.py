@@ -19,7 +19,7 @@ class Amortized(Auto):
 
     Parameters
     ----------
-    n_examples : int, default 20,000
+    n_examples : int, default 50,000
         How many rows get a crude estimate to learn from. The set-up's time grows with it.
 
     Examples
@@ -33,7 +33,7 @@ class Amortized(Auto):
     {'learned': 5, 'sampled': 0}
     """
 
-    n_examples: int = 20_000
+    n_examples: int = 50_000
     name = "amortized"
 
     def __post_init__(self) -> None:

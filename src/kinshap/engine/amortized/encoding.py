@@ -7,15 +7,17 @@ from scipy.special import ndtri
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.linalg import product
+from kinshap._runtime.workers import slices
 from kinshap.dependence import Background
 from kinshap.dependence.background import same_values
 from kinshap.dependence.columns import ColumnProfile
 
-UNUSUAL_SHARE = 0.001
+UNUSUAL_SHARE = 0.0005
 """Each test for unusual rows fails this share of the background."""
+BLOCK_ROWS = 1024
 
 _KNOTS = np.linspace(-4, 4, 33)
-_RAMPS = ndtri(np.linspace(0, 1, 9).clip(0.005, 0.995))
+_RAMPS = ndtri(np.linspace(0, 1, 17).clip(0.005, 0.995))
 """The scores between which each input of a number rises from 0 to 1."""
 _MOST_LEVELS = 32
 _COMMON_LEVEL = 0.02
@@ -38,11 +40,13 @@ class RowEncoder:
             levels = column.flags if column.ordered and not column.discrete else [column]
             self._columns += [_Levels(each, background, outputs) for each in levels]
         ends = np.cumsum([column.width for column in self._columns])
+        self.n_inputs = int(ends[-1])
         self._parts = [slice(e - c.width, e) for c, e in zip(self._columns, ends, strict=True)]
         self._broad: Ints = np.concatenate(
             [part.start + c.broad for c, part in zip(self._columns, self._parts, strict=True)]
         )
-        self._measure_spread(self._read(sample)[0][:, self._broad])
+        parts = slices(len(sample), BLOCK_ROWS)
+        self._measure_spread(np.vstack([self._read(sample[p])[0][:, self._broad] for p in parts]))
 
     def encode(self, rows: Floats) -> tuple[Floats, Bools]:
         """(rows, inputs), and whether each row is like the background's."""
@@ -51,7 +55,7 @@ class RowEncoder:
         return inputs, usual
 
     def _read(self, rows: Floats) -> tuple[Floats, Bools]:
-        inputs = np.empty((self._parts[-1].stop, len(rows)))
+        inputs = np.empty((self.n_inputs, len(rows)))
         usual = same_values(rows[:, self._constant], self._first).all(axis=1)
         for column, part in zip(self._columns, self._parts, strict=True):
             usual &= column.write(rows, inputs[part])
@@ -72,7 +76,7 @@ class RowEncoder:
 
 
 class _Number:
-    """A number's normal score, and a ramp for each eighth of its distribution."""
+    """A number's normal score, and a ramp for each sixteenth of its distribution."""
 
     broad = np.zeros(1, dtype=int)
     """Which of its inputs count in a row's distance."""

@@ -13,11 +13,13 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.linalg import product
+from kinshap._runtime.workers import slices
 from kinshap.engine.amortized.learner import Learned, inverse, sum_players
 from kinshap.methods import Estimate
 from kinshap.methods.fit_error import N_ERROR_DRAWS
 from kinshap.results.uncertainty import Z95
 
+_BLOCK_ROWS = 128
 _LEAST_FLAT = 0.1
 """The least share of the error that every row has, however small its values."""
 
@@ -44,7 +46,9 @@ class ErrorModel:
             self._fit = _Size(fit_errors, signs, False), _of_unit_length(draws)
 
     def estimate(self, learned: Learned) -> Estimate:
-        signs, nearest = self._signs(learned), self._nearness(learned.values).argmax(axis=1)
+        blocks = (learned.values[part] for part in slices(len(learned.values), _BLOCK_ROWS))
+        nearest = np.concatenate([self._nearness(block).argmax(axis=1) for block in blocks])
+        signs = self._signs(learned)
         estimate = Estimate.exact(learned.values)
         estimate.std_errors = self._learning.predict(signs)
         estimate.error_draws = _scaled(self._draws[nearest], estimate.std_errors)

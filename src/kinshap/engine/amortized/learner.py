@@ -8,8 +8,8 @@ import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.linalg import product
-from kinshap._runtime.workers import current_workers, slices
-from kinshap.engine.amortized.encoding import UNUSUAL_SHARE, RowEncoder
+from kinshap._runtime.workers import Workers, current_workers, slices
+from kinshap.engine.amortized.encoding import BLOCK_ROWS, UNUSUAL_SHARE, RowEncoder
 from kinshap.engine.amortized.examples import Examples
 from kinshap.engine.amortized.network import train
 from kinshap.engine.problem import Problem
@@ -17,7 +17,6 @@ from kinshap.models.compiled import TreeSum
 from kinshap.models.compiled.trees import TreeEvaluator
 
 _SAMPLE_ROWS = 8192
-_BLOCK_ROWS = 1024
 
 
 class Learned(NamedTuple):
@@ -35,6 +34,7 @@ class Learner:
         self._base, self._scale = problem.base, np.where(problem.scale > 0, problem.scale, 1.0)
         self._first, trees = background.matrix[0].copy(), problem.compilation.trees
         self._trees = None if trees is None else _TreeGuesses(trees, problem)
+        self._thread_safe = trees is None or trees.thread_safe
         sizes = np.sqrt(np.mean(values**2, axis=0))
         overall = np.sqrt(np.mean(sizes**2, axis=0))
         self._units = np.sqrt(sizes * overall)
@@ -45,8 +45,14 @@ class Learner:
         chosen = rng.choice(len(background.weights), _SAMPLE_ROWS, p=background.weights)
         sample = np.asfortranarray(background.matrix[chosen])
         self._encoder = RowEncoder(background, self._gains(problem.outputs), sample)
-        encoded = self._encoder.encode(examples.rows)[0]
-        inputs, guesses = self._inputs(encoded, examples.rows, examples.predictions)
+        n_guesses = 0 if trees is None else sizes.size
+        n_others = self._encoder.n_inputs + len(self._base)
+        inputs = np.empty((len(values), n_others + n_guesses), np.float32)
+        for part in slices(len(values), BLOCK_ROWS):
+            rows = examples.rows[part]
+            encoded = self._encoder.encode(rows)[0]
+            inputs[part] = self._inputs(encoded, rows, examples.predictions[part])[0]
+        guesses = inputs[:, n_others:]
         targets = (values * self._inverse).reshape(len(values), -1)
         self._network = train(inputs, guesses, targets, rng)
 
@@ -56,15 +62,18 @@ class Learner:
         self._largest_miss = np.quantile(misses, 1 - UNUSUAL_SHARE, method="higher")
 
     def predict(self, rows: Floats, predictions: Floats) -> Learned:
+        each = current_workers().stream if self._thread_safe else map
+        parts = slices(len(rows), BLOCK_ROWS)
+        blocks = each(lambda part: self._predict(rows[part], predictions[part]), parts)
+        return Learned(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def _predict(self, rows: Floats, predictions: Floats) -> Learned:
         encoded, usual = self._encoder.encode(rows)
         # The trees were read in the background's types, which need not hold an unusual row.
         readable = rows if usual.all() else np.where(usual[:, None], rows, self._first)
         inputs, guesses = self._inputs(encoded, readable, predictions)
-        outputs = current_workers().map(
-            lambda part: self._network.predict(inputs[part], guesses[part]),
-            slices(len(rows), _BLOCK_ROWS),
-        )
-        values = np.concatenate(outputs).reshape(len(rows), *self._units.shape) * self._units
+        values = self._network.predict(inputs, guesses).reshape(len(rows), *self._units.shape)
+        values = values * self._units
         misses = predictions - self._base - sum_players(values)
         values += misses[:, None] * self._shares
         usual &= self._relative(misses) <= self._largest_miss
@@ -91,8 +100,7 @@ class _TreeGuesses:
         self._is_sum = trees.is_plain_sum
 
     def values(self, rows: Floats) -> Floats:
-        with current_workers().counting(0):
-            steps = self._paths.values(rows, current_workers())
+        steps = self._paths.values(rows, Workers(shared=False))
         if self._is_sum:
             return steps
         # Simpson's rule for a player's step, from joining first to joining last.

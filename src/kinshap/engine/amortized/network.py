@@ -16,9 +16,9 @@ from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import one_thread
 
 _HIDDEN = 128
-_BATCH_ROWS, _EPOCHS, _FEWEST_STEPS, _WARM_UP = 256, 20, 400, 50
+_BATCH_ROWS, _EPOCHS, _FEWEST_STEPS, _WARM_UP = 256, 14, 400, 50
 _RATE, _MOMENTUM, _SQUARES = 0.01, 0.9, 0.99
-_MEMORY_EPOCHS = 2.5
+_MEMORY_EPOCHS = 2.0
 """Weights decay within so many passes, since the targets are noisy."""
 _HUBER = 4.0
 """A residual counts for at most so many of the targets' standard deviations."""
@@ -41,9 +41,8 @@ class Network:
 
 def train(inputs: Floats, guesses: Floats, targets: Floats, rng: np.random.Generator) -> Network:
     """By AdamW on the squared error, with a rate that falls to 0. Targets are about 1 in size."""
-    centre, (n_rows, n_inputs) = inputs.mean(axis=0), inputs.shape
-    x = np.ones((n_rows, n_inputs + 1), np.float32)
-    np.subtract(inputs, centre, out=x[:, :-1], casting="unsafe")
+    centre, (n_rows, n_inputs) = inputs.mean(axis=0, dtype=float).astype(np.float32), inputs.shape
+    x = np.ones((_BATCH_ROWS, n_inputs + 1), np.float32)
     guesses, targets = guesses.astype(np.float32), targets.astype(np.float32)
     n_heads = targets.shape[1] + guesses.shape[1]
     first = np.zeros((n_inputs + 1, _HIDDEN + n_heads), np.float32)
@@ -56,7 +55,8 @@ def train(inputs: Floats, guesses: Floats, targets: Floats, rng: np.random.Gener
     with one_thread(ThreadpoolController()):
         for step in range(1, n_steps + 1):
             rows = rng.integers(n_rows, size=_BATCH_ROWS)
-            gradients = _gradients(first, second, x[rows], guesses[rows], targets[rows])
+            np.subtract(inputs[rows], centre, out=x[:, :-1])
+            gradients = _gradients(first, second, x, guesses[rows], targets[rows])
             pace = min(step / _WARM_UP, 1 - (step - 1) / n_steps)
             rate = _RATE * pace * (1 - _SQUARES**step) ** 0.5
             for (weights, mean, square), gradient in zip(states, gradients, strict=True):

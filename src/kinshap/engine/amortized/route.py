@@ -61,10 +61,10 @@ class AmortizedRoute(SampledRoute):
         self._fidelity = measure_fidelity(learned.values, sampled.values, sampled.std_errors)
         self._tolerance = problem.stopping.tolerance
         if self._tolerance is None:
-            # A sampled row need only be twice as accurate as the usual learned one.
+            # A sampled row need only be as accurate as the usual learned one.
             errors = self._errors.estimate(learned).std_errors * inverse(problem.scale)
             usual_error = float(np.median(errors.max(axis=(1, 2))))
-            self._tolerance = max(problem.stopping.bound, usual_error / 2)
+            self._tolerance = max(problem.stopping.bound, usual_error)
         self._sampling = SampledRoute(problem.with_method(tolerance=self._tolerance))
 
     def widened(self, problem: Problem) -> AmortizedRoute:
