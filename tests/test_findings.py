@@ -266,3 +266,12 @@ def test_what_operations_give_is_saved_and_reported(tmp_path):
         assert pickle.loads(pickle.dumps(result)) == result
         write_report(result, tmp_path / "report.html")
         assert "No one call repeats it" in (tmp_path / "report.html").read_text()
+
+
+def test_the_report_has_sections_for_groups_and_a_challenger(tmp_path):
+    a, b, by = exact(first), exact(second), np.resize(["<b>", "x"], 60)
+    write_report(a, tmp_path / "report.html", comparison=a.compare_groups(by), challenger=b)
+    page = (tmp_path / "report.html").read_text()
+    assert f"{first(X)[1::2].mean() - first(X)[::2].mean():+.3f}".replace("-", "−") in page
+    assert f"{(first(X) - second(X)).abs().mean():.3g} on average" in page
+    assert "<b>" not in page

@@ -5,6 +5,7 @@ The work on one part is the same in this process and on a worker.
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable, Container, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,6 +65,7 @@ def usual_part_rows(explain: Explain, n_rows: int, n_columns: int, cluster_threa
     """Some seconds of work and tens of megabytes, and enough parts to keep a cluster busy."""
     from kinshap.explainer import Explainer
 
+    explain = inspect.unwrap(explain)
     route = explain.planner.route if isinstance(explain, Explainer) else None
     width = n_columns * (len(route.base) if route else 1)
     size = min(max(_PART_VALUES[0] // width, _WIDE_ROWS), _PART_VALUES[1] // width)

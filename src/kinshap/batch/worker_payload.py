@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import os
 import pickle
 import platform
@@ -63,8 +64,8 @@ class WorkerPayload:
             )
         _reuse_freed_memory()
         explain = pickle.loads(self._data)
-        if isinstance(explain, Explainer):
-            _keep_to_one_thread(explain.problem.model)
+        if isinstance(inner := inspect.unwrap(explain), Explainer):
+            _keep_to_one_thread(inner.problem.model)
         # Only now are the model's libraries loaded, and their pools there to be found.
         return explain, ThreadpoolController()
 

@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 from kinshap.cli.commands.compare import compare
 from kinshap.cli.commands.demo import demo
 from kinshap.cli.commands.explain import explain
+from kinshap.cli.commands.groups import groups
 from kinshap.cli.commands.report import report
 from kinshap.cli.commands.stability import stability
 from kinshap.cli.commands.train import train
@@ -51,8 +52,8 @@ app = typer.Typer(
 def _register(command: Callable[..., None]) -> None:
     """Add `command(run, ...)`. A parameter that is a dataclass stands for all of its fields."""
     own = _parameters(command)[1:]
-    groups = {p.name: _parameters(p.annotation) for p in own if is_dataclass(p.annotation)}
-    members = (member for p in own for member in groups.get(p.name, [p]))
+    bundles = {p.name: _parameters(p.annotation) for p in own if is_dataclass(p.annotation)}
+    members = (member for p in own for member in bundles.get(p.name, [p]))
     flat = sorted(members, key=_is_argument, reverse=True)
 
     def invoke(as_json: bool, **given: Any) -> None:
@@ -62,8 +63,8 @@ def _register(command: Callable[..., None]) -> None:
         shorten = without_folders([value for value in values if isinstance(value, Path)])
         words = [shorten(word) for p in flat for word in _spelled(p, given[p.name])]
         arguments = {
-            p.name: p.annotation(**{member.name: given[member.name] for member in groups[p.name]})
-            if p.name in groups
+            p.name: p.annotation(**{member.name: given[member.name] for member in bundles[p.name]})
+            if p.name in bundles
             else given[p.name]
             for p in own
         }
@@ -98,7 +99,7 @@ def _spelled(parameter: inspect.Parameter, value: Any) -> Iterator[str]:
             yield from (flag, str(each))
 
 
-for _command in (demo, explain, compare, stability, train, report):
+for _command in (demo, explain, groups, compare, stability, train, report):
     _register(_command)
 
 

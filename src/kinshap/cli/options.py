@@ -30,6 +30,12 @@ class Output(StrEnum):
     raw = "raw"
 
 
+class Direction(StrEnum):
+    both = "both"
+    raises = "raises"
+    lowers = "lowers"
+
+
 class DateOrder(StrEnum):
     dmy = "dmy"
     mdy = "mdy"
@@ -124,6 +130,32 @@ class Spreading:
         int | None,
         Option(metavar="N", min=1, help="The rows of a part. By default, seconds' worth."),
     ] = None
+
+
+@dataclass(frozen=True)
+class ReasonCodes:
+    """The scale of the values, and the ranked reasons in a CSV."""
+
+    points: Annotated[
+        str | None,
+        Option(metavar="SCORE,ODDS,DOUBLING", help="Log-odds as a score, such as 600,50,20."),
+    ] = None
+    reasons: Annotated[
+        int | None, Option(metavar="K", min=1, help="Add each row's K strongest reasons to a CSV.")
+    ] = None
+    direction: Annotated[
+        Direction | None, Option(help="Which way a reason moves the output or the points.")
+    ] = None
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="The reasons' wording: columns feature and label.")
+    ] = None
+    min_value: Annotated[
+        float | None, Option(metavar="SIZE", min=0, help="The least size of a reason.")
+    ] = None
+
+    @property
+    def paths(self) -> list[Path]:
+        return [] if self.labels is None else [self.labels]
 
 
 @dataclass(frozen=True)

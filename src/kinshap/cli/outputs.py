@@ -28,6 +28,7 @@ from kinshap.results.totals import Totals
 
 if TYPE_CHECKING:
     from kinshap.batch.saved import SavedExplanation
+    from kinshap.cli.reason_codes import ReasonColumns
     from kinshap.explanation import Explanation
 
 _FORMULA = re.compile(r"\s*[-+=@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
@@ -112,17 +113,19 @@ def write_plot(axes: Any, path: Path) -> None:
     plt.close(axes.figure)
 
 
-def write_explanation(explanation: Explanation | SavedExplanation, path: Path) -> None:
+def write_explanation(
+    explanation: Explanation | SavedExplanation, path: Path, reasons: ReasonColumns
+) -> None:
     """The saved form for Parquet. CSV has one line a row too, and names its question and scale."""
     if kind_of(path) == "parquet":
         explanation.save(path)
         return
     parts = explanation.parts() if hasattr(explanation, "parts") else [explanation]
     with atomic_write(path) as file:
-        _write_csv(map(_as_lines, parts), file)
+        _write_csv((_as_lines(part, reasons) for part in parts), file)
 
 
-def _as_lines(explanation: Explanation) -> pd.DataFrame:
+def _as_lines(explanation: Explanation, reasons: ReasonColumns) -> pd.DataFrame:
     n_rows, info = len(explanation), explanation.info
     ends = (
         [f":{name}" for name in explanation.output_names] if len(explanation.shape) == 3 else [""]
@@ -149,7 +152,7 @@ def _as_lines(explanation: Explanation) -> pd.DataFrame:
         about["errors_assume"] = " and ".join(assumed)
     if learned.is_learned(info):
         about |= {f"fidelity:{name}": info["fidelity"][name] for name in learned.SCORES}
-    return pd.concat([*parts, pd.DataFrame(about)], axis=1)
+    return pd.concat([*parts, pd.DataFrame(about), reasons.of(explanation)], axis=1)
 
 
 def _as_texts(cells: pd.Series) -> pd.Series:

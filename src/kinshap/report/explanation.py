@@ -6,11 +6,12 @@ from collections.abc import Hashable, Iterable
 from os import PathLike
 
 from kinshap.batch.saved import SavedExplanation
+from kinshap.comparisons.groups import GroupComparison
 from kinshap.explanation import Explanation
 from kinshap.io.atomic import atomic_write
 from kinshap.report.excerpt import all_or_sample, make_excerpt
 from kinshap.report.page import render_page
-from kinshap.report.sections import features, run
+from kinshap.report.sections import differences, features, run
 from kinshap.report.sections.marginal import check_marginal, marginal_section, matching_rows
 from kinshap.report.sections.rows import RowTable, named_rows, telling_rows, waterfalls_section
 from kinshap.report.subject import Subject
@@ -24,6 +25,8 @@ def write_report(
     path: str | PathLike[str],
     *,
     marginal: Explanation | SavedExplanation | None = None,
+    comparison: GroupComparison | None = None,
+    challenger: Explanation | SavedExplanation | None = None,
     rows: Iterable[Hashable] | None = None,
     command: str | None = None,
     title: str | None = None,
@@ -39,6 +42,10 @@ def write_report(
         The file to write.
     marginal : the same as `explanation`
         The same rows, or a sample of them with their index labels, under marginal dependence.
+    comparison : GroupComparison
+        What `explanation.compare_groups` returns, for a section on the groups.
+    challenger : the same as `explanation`
+        The same rows under another model, for a section on where they disagree. Both are loaded.
     rows : index labels
         The rows that get waterfalls; by default the highest, median and lowest prediction.
     command : str
@@ -73,6 +80,11 @@ def write_report(
     else:
         chosen = excerpt.named, named_rows(excerpt.named.index, labels)
     pair = None if marginal is None else (matching_rows(excerpt.named, marginal), marginal)
+    compared = [] if comparison is None else [differences.groups_section(subject, comparison)]
+    if challenger is not None:
+        compared.append(
+            differences.challenger_section(subject, *map(_loaded, (explanation, challenger)))
+        )
     notes = notes or subject.info.get("notes") or ()
     with atomic_write(path) as file:
         lead = run.lead(subject, [notes] if isinstance(notes, str) else list(notes))
@@ -80,6 +92,7 @@ def write_report(
             run.scope_section(subject),
             features.importance_section(subject),
             features.effects_section(subject),
+            *compared,
             features.clusters_section(subject),
             features.choice_section(subject),
             marginal_section(subject, pair),
@@ -92,3 +105,7 @@ def write_report(
         room -= len(render_page(title, lead, [*before, last], "rows.js"))
         table = RowTable(subject, excerpt.first).section(room)
         file.write(render_page(title, lead, [*before, table, last], "rows.js"))
+
+
+def _loaded(source: Explanation | SavedExplanation) -> Explanation:
+    return source.load() if isinstance(source, SavedExplanation) else source

@@ -1,12 +1,22 @@
 """`kinshap explain`."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from kinshap.cli.options import Computing, Output, Reading, Rows, Sources, Spreading, Title
+from kinshap.cli.options import (
+    Computing,
+    Output,
+    Reading,
+    ReasonCodes,
+    Rows,
+    Sources,
+    Spreading,
+    Title,
+)
 from kinshap.cli.paths import check_outputs, kind_of
 from kinshap.cli.run import Run
 
@@ -40,6 +50,7 @@ def explain(
         int | None, Option(metavar="N", help="The cap on model evaluations a row.")
     ] = None,
     computing: Computing,
+    codes: ReasonCodes,
     spreading: Spreading,
     row: Rows = None,
     title: Title = None,
@@ -53,14 +64,18 @@ def explain(
     A ViaSHAP model gives its own learned values, unless you pass --dependence or --method.
     """
     out = out or []
-    check_outputs(out, ("parquet", "csv", "html"), sources.paths, folder=True)
+    check_outputs(out, ("parquet", "csv", "html"), sources.paths + codes.paths, folder=True)
 
     import kinshap
     from kinshap.cli.case import check_names, load_case, sample_positions
     from kinshap.cli.explaining import Job, dask_client, describe_inputs, fingerprint
     from kinshap.cli.loading.model_files import holds_via, torch_threads
     from kinshap.cli.outputs import summarise, write_explanation
+    from kinshap.cli.reason_codes import InPoints, Points, ReasonColumns
 
+    points, reasons = Points.read(codes.points), ReasonColumns(run, codes, out)
+    if points and computing.output is None:
+        computing = replace(computing, output=Output.raw)
     is_learned = dependence is None and method is None and holds_via(sources.model)
     dependence, method = ("auto" if name is None else name for name in (dependence, method))
     check_names([dependence], [method])
@@ -80,6 +95,7 @@ def explain(
             )
         settings = asked | {"dependence": dependence, "method": "learned" if is_learned else method}
         settings["row"] = sorted(row) if row and sources.sample else None
+        settings["points"] = codes.points
         inputs = describe_inputs(case, sources) if out else {}
         identity = fingerprint(inputs, sources, reading, computing, **settings)
         job = Job(run, case.stream, out, identity, spreading, client, computing.progress)
@@ -96,11 +112,18 @@ def explain(
                 if (record := job.earlier_info.get(key) or explainer.problem.info.get(key))
             }
 
+        if not is_learned:
+            reasons.match(list(explainer.problem.players.names))
+        else:
+            reasons.match(case.tables.names)
+        if points:
+            explainer = InPoints(explainer, points)
+
         def write(result: Any) -> None:
             # The values are saved first, so that stopping the report's extra work loses nothing.
             for path in out:
                 if kind_of(path) in ("parquet", "csv"):
-                    write_explanation(result, path)
+                    write_explanation(result, path, reasons)
             if reports := [path for path in out if kind_of(path) == "html"]:
                 from kinshap.report import write_report
 
@@ -111,6 +134,7 @@ def explain(
                     marginal = kinshap.explain(
                         case.model, rows, case.background, dependence="marginal", **options
                     )
+                    marginal = points(marginal) if points else marginal
                 with run.stage("Writing the report"):
                     for path in reports:
                         write_report(
@@ -119,6 +143,9 @@ def explain(
 
         with torch_threads(computing.n_jobs) if is_learned else nullcontext():
             totals = job.explain(explainer, about, write, n_outputs)
+    if points:
+        way = "lower" if points.factor < 0 else "raise"
+        run.note(f"Higher odds of the class {totals.output_names[0]!r} {way} the points.")
     files = list(map(str, out))
     summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
 
