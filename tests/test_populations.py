@@ -17,8 +17,9 @@ def visits(rng, n_subjects, each):
     return own + rng.exponential(0.5, own.shape)
 
 
-def test_errors_are_students_and_welchs_for_light_tails():
-    values = np.random.default_rng(0).uniform(1, 2, (50, 2))
+def test_errors_are_students_and_welchs_for_light_symmetric_tails():
+    half = np.random.default_rng(0).uniform(-1, 1, (25, 1, 2))
+    values = 2 + (half * [[1], [-1]]).reshape(50, 2)
     result = explanation_of(values)
     reach = stats.t.ppf(0.975, 49) * stats.sem(values)
     for each in (result, result.with_subjects(range(50))):
@@ -46,7 +47,7 @@ def test_intervals_cover_the_population(each):
 def test_the_same_subjects_in_two_periods_are_paired():
     rng = np.random.default_rng(2)
     before = rng.normal(0, 10, (40, 1))
-    after = before + rng.uniform(size=(40, 1))
+    after = before + np.linspace(0, 1, 40)[:, None]
     result = explanation_of(np.vstack([before, after])).with_subjects(np.tile(np.arange(40), 2))
     (error,) = result.compare_groups(np.repeat([2023, 2024], 40)).std_errors[0]
     low, high = stats.ttest_rel(after[:, 0], before[:, 0]).confidence_interval()

@@ -70,7 +70,7 @@ def draw_beside(pair: list[Explanation], one_row: bool, max_features: int, ax: A
     noise = np.nansum(errors, axis=0)
     if not one_row and (both := sorted(set(folded[0][1]) & set(folded[1][1]))):
         first, second = (shown[:, [lines.index(k) for k in both]] for shown, lines in folded)
-        noise[both] = np.nan_to_num(change_errors(first, second, len(labels)))
+        noise[both] = np.nan_to_num(change_errors(first, second, len(strength)))
     _mark_moves(ax, np.where(unread, np.nan_to_num(sizes), sizes), noise, len(names))
     above: dict[str, Any] = {
         "loc": "lower left",
@@ -81,7 +81,7 @@ def draw_beside(pair: list[Explanation], one_row: bool, max_features: int, ax: A
     canvas.legend(ax, handles, _legend_labels(pair), ncols=2, **above)
 
     known = not any(np.isnan(explanation.std_errors).any() for explanation in pair)
-    test = "both errors and " if one_row else "its own error, allowing for this many lines, and "
+    test = "both errors and " if one_row else "its own error, allowing for the many features, and "
     notes = [f"Shaded: the change passes {test * known}a tenth of the longest bar."]
     units = [None if one_row else shown._totals.unit for shown, _ in folded]
     if any(units) and how_rows_differ(*pair) is None:

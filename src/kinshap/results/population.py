@@ -2,7 +2,8 @@
 
 Variances are cluster-robust, with Bell and McCaffrey's correction for few subjects. They are
 widened by Student's t with Satterthwaite's degrees of freedom, taken from the fourth moments, since
-a skewed value or a few large subjects make an estimated variance rough.
+a long tail or a few large subjects make an estimated variance rough. Skewness widens them further,
+since a sample that misses the tail has both a low mean and a low variance.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from typing import Self
 import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap.results.uncertainty import widening
+from kinshap.results.uncertainty import Z95, widening
 
 _MOST_SUMS, _FEWEST_CLUSTERS = 1 << 19, 1 << 10
 """Very many subjects are merged at random into clusters, which bounds memory and adds no bias."""
+_SKEWNESS_TERM = (Z95**4 + 2 * Z95**2 - 3) / 18
+"""From the Edgeworth expansion of a two-sided interval for a studentized mean."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +68,13 @@ class RowMoments:
         sides = [self] if reference is None else [self, reference]
         if min(side.n_rows for side in sides) < 2:
             return np.full_like(self.mean, np.nan)
-        variance, roughness = np.zeros((2, *self.mean.shape))
-        for side in sides:
+        variance, third, roughness = np.zeros((3, *self.mean.shape))
+        for sign, side in zip((1, -1), sides, strict=False):
             pairs = side.n_rows * (side.n_rows - 1.0)
             variance += (own := side.squares / pairs)
+            third += sign * side.cubes / pairs**1.5
             roughness += _roughness(own, side.fourths / pairs**2, side.n_rows)
-        return _widened(variance, roughness, n_tests)
+        return _widened(variance, third, roughness, n_tests)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,10 +122,11 @@ class SubjectSums:
         sides = [self._influence(1)] + ([] if reference is None else [reference._influence(-1)])
         if min(side.n_units for side in sides) < 2:
             return np.full_like(self.mean, np.nan)
-        squares = reduce(add, sides).sums ** 2
-        variance = squares.sum(axis=0)
+        moves = reduce(add, sides).sums
+        squares = moves**2
+        variance, third = squares.sum(axis=0), (squares * moves).sum(axis=0)
         roughness = _roughness(variance, (squares**2).sum(axis=0), len(squares))
-        return _widened(variance, roughness, n_tests)
+        return _widened(variance, third, roughness, n_tests)
 
     def _influence(self, sign: int) -> SubjectSums:
         """How far each subject moves the mean."""
@@ -136,6 +141,8 @@ def _roughness(variance: Floats, fourths: Floats, n_units: int) -> Floats:
     return np.maximum(fourths - variance**2 / n_units, 2 * variance**2 / (n_units - 1))
 
 
-def _widened(variance: Floats, roughness: Floats, n_tests: int) -> Floats:
+def _widened(variance: Floats, third: Floats, roughness: Floats, n_tests: int) -> Floats:
     freedom = np.divide(2 * variance**2, roughness, out=np.ones_like(variance), where=roughness > 0)
-    return np.sqrt(variance) * widening(freedom, n_tests)
+    error = np.sqrt(variance)
+    skewness = np.divide(third, error**3, out=np.zeros_like(error), where=error**3 > 0).clip(-1, 1)
+    return error * widening(freedom, n_tests) * (1 + _SKEWNESS_TERM * skewness**2)

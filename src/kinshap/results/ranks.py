@@ -158,19 +158,21 @@ def rank_features(
 
 
 def _largest(scores: Floats, count: int) -> tuple[Ints, Floats]:
-    """The positions and values of each row's largest, first of equals first. It spoils `scores`."""
-    count, every = min(count, scores.shape[1]), np.arange(len(scores))
-    top, found = np.empty((len(scores), count), np.intp), np.empty((len(scores), count))
+    """The positions and values of each row's largest, first of equals first."""
+    # NumPy reduces across many rows at once several times faster than along each short row.
+    columns, (n_rows, n_features) = scores.T.copy(), scores.shape
+    countdown = np.arange(n_features, dtype=np.min_scalar_type(n_features))[::-1, None]
+    count, every = min(count, n_features), np.arange(n_rows)
+    top, found = np.empty((count, n_rows), np.intp), np.empty((count, n_rows))
     for rank in range(count):
-        top[:, rank] = best = scores.argmax(axis=1)
-        found[:, rank] = scores[every, best]
-        scores[every, best] = -np.inf
-    return top, found
+        found[rank] = columns.max(axis=0)
+        top[rank] = n_features - 1 - ((columns == found[rank]) * countdown).max(axis=0)
+        columns[top[rank], every] = -np.inf
+    return top.T, found.T
 
 
 def _row_max(array: Floats) -> Floats:
-    """On short rows, `argmax` is several times faster than `max`."""
-    return np.take_along_axis(array, array.argmax(axis=1)[:, None], axis=1)
+    return np.ascontiguousarray(array.T).max(axis=0)[:, None]
 
 
 class _Pairs:
