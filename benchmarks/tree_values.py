@@ -139,17 +139,19 @@ def overrun(*_):
     raise Overrun
 
 
-def run_peer(name, patience, ours, *job):
+def run_peer(name, peer, patience, ours, *job):
     """The peer's seconds, or infinity if it fails, and its cell in the table."""
     signal.signal(signal.SIGALRM, overrun)
     try:
         if name in ("shap", "shapiq"):
-            values, seconds, extrapolated = time_by_rows(PEERS[name], *job)
+            values, seconds, extrapolated = time_by_rows(peer, *job)
         else:
             signal.setitimer(signal.ITIMER_REAL, patience if name == "woodelf" else 0)
-            (values, seconds), extrapolated = timed(partial(PEERS[name], *job)), False
+            (values, seconds), extrapolated = timed(partial(peer, *job)), False
     except Overrun:
         return patience, f"> {figure(patience)}"
+    except NotImplementedError:
+        return np.inf, ""
     except Exception as error:
         return np.inf, f"fails ({type(error).__name__})"
     finally:
@@ -173,21 +175,21 @@ def read(path):
     return X.set_axis([f"x{k}" for k in range(X.shape[1])], axis=1), target / target.std()
 
 
-def measure(case, model, X):
+def measure(case, model, X, own=with_kinshap, peers=PEERS):
     """One line of the table."""
     rows, background = (
         X.sample(n, random_state=seed).reset_index(drop=True) if n else None
         for seed, n in enumerate((case.rows, case.background))
     )
-    runs = [timed(partial(with_kinshap, model, rows, background)) for _ in range(3)]
+    runs = [timed(partial(own, model, rows, background)) for _ in range(3)]
     ours, seconds = runs[0][0], np.median([seconds for _, seconds in runs])
     fastest, mark, cells = np.inf, "", []
-    for name in PEERS:
+    for name, peer in peers.items():
         if name == "XGBoost" and (case.background or case.model != BOOSTED):
             cells.append("")
             continue
         patience = min(PATIENCE, 1.1 * fastest)
-        theirs, cell = run_peer(name, patience, ours, model, rows, background)
+        theirs, cell = run_peer(name, peer, patience, ours, model, rows, background)
         cells.append(cell)
         if theirs < fastest:
             fastest, mark = theirs, cell[:2] if cell[0] in "≈>" else ""

@@ -1,6 +1,6 @@
 """Shapley values straight from their definition, without kinshap."""
 
-from itertools import product
+from itertools import permutations, product
 from math import factorial
 
 import numpy as np
@@ -21,7 +21,24 @@ def by_definition(payoff, n):
     return values
 
 
-def marginal(predict, X, background, weights=None, player_of_column=None):
+def matrix_by_definition(payoff, n):
+    """(players, players, ...) Half of each interaction index, and main effects on the diagonal."""
+    payoffs = {
+        mask: np.asarray(payoff(np.array(mask))) for mask in product([False, True], repeat=n)
+    }
+    values = by_definition(lambda mask: payoffs[tuple(mask)], n)
+    matrix = np.zeros((n, *values.shape))
+    for pair in permutations(range(n), 2):
+        for mask, worth in payoffs.items():
+            inside = mask[pair[0]] + mask[pair[1]]
+            others = sum(mask) - inside
+            weight = factorial(others) * factorial(n - others - 2) / factorial(n - 1)
+            matrix[pair] += (-1) ** inside * weight * worth / 2
+    matrix[range(n), range(n)] = values - matrix.sum(axis=1)
+    return matrix
+
+
+def marginal(predict, X, background, weights=None, player_of_column=None, matrices=False):
     """Marginal values of each row of an array or a pandas frame."""
     players = np.arange(X.shape[1]) if player_of_column is None else np.array(player_of_column)
 
@@ -30,6 +47,8 @@ def marginal(predict, X, background, weights=None, player_of_column=None):
         outputs = outputs.reshape(len(X), len(background), *outputs.shape[1:])
         return np.average(outputs, axis=1, weights=weights)
 
+    if matrices:
+        return np.moveaxis(matrix_by_definition(payoff, players.max() + 1), 2, 0)
     return by_definition(payoff, players.max() + 1).swapaxes(0, 1)
 
 

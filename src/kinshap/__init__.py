@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kinshap.engine.reporting import ConvergenceWarning
     from kinshap.explainer import Explainer, explain
     from kinshap.explanation import Explanation
+    from kinshap.pairs import Interactions, interactions
     from kinshap.results.pooling import concat
     from kinshap.studies.dependence_comparison import compare_dependence
     from kinshap.studies.dependence_fit import dependence_fit
@@ -28,6 +29,7 @@ __all__ = [
     "Explainer",
     "Explanation",
     "GroupComparison",
+    "Interactions",
     "__version__",
     "batch",
     "compare_dependence",
@@ -38,6 +40,7 @@ __all__ = [
     "dependence_fit",
     "explain",
     "feature_clusters",
+    "interactions",
     "load",
     "methods",
     "scan",
@@ -56,6 +59,8 @@ _MODULE_OF = {
     "concat": "results.pooling",
     "cross_explain": "studies.out_of_fold",
     "explain": "explainer",
+    "Interactions": "pairs",
+    "interactions": "pairs",
     "load": "batch.saved",
     "scan": "batch.saved",
     "compare_dependence": "studies.dependence_comparison",

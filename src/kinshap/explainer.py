@@ -16,12 +16,12 @@ from kinshap._runtime.workers import SHARE, Workers, count_threads
 from kinshap.dependence import Dependence
 from kinshap.engine import pickling
 from kinshap.engine.inputs import read_inputs
-from kinshap.engine.planner import Planner
+from kinshap.engine.planner import PlannedRows, Planner
 from kinshap.engine.problem import Problem
 from kinshap.engine.reporting import build_explanation
 from kinshap.engine.selection import fit_dependence, read_dependence
 from kinshap.explanation import Explanation
-from kinshap.methods import METHODS, Method, Stopping
+from kinshap.methods import METHODS, Estimate, Method, Stopping
 from kinshap.results.subjects import SubjectCoder
 from kinshap.tables import Table
 from kinshap.tables.containers import MAX_CELLS
@@ -94,7 +94,18 @@ class Explainer:
             if subjects is not None:
                 self._subjects = SubjectCoder.of(background, subjects, inputs[1].matrix)
             problem = replace(Problem.of(*inputs), method=method, stopping=stopping)
+            self._check(problem)
             self.planner = Planner(fit_dependence(problem, asked))
+
+    def _check(self, problem: Problem) -> None:
+        """A subclass refuses here what it can't do, before the dependence is fitted."""
+
+    @property
+    def _n_terms(self) -> int:
+        return len(self.problem.players)
+
+    def _solve(self, rows: PlannedRows) -> Estimate:
+        return rows.solve()
 
     @cached_property
     def planner(self) -> Planner:
@@ -150,7 +161,7 @@ class Explainer:
         problem = self.problem
         table = problem.schema.encode(X, "X")
         subjects = self._subjects.codes(X) if self._subjects else None
-        shape = (len(table.matrix), len(problem.players), problem.outputs.shape[1])
+        shape = (len(table.matrix), self._n_terms, problem.outputs.shape[1])
         if np.prod(shape, dtype=float) > MAX_CELLS:
             raise ValueError(
                 "{:,} rows × {:,} features × {:,} outputs".format(*shape)
@@ -159,7 +170,7 @@ class Explainer:
         threads, advice = count_threads(self._n_jobs), self.planner.route.advice
         with Workers(threads, rows=shape[0], progress=self._progress, advice=advice):
             rows = self.planner.prepare(table)
-            estimate = rows.solve()
+            estimate = self._solve(rows)
         if (share := SHARE.get()) is not None:
             share.hit_cap, estimate.hit_cap = estimate.hit_cap, False
         method = estimate.method or problem.method.name
@@ -264,7 +275,13 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     >>> kinshap.explain(model, [[3.0, 3.0]], background, dependence="marginal").values
     array([[2., 1.]])
     """
-    explainer = Explainer(model, X if background is None else background, **options)
+    return explain_once(Explainer, model, X, background, options)
+
+
+def explain_once(
+    kind: type[Explainer], model: Any, X: Any, background: Any, options: dict[str, Any]
+) -> Explanation:
+    explainer = kind(model, X if background is None else background, **options)
     if background is None and explainer.problem.sampler is not None:
         _check_own_background(explainer.problem.info["background_size"])
     explanation, subjects = explainer(X), options.get("subjects")
@@ -280,5 +297,5 @@ def _check_own_background(n_rows: int) -> None:
         raise ValueError(f"X is one row and its own background, so every value would be 0. {fix}")
     if n_rows < _FEWEST_OWN_ROWS:
         warnings.warn(
-            f"The {n_rows} rows of X are compared only with each other. {fix}", stacklevel=3
+            f"The {n_rows} rows of X are compared only with each other. {fix}", stacklevel=4
         )

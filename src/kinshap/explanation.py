@@ -411,7 +411,8 @@ class Explanation:
         return self._groups.get(feature, [feature] if self._column_at else [])
 
     def _data_positions(self, names: Iterable[str]) -> list[int]:
-        return [self._column_at[column] for name in names for column in self._columns_of(name)]
+        columns = dict.fromkeys(column for name in names for column in self._columns_of(name))
+        return [self._column_at[column] for column in columns]
 
     def _feature_parts(self, kept: Any, rows: Any = None) -> dict[str, Any]:
         names = list(self._features[kept])

@@ -48,7 +48,7 @@ def load(path: str | PathLike[str]) -> Any:
     Returns
     -------
     Explanation
-        All rows, in memory. The file of a `GroupComparison` gives that.
+        All rows, in memory. The file of `Interactions` or a `GroupComparison` gives that.
 
     Examples
     --------
@@ -64,7 +64,11 @@ def load(path: str | PathLike[str]) -> Any:
     """
     if (members := read_summary(path, groups.KIND)) is not None:
         return groups.GroupComparison(**members)
-    return scan(path).load()
+    if "pairs" in (stored := scan(path).load()).info.get("interactions", ()):
+        from kinshap.pairs import Interactions
+
+        return Interactions(stored)
+    return stored
 
 
 def scan(path: str | PathLike[str]) -> SavedExplanation:

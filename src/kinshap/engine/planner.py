@@ -17,6 +17,7 @@ from kinshap.dependence import Sampler
 from kinshap.dependence.normal.gaussian import GaussianSampler
 from kinshap.engine.amortized import AmortizedRoute, obstacle_to_learning
 from kinshap.engine.linear_gaussian import LinearGaussianRoute
+from kinshap.engine.pair_routes import PairRoute, SampledPairRoute, TreePairRoute
 from kinshap.engine.predicting import predict_rows
 from kinshap.engine.problem import Problem
 from kinshap.engine.routes import AdditiveRoute, ExactTreeRoute, Route, SampledRoute, TreePath
@@ -102,12 +103,29 @@ class PlannedRows:
 
     def solve(self) -> Estimate:
         """The values, which add up to `predictions - route.base` if the method's do."""
-        estimate = self.route.zeros(len(self.matrix))
-        players = np.arange(estimate.values.shape[1])
-        part_rows = max(256, _PART_CELLS // (len(players) * self.predictions.shape[1]))
         general = SampledRoute(self.problem, compiled=False)
+        return self._solve(self.route, general, 256)
+
+    @property
+    def has_exact_pairs(self) -> bool:
+        return isinstance(self.route, ExactTreeRoute | AdditiveRoute)
+
+    def solve_pairs(self, pairs: Ints) -> Estimate:
+        """The values, and then half of the interaction index of each of the (pairs, 2) players."""
+        route: Route = SampledPairRoute(self.route, pairs)
+        if isinstance(self.route, ExactTreeRoute):
+            route = TreePairRoute(self.route, pairs)
+        elif self.has_exact_pairs:
+            route = PairRoute(self.route, pairs)
+        general = SampledPairRoute(SampledRoute(self.problem, compiled=False), pairs)
+        return self._solve(route, general, 4096 if self.has_exact_pairs else 32)
+
+    def _solve(self, usual: Route, general: Route, least_rows: int) -> Estimate:
+        estimate = usual.zeros(len(self.matrix))
+        terms = np.arange(estimate.values.shape[1])
+        part_rows = max(least_rows, _PART_CELLS // (len(terms) * self.predictions.shape[1]))
         with self.problem.memo.in_use():
-            for route, chosen in ((general, ~self.reproduced), (self.route, self.reproduced)):
+            for route, chosen in ((general, ~self.reproduced), (usual, self.reproduced)):
                 rows, is_all = np.flatnonzero(chosen), chosen.all()
                 for part in slices(len(rows), part_rows):
                     # A slice spares the usual case a copy.
@@ -115,8 +133,9 @@ class PlannedRows:
                     predictions = self.predictions[rows[part]]
                     solved = route.solve(matrix, predictions)
                     if self.problem.method.adds_up:
-                        _absorb_rounding(solved.values, predictions - route.base)
-                    estimate.place(rows[part], players, solved)
+                        values = solved.values[:, : len(self.problem.players)]
+                        _absorb_rounding(values, predictions - route.base)
+                    estimate.place(rows[part], terms, solved)
         return estimate
 
 

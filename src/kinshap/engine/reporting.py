@@ -57,7 +57,7 @@ def build_explanation(
 
     errors, draws = estimate.std_errors, estimate.error_draws
     if (fit := estimate.fit_draws) is not None:
-        draws = np.concatenate([_of_length(draws, errors), fit], axis=-1)
+        draws = np.concatenate([draws_of_length(draws, errors), fit], axis=-1)
         errors = np.sqrt(errors**2 + np.square(fit, dtype=float).sum(axis=-1))
     return Explanation(
         values=shaped(estimate.values, 2),
@@ -73,7 +73,7 @@ def build_explanation(
     )
 
 
-def _of_length(draws: Floats | None, errors: Floats) -> Floats:
+def draws_of_length(draws: Floats | None, errors: Floats) -> Floats:
     """Draws as long as their errors, to stand beside the fit's. Unknown ones all move together."""
     alike = np.full((*errors.shape, N_ERROR_DRAWS), N_ERROR_DRAWS**-0.5, np.float32)
     if draws is not None:

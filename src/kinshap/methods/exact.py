@@ -41,8 +41,7 @@ class Exact(Method):
     def estimate(self, game: Game, stopping: Stopping) -> Estimate:
         n_players = game.n_players
         n_coalitions = 2**n_players - 2
-        allowed = stopping.max_evaluations or _WHOLE_BACKGROUND_EVALUATIONS
-        if n_players <= MAX_PLAYERS and exact_cost(game) <= allowed:
+        if n_players <= MAX_PLAYERS and exact_cost(game) <= whole_background_budget(stopping):
             rows = np.arange(len(game.full))
             values = exact_design(game).run(game, rows, progress=len(rows))[0]
             return Estimate.exact(values, int(exact_cost(game)))
@@ -65,6 +64,10 @@ class Exact(Method):
             return RegressionDesign.of(strata, rng, game.shares, exact_payoffs=False)
 
         return run_until_converged(game, stopping, Schedule(self, max(1024, 3 * least // 2), build))
+
+
+def whole_background_budget(stopping: Stopping) -> int:
+    return stopping.max_evaluations or _WHOLE_BACKGROUND_EVALUATIONS
 
 
 def exact_cost(game: Game) -> float:

@@ -108,16 +108,30 @@ class RegressionDesign(Design):
         kept = eigenvalues > 1e-9 * eigenvalues[-1]
         inverse = product(axes[:, kept] / eigenvalues[kept], axes[:, kept].T)
         influence = product(inverse, weighted)
+        design = cls.with_influence(strata, regressors, influence, rng, shares, exact_payoffs)
+        n_units, n_players = regressors.shape
+        is_short = kept.sum() < n_players - 1 or n_units < n_players + 4
+        if is_short and any(stratum.taken != 1 for stratum in strata):
+            design.residual_scale[:] = np.nan
+        return design
 
+    @classmethod
+    def with_influence(
+        cls,
+        strata: list[Stratum],
+        regressors: Floats,
+        influence: Floats,
+        rng: np.random.Generator,
+        shares: Floats,
+        exact_payoffs: bool,
+    ) -> RegressionDesign:
+        counts = [len(stratum.coalitions) for stratum in strata]
         left_out = np.repeat([1 - stratum.taken for stratum in strata], counts)
         leverage = np.einsum("pu,up->u", influence, regressors)
         leverage += np.repeat([s.centred / len(s.coalitions) for s in strata], counts)
         # A residual is smaller than its error. The power lies between the unbiased correction
         # and the jackknife's, which allows for the few degrees of freedom of small designs.
         scale = np.sqrt(left_out) / np.maximum(1 - leverage, 1e-3) ** 0.75
-        n_players = regressors.shape[1]
-        if left_out.any() and (kept.sum() < n_players - 1 or len(scale) < n_players + 4):
-            scale[:] = np.nan
         signs = rng.choice([-1.0, 1.0], len(scale))
         request = _request(strata, None if exact_payoffs else rng)
         if not len(shares):
@@ -153,9 +167,13 @@ class RegressionDesign(Design):
         responses *= (self.residual_scale * self.signs)[:, None]
         errors += responses
         variances += np.square(responses, out=responses)
+        self._steady(errors, variances)
         buckets = [slice(k, None, N_ERROR_DRAWS) for k in range(N_ERROR_DRAWS)]
         draws = np.stack([product(self.influence[:, units], errors[units]) for units in buckets])
         return Combined(values, product(np.square(self.influence), variances), draws, *by_member)
+
+    def _steady(self, errors: Floats, variances: Floats) -> None:
+        """A subclass may change the (units, games) stand-ins for the errors here."""
 
 
 def _regressors(stratum: Stratum) -> tuple[Floats, float]:

@@ -148,7 +148,8 @@ class Plots:
         feature : int or str, optional
             A position or a name.
         color : int or str, optional
-            A feature whose data colours the dots.
+            A feature whose data colours the dots. "auto" takes the one that best accounts for their
+            vertical spread, which is usually its strongest partner.
         output : int or str, optional
             The position or name of an output, where there are several.
         ax : matplotlib.axes.Axes, optional

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from kinshap._runtime.arrays import Floats
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap.plots import canvas, words
 from kinshap.plots.data import (
     INFINITE_NOTE,
     as_levels,
     as_positions,
+    as_ranks,
     sample_rows,
     set_ticks,
     strongest_features,
@@ -27,19 +28,29 @@ if TYPE_CHECKING:
 
 _MAX_ROWS = 5000
 _MAX_LEVELS = 16
+_PARTNER_BINS = 5
 _MARKERS = "os^DvPX"
 
 
 def draw(
-    explanation: Explanation, feature: int | str | None, color: int | str | None, ax: Axes | None
+    explanation: Explanation,
+    feature: int | str | None,
+    color: int | str | None,
+    ax: Axes | None,
+    instead: tuple[Explanation, str, str] | None = None,
 ) -> Axes:
+    """`instead` is one term to draw in place of the feature's values, its kind, and the title."""
     if feature is None:
         feature = int(strongest_features(explanation, 1)[0])
-    shown = explanation[:, feature]
+    along = explanation[:, feature]
+    title = f"Shapley value by {printable(along.feature_names[0], 24)}"
+    shown, what, title = instead or (along, "Shapley value", title)
     rows = sample_rows(shown.values, _MAX_ROWS)
-    data = _data(shown).iloc[rows]
+    data = _data(along).iloc[rows]
+    if color == "auto" and color not in explanation.feature_names:
+        color = _likely_partner(explanation[rows], data, shown.values[rows, 0])
     tint = None if color is None else explanation[rows, color]
-    (label,) = words.feature_labels(shown)
+    (label,) = words.feature_labels(along)
 
     ax = canvas.new_axes(ax, 7.2 if tint is None else 8.2, 5)
     ax.grid(axis="y", color=canvas.FAINT, linewidth=0.7)
@@ -65,10 +76,34 @@ def draw(
         ax.scatter(x, y, color=canvas.PALETTE[0], **style)
     else:
         notes += _tinted_dots(ax, x, y, _data(tint), words.feature_labels(tint)[0], style)
-    ax.set_ylabel(words.value_label(shown), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
-    notes += words.caveats(explanation, [label])
-    title = f"Shapley value by {printable(shown.feature_names[0], 24)}"
+    ax.set_ylabel(words.value_label(shown, what), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
+    notes += words.caveats(shown if instead else explanation, [label])
     return canvas.caption(ax, title, words.subtitle(shown), xlabel, notes)
+
+
+def _likely_partner(explanation: Explanation, data: pd.DataFrame, values: Floats) -> int | None:
+    """The feature that best tells apart the values of rows that are neighbours in `data`."""
+    own = _bins(data, max(2, int(np.sqrt(len(data)))))
+    residuals = values - pd.Series(values).groupby(own).transform("mean").to_numpy()
+    variance, scores = np.mean(residuals**2), {}
+    if variance <= 1e-12 * np.var(values):
+        return None
+    for k in range(explanation.shape[1]):
+        if (other := explanation.feature_data(k)).shape[1] and not other.equals(data):
+            cells = own * _PARTNER_BINS + _bins(other, _PARTNER_BINS)
+            counts = np.bincount(cells)
+            means = np.bincount(cells, residuals) / np.maximum(counts, 1)
+            # Each cell explains one row's variance by chance.
+            scores[k] = counts @ means**2 - np.count_nonzero(counts) * variance
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _bins(data: pd.DataFrame, most: int) -> Ints:
+    if _continuous(data) is None:
+        return as_levels(data, most)[0]
+    return np.nan_to_num(np.minimum(as_ranks(data) * (most - 1), most - 2), nan=most - 1).astype(
+        int
+    )
 
 
 def _data(explanation: Explanation) -> pd.DataFrame:

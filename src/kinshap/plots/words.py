@@ -114,7 +114,8 @@ def row_labels(row: Explanation) -> list[str]:
 def subtitle(explanation: Explanation, *, named: bool = True, n_rows: int | None = None) -> str:
     """Which question the values answer, for which output and how many rows."""
     asked = question(explanation.info)
-    parts = [f"{asked[0].upper()}{asked[1:]} Shapley values"] if named else []
+    what = "interaction values" if "interactions" in explanation.info else "Shapley values"
+    parts = [f"{asked[0].upper()}{asked[1:]} {what}"] if named else []
     if len(explanation.output_names) == 1 and explanation.output_names != ["output"]:
         parts.append(f"output: {printable(explanation.output_names[0], 30)}")
     if (n_rows := n_rows or len(explanation)) > 1:

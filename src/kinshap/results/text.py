@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-5
 """A float32 model's values add up no more closely than this share of its output."""
 _SUMMARY_LINES = 8
+REDUNDANCY = (
+    "Features that carry the same information interact against their own effects, even in an "
+    "additive model. The marginal values show what the model itself does."
+)
+_SOME_PAIRS = "Not all pairs were estimated, and the main effects include the others."
 _WITHOUT_MODEL = ("marginal", "tree_path", "baseline", "game")
 
 
@@ -69,9 +74,15 @@ def error_sources(info: Mapping[str, Any], unit: str | None = None, exact: bool 
     return " and ".join(filter(None, [", ".join(sources[:-1]), *sources[-1:]]))
 
 
+def counts_redundancy(info: Mapping[str, Any]) -> bool:
+    return info.get("question") not in _WITHOUT_MODEL
+
+
 def history(info: Mapping[str, Any]) -> list[str]:
     """Sentences on how a result was made from others."""
     lines = []
+    if found := info.get("interactions"):
+        lines += [REDUNDANCY] * counts_redundancy(info) + [_SOME_PAIRS] * found["is_partial"]
     if parts := info.get("parts"):
         keys = printable(", ".join(str(part["key"]) for part in parts), 60)
         bases = {str(part["base_value"]) for part in parts}
@@ -120,7 +131,8 @@ def row_residuals(explanation: Explanation) -> Floats:
     return np.where(residuals > _ROUNDING * sizes, residuals, 0.0)
 
 
-def summary(explanation: Explanation) -> str:
+def summary(explanation: Explanation, first: int = 0) -> str:
+    """It lists the strongest of the features from the `first` on."""
     info, (rows, features, *outputs) = explanation.info, explanation.shape
     sizes = [counted(rows, "row"), counted(features, "feature")]
     sizes += [counted(count, "output") for count in outputs]
@@ -154,12 +166,12 @@ def summary(explanation: Explanation) -> str:
         shown, widths = (array.mean(axis=1) for array in totals.shown())
         sampled = f", ± the 95% error with the sampling of the {totals.unit}" * bool(totals.unit)
         lines.append(f"  mean |value|{sampled}:")
-    top = np.argsort(-np.abs(shown), kind="stable")[:_SUMMARY_LINES]
+    top = first + np.argsort(-np.abs(shown[first:]), kind="stable")[:_SUMMARY_LINES]
     names = [printable(explanation.feature_names[k], 40) for k in top]
     width = max(map(len, names))
     for name, k in zip(names, top, strict=True):
         reach = f" ± {Z95 * widths[k]:.2g}" if widths[k] > 0 else ""
         lines.append(f"    {name:<{width}}  {shown[k]: .4g}{reach}")
-    if features > len(top):
-        lines.append(f"    and {features - len(top):,} more")
+    if more := features - first - len(top):
+        lines.append(f"    and {more:,} more")
     return "\n".join(lines)

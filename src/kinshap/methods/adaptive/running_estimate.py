@@ -23,10 +23,12 @@ _MOST_GROWTH = 4.0
 class RunningEstimate:
     """The weighted means of each row's designs."""
 
-    def __init__(self, game: Game, n_terms: int) -> None:
-        self.game = game
+    def __init__(self, game: Game, n_terms: int | None, of_empty: float | None = None) -> None:
+        """Without `n_terms`, the terms are the players' values, which add up to the gain."""
+        self.game, self._adds_up = game, n_terms is None
+        self._of_empty = -1 / game.n_players if of_empty is None else of_empty
         n_rows, n_outputs = game.full.shape
-        shape = (n_rows, n_terms, n_outputs)
+        shape = (n_rows, n_terms or game.n_players, n_outputs)
         self.values, self.variances = np.zeros(shape), np.zeros(shape)
         self.error_draws = np.zeros((*shape, N_ERROR_DRAWS))
         self.weight = np.zeros(shape[:2])
@@ -92,7 +94,7 @@ class RunningEstimate:
         """Designs see only differences between players. A member's own base moves them all."""
         game = self.game
         bases = np.stack([game.empty - member.empty for member in game.members], axis=-1)
-        deviations = self.deviations + bases[:, None] / game.n_players
+        deviations = self.deviations - bases[:, None] * self._of_empty
         return FitError(deviations, self.deviation_noise, game.shares)
 
     def _floor(self) -> ErrorFloor:
@@ -103,7 +105,7 @@ class RunningEstimate:
 
     def _add_up(self, rows: Ints, unseen: Floats) -> None:
         """Means over unequal designs miss the total. The residual goes where the error may be."""
-        if not len(rows):
+        if not (len(rows) and self._adds_up):
             return
         ones, variances = np.ones((len(rows), 1, self.game.n_players)), self.variances[rows]
         # A player that has never mattered keeps its exact 0.

@@ -48,11 +48,17 @@ class Schedule:
     """Whether a row's later designs may leave out the players that are settled."""
     n_terms: int | None = None
     """How many terms the designs estimate, if they are not the players."""
+    of_empty: float | None = None
+    """How such terms move with the payoff of no player."""
+    largest: int | None = None
+    """The evaluations beyond which designs are repeated, if not the usual number."""
+    walk: int | None = None
+    """The evaluations that tell as much about each term as one walk does about each player."""
 
 
 def run_until_converged(game: Game, stopping: Stopping, schedule: Schedule) -> Estimate:
     """Run designs until every row is within the tolerance or out of evaluations."""
-    running = RunningEstimate(game, schedule.n_terms or game.n_players)
+    running = RunningEstimate(game, schedule.n_terms, schedule.of_empty)
     chooser = _LevelChooser(game, stopping, schedule)
     levels = np.zeros(len(game.full), dtype=int)
     shown, due = np.zeros(len(levels)), np.full(len(levels), _PILOT_PROGRESS)
@@ -92,7 +98,7 @@ class _LevelChooser:
     def __init__(self, game: Game, stopping: Stopping, schedule: Schedule) -> None:
         self.game, self.stopping, self.schedule = game, stopping, schedule
         pilot = min(schedule.pilot, stopping.cap)
-        largest = _DESIGN_CELLS * 2 * game.hints.usual_draws // game.n_players
+        largest = schedule.largest or _DESIGN_CELLS * 2 * game.hints.usual_draws // game.n_players
         doublings = int(np.log2(max(1, largest / pilot)))
         self._sizes = pilot * np.append(1, 2 ** np.arange(doublings + 1))
         self._uses = np.zeros((len(game.full), len(self._sizes)), dtype=int)
@@ -100,7 +106,8 @@ class _LevelChooser:
         self.settling = np.inf
         """The evaluations in which a player takes part before it may be left out."""
         if schedule.skips and stopping.bound > 0:
-            self.settling = _WALKS_TO_SETTLE / stopping.bound * (2 * game.n_players - 1)
+            walk = schedule.walk or 2 * game.n_players - 1
+            self.settling = _WALKS_TO_SETTLE / stopping.bound * walk
 
     def design(self, level: int) -> Design:
         if level == _EXACT and self.schedule.exact is not None:

@@ -1,0 +1,162 @@
+"""Pictures of interactions. But for the matrix, they are an explanation's plots of the terms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.plots import bars, canvas, scatter, words
+from kinshap.plots.data import one_output, one_row, strongest
+from kinshap.results.axes import positions
+from kinshap.results.text import counted, printable
+from kinshap.results.uncertainty import Z95
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kinshap.explanation import Explanation
+
+Name = int | str | None
+_MOST_WRITTEN = 12
+"""Up to so many features, each cell has room for its number."""
+
+
+class InteractionPlots:
+    """`interactions.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
+
+    A feature is a position or a name, and so is `output`, which is needed where there are several.
+    A pair's value is its whole index: both of its cells together.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 4.0]]
+    >>> plot = kinshap.interactions(lambda X: X.prod(axis=1), X, X, dependence="marginal").plot
+    >>> axes = plot.matrix(), plot.pair("x0", "x1"), plot.main_effect("x0"), plot.waterfall(1)
+    """
+
+    def __init__(self, explanation: Explanation, terms: Explanation, pairs: Ints) -> None:
+        if not len(terms):
+            raise ValueError("These interactions have no rows to draw. Select at least one.")
+        self._explanation, self._terms, self._pairs = explanation, terms, pairs
+        self._names = pd.Index(explanation.feature_names)
+
+    def matrix(
+        self, *, max_features: int = 12, output: Name = None, ax: Axes | None = None
+    ) -> Axes:
+        """Each pair's mean absolute value, among the `max_features` with the strongest pairs."""
+        terms, n = one_output(self._terms, output), len(self._names)
+        sizes, errors = (self._square(array[n:, 0]) for array in terms._totals.shown())
+        kept = strongest(np.nan_to_num(sizes).max(axis=1), max_features)
+        sizes, errors = sizes[np.ix_(kept, kept)], errors[np.ix_(kept, kept)]
+        labels = words.feature_labels(self._explanation[:1, kept])
+        ax = canvas.line_axes(ax, labels, 0.42)
+        ax.grid(False)
+        top = np.nan_to_num(sizes).max() or 1.0
+        shades = canvas.low_to_high().reversed().with_extremes(bad=canvas.FAINT)
+        cells = ax.imshow(sizes, shades, vmin=0, vmax=top, aspect="auto")
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        ax.set_xticks(range(len(kept)), labels, **slant, **canvas.PLAIN)
+        canvas.color_bar(ax, cells, words.value_label(terms, "Mean absolute index"))
+        is_unsure = (errors > 0) & (sizes < Z95 * errors)
+        style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 7.5}
+        for (line, column), size in np.ndenumerate(sizes if len(kept) <= _MOST_WRITTEN else []):
+            if not np.isnan(size):
+                number = words.number(size, 2)
+                number = f"({number})" if is_unsure[line, column] else number
+                ax.text(column, line, number, c="white" if size > top / 2 else canvas.INK, **style)
+        notes = [f"The widest 95% error is ± {words.number(Z95 * np.nanmax(errors), 2)}."] * bool(
+            np.nan_to_num(errors).any()
+        )
+        notes += ["In brackets: within its error of 0."] * bool(ax.texts and is_unsure.any())
+        notes += ["Grey: not estimated."] * bool(np.isnan(sizes).sum() > len(kept))
+        notes += [f"Not shown: {counted(n - len(kept), 'other feature')}."] * (len(kept) < n)
+        notes += words.caveats(terms, labels)
+        return canvas.caption(ax, "Strength of pairs", words.subtitle(terms), "", notes)
+
+    def pair(
+        self,
+        feature: Name = None,
+        partner: Name = None,
+        *,
+        output: Name = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """One pair's values against a feature's data, coloured by its partner's.
+
+        By default it is the strongest pair, or the feature's strongest.
+        """
+        terms, first = one_output(self._terms, output), self._position(feature)
+        wanted = [k for k in (first, self._position(partner)) if k is not None]
+        found = np.flatnonzero(np.isin(self._pairs, wanted).sum(axis=1) == len(wanted))
+        if not len(found):
+            names = " and ".join(repr(self._names[k]) for k in wanted)
+            raise ValueError(f"No pair with {names} was estimated. Name it in pairs=.")
+        best = found[np.abs(terms.values[:, len(self._names) + found]).sum(axis=0).argmax()]
+        along, color = self._pairs[best][:: -1 if first == self._pairs[best, 1] else 1]
+        title = " × ".join(printable(self._names[k], 24) for k in (along, color))
+        term = terms[:, len(self._names) + best]
+        return self._scatter(term, along, int(color), "Interaction index", title, output, ax)
+
+    def main_effect(
+        self,
+        feature: Name = None,
+        *,
+        color: Name = None,
+        output: Name = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A feature's Shapley values less its halves of the pairs, against its data."""
+        terms, along = one_output(self._terms, output), self._position(feature)
+        if along is None:
+            along = int(np.abs(terms.values[:, : len(self._names)]).sum(axis=0).argmax())
+        title = f"{printable(self._names[along], 24)} without its interactions"
+        return self._scatter(terms[:, along], along, color, "Main effect", title, output, ax)
+
+    def scatter(
+        self,
+        feature: Name = None,
+        *,
+        color: Name = "auto",
+        output: Name = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A feature's Shapley values against its data, coloured by its strongest partner."""
+        shown, along = one_output(self._explanation, output), self._position(feature)
+        if along is None:
+            along = int(np.abs(shown.values).sum(axis=0).argmax())
+        if color == "auto" and color not in self._names:
+            halves = one_output(self._terms, output).values[:, len(self._names) :]
+            sizes = np.nan_to_num(self._square(np.abs(halves).sum(axis=0))[along])
+            color = int(sizes.argmax()) if sizes.any() else None
+        return scatter.draw(shown, along, color, ax)
+
+    def waterfall(
+        self, row: Any = 0, *, max_features: int = 10, output: Name = None, ax: Axes | None = None
+    ) -> Axes:
+        """The steps from the base value to one row's prediction, by main effects and pairs."""
+        return bars.draw_waterfall(one_output(one_row(self._terms, row), output), max_features, ax)
+
+    def _scatter(
+        self,
+        term: Explanation,
+        along: int,
+        color: Name,
+        what: str,
+        title: str,
+        output: Name,
+        ax: Any,
+    ) -> Axes:
+        shown = one_output(self._explanation, output)
+        return scatter.draw(shown, int(along), color, ax, (term._replace(n_omitted=0), what, title))
+
+    def _position(self, feature: Name) -> int | None:
+        return None if feature is None else int(positions(feature, self._names, "feature")[0])
+
+    def _square(self, by_pair: Floats) -> Floats:
+        square, (first, second) = np.full((len(self._names),) * 2, np.nan), self._pairs.T
+        square[first, second] = square[second, first] = by_pair
+        return square
