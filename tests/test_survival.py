@@ -201,6 +201,10 @@ def test_lifelines_scores():
     raw = marginal(weibull, output="raw")
     assert (raw.info["scale"], raw.info["method"]) == ("log median survival time", "linear")
     assert marginal(lifelines_model("CoxPHFitter", strata="stage")).feature_names == list(X)[:2]
+    settings = {"baseline_estimation_method": "spline", "n_baseline_knots": 2}
+    spline = lifelines_model("CoxPHFitter", settings=settings)
+    logs = np.log(spline.predict_cumulative_hazard(X[:23], times=[45]).to_numpy()[0])
+    np.testing.assert_allclose(marginal(spline).values.sum(axis=1), logs[20:] - logs[:20].mean())
     aalen = lifelines_model("AalenAdditiveFitter")
     curve = aalen.predict_survival_function(X[20:23]).loc[:45].iloc[-1]
     np.testing.assert_allclose(marginal(aalen, times=[45]).predictions, 1 - curve)

@@ -151,7 +151,9 @@ def _lifelines_outputs(model: Any) -> Outputs:
 def _log_hazard_ratio(model: Any, frame: pd.DataFrame) -> Any:
     if hasattr(model, "predict_log_partial_hazard"):
         return model.predict_log_partial_hazard(frame)
-    return np.log(model.predict_partial_hazard(frame))
+    # With a parametric baseline, the intercept is part of that baseline.
+    slopes = model.params_["beta_"].drop("Intercept", errors="ignore")
+    return model.regressors.transform_df(frame)["beta_"][slopes.index] @ slopes
 
 
 def _log_median(model: Any, frame: pd.DataFrame) -> Any:

@@ -36,7 +36,7 @@ def draw(explanation: Explanation, one_row: bool, max_features: int, ax: Axes | 
         sizes, errors = shown._totals.shown()
         labels = words.feature_labels(shown)
         notes = words.error_notes(shown, unit=shown._totals.unit)
-    ax, handles = canvas.new_axes(ax, 8.4, 4.6), []
+    ax, handles = canvas.new_axes(ax, 8.4, 5.2), []
     for k, (size, reach) in enumerate(zip(sizes[:, order], Z95 * errors[:, order], strict=True)):
         color = canvas.PALETTE[k % len(canvas.PALETTE)] if k < len(kept) else canvas.NEUTRAL
         style = {"color": color, "marker": _MARKERS[k % len(_MARKERS)], "markersize": 4}
