@@ -163,6 +163,16 @@ def test_values_are_those_of_the_library_s_own_prediction(name, raw):
         assert "general_path" not in result.info
 
 
+@pytest.mark.parametrize("raw", [False, True])
+def test_interactions_count_the_offset(raw):
+    model, own = case("tree: XGBoost")
+    options = {"X": ROWS, "background": BACKGROUND, "dependence": "marginal"}
+    truth = kinshap.interactions(lambda t: own(t[list(X)], t["log_years"], raw), **options)
+    output = "raw" if raw else "prediction"
+    result = kinshap.interactions(model, offset="log_years", output=output, **options)
+    np.testing.assert_allclose(result.values, truth.values, atol=1e-5)
+
+
 def test_tree_paths_add_up_with_the_offset():
     model, own = case("tree: XGBoost")
     options = {"dependence": "tree_path", "output": "raw"}

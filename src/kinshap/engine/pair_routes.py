@@ -45,7 +45,7 @@ class TreePairRoute(PairRoute):
 
     def solve(self, rows: Floats, predictions: Floats) -> Estimate:
         values = values_and_pairs(self.route.algorithm, self.pairs, rows, current_workers())
-        return Estimate.exact(values, method="tree")
+        return self.route.with_offset(values, rows)
 
 
 class SampledPairRoute(PairRoute):

@@ -123,7 +123,10 @@ class ExactTreeRoute(Route):
         )
 
     def solve(self, rows: Floats, predictions: Floats) -> Estimate:
-        values = self.algorithm.values(rows, current_workers())
+        return self.with_offset(self.algorithm.values(rows, current_workers()), rows)
+
+    def with_offset(self, values: Floats, rows: Floats) -> Estimate:
+        """The model's values from the trees'. An offset is added to them, and has no pairs."""
         if self._offset is not None:
             player = self.problem.players.of_column[self._offset]
             values[:, player] += rows[:, [self._offset]] - self.mean_offset
