@@ -1,6 +1,6 @@
 """Interactions beside shap, shapiq, woodelf and XGBoost's own, set-up counted.
 
-Usage: python benchmarks/interactions.py TABULAR_FOLDER [trees] [black-box]
+Usage: python benchmarks/interactions.py TABULAR_FOLDER [trees] [black-box] [coverage]
 
 Trees are measured as in tree_values.py. For a neural network, shapiq's estimators run on a grid of
 background sizes and budgets, and each run is set beside kinshap at the loosest tolerance at which
@@ -11,6 +11,7 @@ import sys
 import warnings
 from functools import partial
 from itertools import product
+from math import comb
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ import tree_values
 import woodelf
 import xgboost
 from measuring import print_header, print_row, relative_error, timed
+from scipy.special import softmax
 from sklearn.neural_network import MLPClassifier
 from tree_values import BOOSTED, CASES, FOREST, MODELS, Case, read
 
@@ -153,8 +155,50 @@ def black_box(path, n_features, budgets):
     print_row(f"{path.stem} ({n_features})", *map(closest, peers))
 
 
+def quadratic(X):
+    return X @ np.cos(np.arange(X.shape[1])) + X[:, 0] * X[:, 1] - X[:, 2] * X[:, 3]
+
+
+def mixture_truth(rows, components):
+    """The pairs of `quadratic` in an even mixture of Gaussians, from every coalition."""
+    n = rows.shape[1]
+    first, second = np.triu_indices(n, 1)
+    weights = np.array([1 / ((n - 1) * comb(n - 2, size)) for size in range(n - 1)])
+    total = np.zeros((len(rows), len(first)))
+    for known in map(np.array, product([False, True], repeat=n)):
+        payoffs, fits = [], []
+        for mean, covariance in components:
+            own, apart = covariance[np.ix_(known, known)], (rows - mean)[:, known]
+            slopes = covariance[:, known] @ (precision := np.linalg.inv(own))
+            left = covariance - slopes @ covariance[known]
+            payoffs.append(quadratic(mean + apart @ slopes.T) + left[0, 1] - left[2, 3])
+            fits.append(
+                -(((apart @ precision) * apart).sum(axis=1) + np.linalg.slogdet(own)[1]) / 2
+            )
+        inside = 1 * known[first] + known[second]
+        signed = (-1.0) ** inside * weights[known.sum() - inside] / 2
+        total += np.outer((softmax(fits, axis=0) * payoffs).sum(axis=0), signed)
+    return total
+
+
+def coverage():
+    """Of the default's intervals, against the population that 2,000 background rows came from."""
+    print_header("Features", "Gaussians", "Error", "Coverage")
+    for n, n_components in product((5, 10), (1, 3)):
+        rng = np.random.default_rng([n, n_components])
+        roots = np.eye(n) + 0.3 * rng.normal(size=(n_components, n, n))
+        means = rng.normal(size=(n_components, n))
+        drawn = rng.integers(n_components, size=2030)
+        X = means[drawn] + np.einsum("rab,rb->ra", roots[drawn], rng.normal(size=(2030, n)))
+        truth = mixture_truth(X[:30], list(zip(means, roots @ roots.mT, strict=True)))
+        result = kinshap.interactions(quadratic, X[:30], X[30:], progress=False)
+        covered = np.abs(upper(result.values) - truth) <= 1.96 * upper(result.std_errors)
+        error = relative_error(upper(result.values), truth)
+        print_row(n, n_components, f"{error:.2f}", f"{covered.mean():.1%}")
+
+
 def main():
-    folder, parts = Path(sys.argv[1]), sys.argv[2:] or ["trees", "black-box"]
+    folder, parts = Path(sys.argv[1]), sys.argv[2:] or ["trees", "black-box", "coverage"]
     warnings.simplefilter("ignore")
     if "trees" in parts:
         trees(folder)
@@ -163,6 +207,8 @@ def main():
         for (table, n_features), budgets in BUDGETS.items():
             black_box(folder / f"{table}.parquet", n_features, budgets)
         print("\nThe peer's time over kinshap's, and the error, where the peer comes closest.")
+    if "coverage" in parts:
+        coverage()
 
 
 if __name__ == "__main__":

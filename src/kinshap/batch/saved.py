@@ -28,7 +28,7 @@ from kinshap.io.explanation_file import Header, UnreadableFile
 from kinshap.io.stored_objects import from_text
 from kinshap.io.summary_file import read_summary
 from kinshap.results.axes import row_labels
-from kinshap.results.text import counted, question
+from kinshap.results.text import counted, holds_pairs, question, refuse_pairs
 from kinshap.results.totals import Totals, common_info
 from kinshap.tables.containers import MAX_CELLS
 
@@ -64,7 +64,7 @@ def load(path: str | PathLike[str]) -> Any:
     """
     if (members := read_summary(path, groups.KIND)) is not None:
         return groups.GroupComparison(**members)
-    if "pairs" in (stored := scan(path).load()).info.get("interactions", ()):
+    if holds_pairs((stored := scan(path).load()).info):
         from kinshap.pairs import Interactions
 
         return Interactions(stored)
@@ -247,6 +247,7 @@ class SavedExplanation:
         array([1., 6.])
         >>> folder.cleanup()
         """
+        refuse_pairs(self.info, "a comparison of groups")
         if isinstance(by, str):
             parts = ((part, by) for part in self.parts())
             return groups.compare_parts(parts, reference, self._categories(by))

@@ -116,6 +116,14 @@ class Job:
         """The `about` of the run that is resumed, if any."""
         return self._earlier.manifest.info if self._earlier else {}
 
+    def choices(self, explainer: Any) -> dict[str, Any]:
+        """How the dependence was chosen: by the run that is resumed, or else by this explainer."""
+        return {
+            key: record
+            for key in ("selection", "members")
+            if (record := self.earlier_info.get(key) or explainer.problem.info.get(key))
+        }
+
     def explain(
         self,
         explain: Explain,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -21,6 +22,7 @@ from kinshap.results.text import (
     counted,
     error_sources,
     history,
+    holds_pairs,
     printable,
     question,
 )
@@ -44,6 +46,13 @@ _ASKS = {
 def summarise(run: Run, totals: Totals, **about: Any) -> None:
     """End the run with the explanation's summary. `about` is more for scripts."""
     ranked = totals.importance().sort_values("importance", ascending=False, kind="stable")
+    if holds_pairs(totals.info):
+        from kinshap.pairs.result import rank_pairs
+
+        ranked, pairs = rank_pairs(totals, None), totals.info["interactions"]["pairs"]
+        ranked = ranked.set_index(list(ranked.columns[: ranked.columns.get_loc("importance")]))
+        names = totals.feature_names[: (len(totals.feature_names) - len(pairs)) // 2]
+        totals = replace(totals, feature_names=names)
     run.finish(_record(totals, ranked) | about, *_blocks(totals, ranked))
 
 
@@ -114,7 +123,7 @@ def write_plot(axes: Any, path: Path) -> None:
 
 
 def write_explanation(
-    explanation: Explanation | SavedExplanation, path: Path, reasons: ReasonColumns
+    explanation: Explanation | SavedExplanation, path: Path, reasons: ReasonColumns | None = None
 ) -> None:
     """The saved form for Parquet. CSV has one line a row too, and names its question and scale."""
     if kind_of(path) == "parquet":
@@ -125,7 +134,7 @@ def write_explanation(
         _write_csv((_as_lines(part, reasons) for part in parts), file)
 
 
-def _as_lines(explanation: Explanation, reasons: ReasonColumns) -> pd.DataFrame:
+def _as_lines(explanation: Explanation, reasons: ReasonColumns | None) -> pd.DataFrame:
     n_rows, info = len(explanation), explanation.info
     ends = (
         [f":{name}" for name in explanation.output_names] if len(explanation.shape) == 3 else [""]
@@ -152,7 +161,8 @@ def _as_lines(explanation: Explanation, reasons: ReasonColumns) -> pd.DataFrame:
         about["errors_assume"] = " and ".join(assumed)
     if learned.is_learned(info):
         about |= {f"fidelity:{name}": info["fidelity"][name] for name in learned.SCORES}
-    return pd.concat([*parts, pd.DataFrame(about), reasons.of(explanation)], axis=1)
+    ranked = [] if reasons is None else [reasons.of(explanation)]
+    return pd.concat([*parts, pd.DataFrame(about), *ranked], axis=1)
 
 
 def _as_texts(cells: pd.Series) -> pd.Series:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 BAD_INPUT, INTERRUPTED = 2, 130
 
 _PYTHON_OPTION = re.compile(
-    r'\b(dependence|method|output|max_evaluations|tolerance)="?([\w.,]*\w)"?'
+    r'\b(dependence|method|output|max_evaluations|tolerance|pairs)="?([\w.,]*\w)"?'
 )
 _MOST_FROM_A_LINE = 20
 _LIBRARY_CHANGES = (DeprecationWarning, FutureWarning, PendingDeprecationWarning, ResourceWarning)

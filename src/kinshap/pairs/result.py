@@ -67,7 +67,7 @@ def _with_heading(frame: pd.DataFrame, info: dict[str, Any]) -> pd.DataFrame:
     """pandas doesn't print `attrs`, so what readers must see is the name of the columns."""
     frame = with_heading(frame, {key: own for key, own in info.items() if key != "interactions"})
     if text.counts_redundancy(info):
-        frame.columns.name = "; ".join(filter(None, ["includes redundancy", frame.columns.name]))
+        frame.columns.name = "; ".join(filter(None, ["with redundancy", frame.columns.name]))
     return frame
 
 
@@ -107,9 +107,9 @@ class Interactions:
     info = property(attrgetter("_stored.info"))
 
     def __init__(self, stored: Explanation) -> None:
-        if "pairs" not in (found := stored.info.get("interactions", {})) or stored.n_omitted:
+        if not text.holds_pairs(info := stored.info) or stored.n_omitted:
             raise ValueError("This explanation holds no interactions. Use kinshap.interactions.")
-        if found["format_version"] > FORMAT_VERSION:
+        if (found := info["interactions"])["format_version"] > FORMAT_VERSION:
             raise ValueError("These interactions are from a newer kinshap. Upgrade kinshap.")
         self._stored, self._pairs = stored, np.array(found["pairs"])
         self._n_features = (stored.shape[1] - len(self._pairs)) // 2

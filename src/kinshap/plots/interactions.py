@@ -48,6 +48,8 @@ class InteractionPlots:
         self, *, max_features: int = 12, output: Name = None, ax: Axes | None = None
     ) -> Axes:
         """Each pair's mean absolute value, among the `max_features` with the strongest pairs."""
+        from matplotlib import colormaps
+
         terms, n = one_output(self._terms, output), len(self._names)
         sizes, errors = (self._square(array[n:, 0]) for array in terms._totals.shown())
         kept = strongest(np.nan_to_num(sizes).max(axis=1), max_features)
@@ -56,7 +58,7 @@ class InteractionPlots:
         ax = canvas.line_axes(ax, labels, 0.42)
         ax.grid(False)
         top = np.nan_to_num(sizes).max() or 1.0
-        shades = canvas.low_to_high().reversed().with_extremes(bad=canvas.FAINT)
+        shades = colormaps["Blues"].with_extremes(bad=canvas.NEUTRAL)
         cells = ax.imshow(sizes, shades, vmin=0, vmax=top, aspect="auto")
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
         ax.set_xticks(range(len(kept)), labels, **slant, **canvas.PLAIN)

@@ -15,6 +15,7 @@ from kinshap.report.sections import differences, features, run
 from kinshap.report.sections.marginal import check_marginal, marginal_section, matching_rows
 from kinshap.report.sections.rows import RowTable, named_rows, telling_rows, waterfalls_section
 from kinshap.report.subject import Subject
+from kinshap.results.text import refuse_pairs
 
 _BYTES_A_ROW, _LEAST_BYTES = 49, 4_900_000
 """The file's size: under 5 MB for 100,000 rows, and in proportion beyond."""
@@ -66,6 +67,8 @@ def write_report(
     >>> write_report(result[0], pathlib.Path(folder.name, "report.html"), title="Loans")
     >>> folder.cleanup()
     """
+    for each in (explanation, marginal, challenger):
+        refuse_pairs(getattr(each, "info", {}), "the report")
     labels = None
     if rows is not None:
         labels = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, str) else [rows]

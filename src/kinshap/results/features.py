@@ -46,7 +46,9 @@ def fold(self: Explanation, keep: Any) -> Explanation:
     if not rest.size:
         return self[:, kept]
     parts = self._feature_parts(kept)
-    _add_name(parts, counted(len(rest), "other feature"))
+    _add_name(
+        parts, counted(len(rest), f"other {'term' if 'interactions' in self.info else 'feature'}")
+    )
     return self._replace(**parts, **_sums(self, [*([k] for k in kept.tolist()), rest.tolist()]))
 
 

@@ -74,6 +74,19 @@ def error_sources(info: Mapping[str, Any], unit: str | None = None, exact: bool 
     return " and ".join(filter(None, [", ".join(sources[:-1]), *sources[-1:]]))
 
 
+def holds_pairs(info: Mapping[str, Any]) -> bool:
+    """Whether it is the stored form of `Interactions`, whose values are there twice over."""
+    return "pairs" in info.get("interactions", ())
+
+
+def refuse_pairs(info: Mapping[str, Any], work: str) -> None:
+    if holds_pairs(info):
+        raise ValueError(
+            f"This result holds interactions, and {work} takes an explanation. In Python, pass "
+            "its .explanation, or its .terms for the main effects and pairs."
+        )
+
+
 def counts_redundancy(info: Mapping[str, Any]) -> bool:
     return info.get("question") not in _WITHOUT_MODEL
 

@@ -105,12 +105,8 @@ def explain(
             explainer, n_outputs = case.model.explain, len(case.model.output_names_)
         else:
             with run.stage("Preparing"):
-                explainer, n_outputs = _explainer(case, job, dependence, method, options), 1
-            about |= {
-                key: record
-                for key in ("selection", "members")
-                if (record := job.earlier_info.get(key) or explainer.problem.info.get(key))
-            }
+                explainer, n_outputs = build_explainer(case, job, dependence, method, options), 1
+            about |= job.choices(explainer)
 
         if not is_learned:
             reasons.match(list(explainer.problem.players.names))
@@ -150,7 +146,9 @@ def explain(
     summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
 
 
-def _explainer(case: Any, job: Any, dependence: Any, method: str, options: dict[str, Any]) -> Any:
+def build_explainer(
+    case: Any, job: Any, dependence: Any, method: str, options: dict[str, Any], kind: Any = None
+) -> Any:
     import kinshap
 
     if members := job.earlier_info.get("members"):
@@ -162,7 +160,7 @@ def _explainer(case: Any, job: Any, dependence: Any, method: str, options: dict[
         # By its name, the explainer finds the column in the rows too.
         background = background.assign(**{subjects.name: subjects.array})
         options = options | {"subjects": subjects.name}
-    return kinshap.Explainer(
+    return (kind or kinshap.Explainer)(
         case.model, background, dependence=dependence, method=method, **options
     )
 
