@@ -111,3 +111,19 @@ def test_the_command_reports_on_a_folder_with_the_bars_of_all_rows(cli, book, mo
     drawn = re.findall(r"\d\.\d+ ± \d\.\d+", found["importance"])
     assert len(drawn) == 3
     assert drawn == [t.get_text() for t in whole.plot.bar().texts if "±" in t.get_text()]
+
+
+def test_parts_with_and_without_the_fits_error_join(tmp_path):
+    draws = np.random.default_rng(0).normal(size=(2, 3, 16))
+    both = {"sampling_errors": np.full((2, 3), 0.3), "error_draws": draws}
+    parts = [
+        noisy(2, 3),
+        explanation_of(np.ones((2, 3)), 0.5, **both),
+        explanation_of(np.eye(2, 3)),
+    ]
+    scanned = saved(parts, tmp_path / "parts")
+    found = scanned.load()
+    assert found.sampling_errors[::2, 0].tolist() == [0.01, 0.3, 0]
+    np.testing.assert_array_equal(found.error_draws[:2, :, :8], parts[0].error_draws)
+    assert not found.error_draws[:2, :, 8:].any()
+    pd.testing.assert_frame_equal(scanned.importance(), kinshap.concat(parts).importance())

@@ -387,7 +387,8 @@ def _identity(header: Header) -> Any:
 
 def _common_header(folder: Folder) -> Header:
     """The header that one file of all parts has. Only the distinct notes of the parts are kept."""
-    indexes, infos, forms = [], [], {}
+    indexes, forms = [], {}
+    infos: list[dict[str, Any]] = []
     for number in range(folder.manifest.n_parts):
         with explanation_file.opened(folder.part_path(number)) as (header, _):
             folder.check_part(number, header)

@@ -92,7 +92,8 @@ class ReasonColumns:
 
     def of(self, explanation: Explanation) -> pd.DataFrame:
         """One line a row. Ranks that a row has no reason for are empty."""
-        options, columns = self._options, {}
+        options = self._options
+        columns: dict[str, pd.Series] = {}
         if options.reasons is None:
             return pd.DataFrame()
         summed, wording = by_label(explanation, self._labels)

@@ -111,7 +111,8 @@ def add(first: Explanation, second: Explanation, sign: int) -> Explanation:
 def _errors_of_sum(first: Explanation, second: Explanation, sign: int) -> Errors:
     """Under one seed, or one fit, the draws tell how far the errors move together.
 
-    Other errors are independent, so they add in squares.
+    Other errors add in squares. Unlike fits may still share a background or a bias, so there the
+    draws can widen the error but not narrow it.
     """
     mine, theirs = first._errors, second._errors
     if theirs.is_exact:
@@ -127,14 +128,15 @@ def _errors_of_sum(first: Explanation, second: Explanation, sign: int) -> Errors
         is_known and None not in (*fits[0], *fits[1]) and fits[0] != fits[1],
     ]
     form = common_form([mine.form, theirs.form])
-    result = Errors(np.empty(first.shape), np.empty(first.shape) if form[0] else None).padded(*form)
+    result = Errors(np.zeros(first.shape), np.zeros(first.shape) if form[0] else None).padded(*form)
     for block in row_blocks(first.values):
         pair = mine[block].padded(*form)[None], theirs[block].padded(*form)[None]
         summed = pair[0].sum(0) + pair[1].sum(0, sign)
         sizes = summed.sizes()
         for k, sources in enumerate(zip(*(each.sources() for each in pair), strict=True)):
             if are_independent[k]:
-                sizes[k] = np.hypot(sources[0][0][0], sources[1][0][0])
+                apart = np.hypot(sources[0][0][0], sources[1][0][0])
+                sizes[k] = np.maximum(apart, sizes[k]) if k else apart
         found = summed.errors(sizes).padded(*form)
         for whole, part in zip(vars(result).values(), vars(found).values(), strict=True):
             if whole is not None:

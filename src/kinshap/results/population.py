@@ -94,7 +94,7 @@ class SubjectSums:
     def _gathered(cls, clusters: Ints, counts: Floats, sums: Floats) -> Self:
         from scipy.sparse import csc_array
 
-        totals = np.bincount(clusters, counts)
+        totals = np.bincount(clusters, counts).astype(float)
         present = np.flatnonzero(totals)
         places, lines = (np.cumsum(totals > 0) - 1)[clusters], np.arange(len(clusters) + 1)
         member = csc_array((np.ones(len(places)), places, lines), (len(present), len(places)))

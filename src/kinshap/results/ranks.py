@@ -136,7 +136,8 @@ def rank_features(
         top, scores = _largest(np.abs(value) if either_sign else sign * value, k + 1)
         order[block] = top[:, :k]
         rounding = _ROUNDING * (scores[:, :1] if either_sign else _row_max(np.abs(value)))
-        own, widest = np.zeros((2, 1, 1))
+        own: Floats = np.zeros((1, 1))
+        widest = own
         if error.total.any():
             own, widest = np.take_along_axis(error.total, top[:, :k], 1), _row_max(error.total)
         steps = -np.diff(scores, axis=1, prepend=np.inf, append=-np.inf)
@@ -188,7 +189,7 @@ class _Pairs:
         close = np.abs(score - self.scores) <= Z95 * (error + total) + self.rounding
         close[every, feature] = False
         if self.errors.draws is None:
-            return ~close.any(axis=1)
+            return np.asarray(~close.any(axis=1))
         # Only pairs that the worst correlation could swap need their draws.
         row, other = np.nonzero(close)
         pair = row, np.stack([feature[row], other])

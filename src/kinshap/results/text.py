@@ -40,7 +40,7 @@ def question(info: Mapping[str, Any]) -> str:
     is_named = (
         asked != "game" and info.get("method") != "learned" and info.get("dependence") != asked
     )
-    notes = [info.get("dependence") if is_named else None, learned.is_learned(info) and "learned"]
+    notes = [info.get("dependence") if is_named else None, "learned" * learned.is_learned(info)]
     name, note = asked.replace("_", "-"), ", ".join(filter(None, notes))
     return f"{name} ({note})" if note else name
 

@@ -53,7 +53,8 @@ class Errors:
         return self.form == (False, None) and not self.total.any()
 
     def __getitem__(self, key: Any) -> Errors:
-        return Errors(*(None if array is None else array[key] for array in vars(self).values()))
+        sampling, draws = (None if own is None else own[key] for own in (self.sampling, self.draws))
+        return Errors(self.total[key], sampling, draws)
 
     def members(self) -> dict[str, Any]:
         """As the arguments of `Explanation`."""
@@ -82,9 +83,9 @@ class Errors:
         return join_errors(sums).padded(*self.form)
 
     def scaled(self, factor: float) -> Errors:
-        factors = (abs(factor), abs(factor), np.float32(factor))
-        pairs = zip(vars(self).values(), factors, strict=True)
-        return Errors(*(None if array is None else array * by for array, by in pairs))
+        sampling = None if self.sampling is None else self.sampling * abs(factor)
+        draws = None if self.draws is None else self.draws * np.float32(factor)
+        return Errors(self.total * abs(factor), sampling, draws)
 
     def padded(self, with_sampling: bool, n_draws: int | None) -> Errors:
         """The same errors in a wider form. Draws of 0 stand for unknown correlations."""
@@ -161,10 +162,10 @@ class ErrorSum:
         return ErrorSum([factor * each for each in self.draws], worst_cases)
 
     def sizes(self) -> list[Floats]:
-        """Each source's standard error. The fit's terms were already widened for few members."""
+        """Each source's standard error. So few draws call for Student's t."""
         lengths = [np.sqrt(np.einsum("...r,...r->...", each, each)) for each in self.draws]
-        if lengths[0].any():
-            lengths[0] = lengths[0] * widening(self.draws[0].shape[-1])
+        if any(each.any() for each in lengths):
+            lengths = [a * widening(b.shape[-1]) for a, b in zip(lengths, self.draws, strict=True)]
         return [np.fmin(*pair) for pair in zip(lengths, self.worst_cases, strict=True)]
 
     @property

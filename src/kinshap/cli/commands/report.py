@@ -53,7 +53,7 @@ def report(
             return None
         return points(kinshap.scan(path).load()) if points else kinshap.scan(path)
 
-    explanation = opened(saved) if points else scanned
+    explanation: Any = opened(saved) if points else scanned
     others = {"marginal": opened(marginal), "challenger": opened(challenger)}
     with run.stage("Writing the report"):
         for path in out:
