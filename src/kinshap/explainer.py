@@ -13,7 +13,7 @@ import numpy as np
 
 from kinshap._runtime.options import resolve
 from kinshap._runtime.workers import SHARE, Workers, count_threads
-from kinshap.dependence import Dependence
+from kinshap.dependence import Causal, Dependence
 from kinshap.engine import pickling
 from kinshap.engine.inputs import read_inputs
 from kinshap.engine.planner import PlannedRows, Planner
@@ -38,7 +38,7 @@ class Explainer:
     ----------
     model, background
         As in `explain`.
-    dependence, method, output, groups, extra_features, weights, subjects, offset, times
+    dependence, method, output, groups, extra_features, weights, subjects, order, offset, times
         What to explain, and how; see `explain`.
     tolerance, max_evaluations, seed, n_jobs, progress
         When to stop, and how to run; see `explain`.
@@ -68,6 +68,7 @@ class Explainer:
         subjects: Any = None,
         offset: str | int | None = None,
         times: Iterable[float] | None = None,
+        order: Iterable[Any] | None = None,
         tolerance: float | None = None,
         max_evaluations: int | None = None,
         seed: int = 0,
@@ -90,9 +91,12 @@ class Explainer:
                 offset=offset,
                 times=times,
                 sparse=asked.takes_sparse,
+                order=order,
             )
             if subjects is not None:
                 self._subjects = SubjectCoder.of(background, subjects, inputs[1].matrix)
+            if isinstance(asked, Causal):
+                asked.tiers(inputs[1])  # A wrong order is refused before any work.
             problem = replace(Problem.of(*inputs), method=method, stopping=stopping)
             self._check(problem)
             self.planner = Planner(fit_dependence(problem, asked))
@@ -230,6 +234,7 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
         whose errors count the doubt about the fit. One such model alone is "gaussian", "copula",
         "mixture", "empirical", "latent_tree", "ctree" or "cluster_gaussian". "marginal" and
         "tree_path" ignore dependence, and say what the model did with each feature.
+        `kinshap.dependence.Causal` sets known features by intervention.
     method : str or kinshap.methods.Method, default "auto"
         How coalitions are chosen and combined: "auto", "exact", "kernel", "permutation" or
         "divisive". For many rows, "amortized" learns the values at set-up and then predicts them.
@@ -249,6 +254,9 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
         The column that enters the margin as it is, such as the log of an exposure. It is a player.
     times : list of float, optional
         For a survival model: explain the risk of the event by each time, one output a time.
+    order : list of lists of features, optional
+        Tiers for asymmetric values: earlier tiers always join first, and so get the credit that
+        they share with later ones. Features that it doesn't name form a last tier.
     tolerance : float, optional
         A row is done when its largest `sampling_errors` is at most this share of the standard
         deviation of the model's output on the background. By default a committee stops once

@@ -2,6 +2,7 @@
 
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import Dependence, NotApplicable, Plan, Sampler, SamplingHints
+from kinshap.dependence.causal import Causal
 from kinshap.dependence.committee import Committee
 from kinshap.dependence.latent_tree import LatentTree
 from kinshap.dependence.marginal import Marginal
@@ -19,6 +20,7 @@ __all__ = [
     "DEPENDENCES",
     "Background",
     "CTree",
+    "Causal",
     "ClusterGaussian",
     "Committee",
     "Copula",

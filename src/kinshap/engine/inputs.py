@@ -33,6 +33,7 @@ def read_inputs(
     offset: Any = None,
     times: Any = None,
     sparse: bool = False,
+    order: Any = None,
 ) -> tuple[Model, Background, dict[str, Any]]:
     """The checked model and background, and what `info` says of them. No fit is made.
 
@@ -97,9 +98,10 @@ def read_inputs(
         info["offset"] = offset
     if predictor.times is not None:
         info["times"] = list(predictor.times)
-    distribution = Background.from_table(
-        table, Players.from_groups(names, groups), weights, subjects
-    )
+    players = Players.from_groups(names, groups)
+    if order is not None:
+        players = players.in_order(order, table.schema)
+    distribution = Background.from_table(table, players, weights, subjects)
     return Model(predictor, table.schema, positions), distribution, info
 
 

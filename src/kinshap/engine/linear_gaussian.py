@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
@@ -12,6 +14,7 @@ from kinshap.engine.problem import Problem
 from kinshap.engine.routes import AdditiveRoute
 from kinshap.game import Game, Hints, Request
 from kinshap.games.committee import CommitteeGame
+from kinshap.games.ordered import in_order, solve
 from kinshap.games.row_groups import by_active_players
 from kinshap.methods import Auto, Estimate, Exact, Stopping
 from kinshap.models.compiled import LinearTerms
@@ -35,8 +38,13 @@ class LinearGaussianRoute(AdditiveRoute):
         estimate = self.zeros(len(rows))
         for some, active in by_active_players(self.sampler, rows):
             players = self.problem.players.keep(active)
-            solve = self._exact if len(players) <= MAX_EXACT_PLAYERS else self._sampled
-            estimate.place(some, np.flatnonzero(active), solve(players, rows[some]))
+            largest = (
+                len(players)
+                if players.tiers is None
+                else np.bincount(players.tiers, minlength=1).max()
+            )
+            find = self._exact if largest <= MAX_EXACT_PLAYERS else self._sampled
+            estimate.place(some, np.flatnonzero(active), find(players, rows[some]))
         estimate.method = self.form.name
         return estimate
 
@@ -49,9 +57,16 @@ class LinearGaussianRoute(AdditiveRoute):
         origin = self.fits[0].at_centre
         games = [_LinearGame(fit, players, fit.scores(rows), origin) for fit in self.fits]
         game = CommitteeGame(games, self.shares) if len(self.shares) else games[0]
-        estimate = Auto().solve(game, self.problem.stopping)
-        estimate.values += (origin + game.empty[0] - self.base) / len(players)
+        estimate = solve(in_order(game, players.tiers), Auto(), self.problem.stopping)
+        estimate.values += (origin + game.empty[0] - self.base) * _first_shares(players)
         return estimate
+
+
+def _first_shares(players: Players) -> Floats:
+    """(players, 1) How often each joins first, and so takes a change in the payoff of none."""
+    tiers = np.zeros(len(players)) if players.tiers is None else players.tiers
+    is_first = tiers == min(tiers, default=0)
+    return is_first[:, None] / max(1, is_first.sum())
 
 
 class _Conditionals:
@@ -77,13 +92,14 @@ class _Conditionals:
         def of_unit_rows() -> Floats:
             with current_workers().counting(0):
                 game = _LinearGame(self, players, np.eye(len(self.centre)), self.at_centre)
-                return Exact().solve(game, Stopping()).values.reshape(len(self.centre), -1)
+                found = solve(in_order(game, players.tiers), Exact(), Stopping())
+                return found.values.reshape(len(self.centre), -1)
 
         matrix = self.problem.memo.get((self.key, players.of_column.tobytes()), of_unit_rows)
         values = product(self.scores(rows), matrix).reshape(
             len(rows), len(players), len(self.offset)
         )
-        return values + self.offset / max(1, len(players))
+        return values + self.offset * _first_shares(players)
 
     def coefficients(self, known: Bools) -> Floats:
         """(coalitions, outputs, columns) The payoff of a unit score in each column."""
@@ -117,7 +133,8 @@ class _LinearGame(Game):
         def evaluate(part: slice) -> None:
             known = self.players.known_columns(request.coalitions[part])
             key = (request.key, self.hints.key, part.start)
-            coefficients = self.fit.problem.memo.get(key, lambda: self.fit.coefficients(known))
+            build = partial(self.fit.coefficients, known)
+            coefficients = build() if request.key is None else self.fit.problem.memo.get(key, build)
             sums = product(coefficients.reshape(-1, n_columns), scores)
             payoffs[part] = (
                 sums.reshape(len(known), n_outputs, -1).transpose(0, 2, 1) + self.empty[0]

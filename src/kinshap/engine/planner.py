@@ -159,7 +159,8 @@ def _computed(problem: Problem, earlier: Route | None) -> Route:
     closed_form: Route | None = None
     if not isinstance(problem.method, Auto):
         return SampledRoute(problem)
-    if sampler.ignores_known and forms.tree_sum:
+    # The trees' algorithm weighs all orders alike. In an additive model no order matters.
+    if sampler.ignores_known and forms.tree_sum and problem.players.tiers is None:
         closed_form = _exact_trees(problem, forms.tree_sum, earlier)
     elif sampler.ignores_known and forms.column_terms:
         closed_form = AdditiveRoute(problem, forms.column_terms)
@@ -182,6 +183,8 @@ def _tree_paths(problem: Problem) -> Route:
             f"{asked} weighs branches by the training data, and can't use weights. Leave them "
             'out, or use dependence="marginal".'
         )
+    if problem.players.tiers is not None:
+        raise ValueError(f'{asked} can\'t follow an order. Use dependence="auto" or "marginal".')
     if forms.tree_sum is None:
         raise ValueError(f"{asked} {forms.tree_sum_obstacle}")
     if not isinstance(problem.method, Auto | Exact):

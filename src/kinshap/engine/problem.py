@@ -19,6 +19,7 @@ from kinshap.game import Game
 from kinshap.games.committee import CommitteeGame
 from kinshap.games.hints import sampling_hints
 from kinshap.games.model import ModelGame
+from kinshap.games.ordered import in_order
 from kinshap.methods import Auto, Method, Stopping
 from kinshap.models import Evaluator, Model
 from kinshap.models.compiled import Compilation, compile_model
@@ -109,15 +110,16 @@ class Problem:
         """v(S) = E[f(X) | X_S = x_S] for some encoded rows, given the model's own predictions.
 
         The compiled model evaluates it, if there is one and `compiled` allows it. `guard` wraps
-        whichever does.
+        whichever does. If the players have tiers, its Shapley values are the asymmetric ones.
         """
         assert self.sampler is not None
         form = self.compilation.compiled if compiled else None
+        players = self.players if players is None else players
         # With both ends in the compiled model's own rounding, an unused feature gets exactly 0.
         play = partial(
             ModelGame,
             guard(form or self.model) if guard else form or self.model,
-            players=self.players if players is None else players,
+            players=players,
             rows=rows,
             full=form.predict(rows) if form else predictions,
             scale=self.scale,
@@ -127,9 +129,11 @@ class Problem:
             bases = self.member_bases
             games = [play(m.sampler, empty=bases[k], member=k) for k, m in enumerate(members)]
             shares = np.array([member.share for member in members])
-            return CommitteeGame(games, shares, self.background.n_observations)
-        is_exact = form is not None and self.sampler.exact_draws is not None
-        return play(self.sampler, empty=self._compiled_base if is_exact else self.base)
+            game: Game = CommitteeGame(games, shares, self.background.n_observations)
+        else:
+            is_exact = form is not None and self.sampler.exact_draws is not None
+            game = play(self.sampler, empty=self._compiled_base if is_exact else self.base)
+        return in_order(game, players.tiers)
 
     @property
     def players(self) -> Players:
@@ -159,6 +163,8 @@ class Problem:
             "method_asked": self.method.name,
             "method_options": settings_of(self.method),
         }
+        if order := self.players.order:
+            info["order"] = order
         if self.selection is not None:
             info["selection"] = self.selection
         if self.dependence is not None:

@@ -11,6 +11,7 @@ from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.workers import current_workers
 from kinshap.dependence import Background, Dependence, NotApplicable, Sampler
 from kinshap.engine.problem import Problem
+from kinshap.games import ordered
 from kinshap.games.row_groups import by_active_players
 from kinshap.methods import Estimate
 from kinshap.models.compiled import ColumnTerms, CompiledModel
@@ -75,9 +76,8 @@ class SampledRoute(Route):
         for some, active in by_active_players(problem.sampler, rows):
             players = problem.players.keep(active)
             game = problem.game(rows[some], predictions[some], players, compiled=bool(self.form))
-            estimate.place(
-                some, np.flatnonzero(active), problem.method.solve(game, problem.stopping)
-            )
+            solved = ordered.solve(game, problem.method, problem.stopping)
+            estimate.place(some, np.flatnonzero(active), solved)
         return estimate
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -23,7 +25,7 @@ class CommitteeGame(Game):
         first = members[0]
         self.members, self.shares = members, shares
         self.n_players, self.scale = first.n_players, first.scale
-        self.empty = np.sum([w * game.empty for w, game in zip(shares, members, strict=True)], 0)
+        self.empty = reduce(add, (w * game.empty for w, game in zip(shares, members, strict=True)))
         self.full = first.full
         self.hints = Hints(
             key=("committee", first.hints.key),

@@ -42,6 +42,7 @@ def question(info: Mapping[str, Any]) -> str:
     )
     notes = [info.get("dependence") if is_named else None, "learned" * learned.is_learned(info)]
     name, note = asked.replace("_", "-"), ", ".join(filter(None, notes))
+    name = "asymmetric " * ("order" in info) + name
     return f"{name} ({note})" if note else name
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from pandas.api.types import is_list_like
 
 from kinshap._runtime.arrays import Bools, Ints
-from kinshap.tables.schema import listed
+from kinshap.tables.schema import Schema, listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,8 @@ class Players:
     names: tuple[str, ...]
     of_column: Ints
     """Each column's player, or -1 for a column that is never revealed."""
+    tiers: Ints | None = None
+    """Each player's tier, where earlier tiers always join first."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,13 +58,55 @@ class Players:
         """The game among the kept players alone."""
         number = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)
         names = tuple(name for name, stays in zip(self.names, kept, strict=True) if stays)
-        return Players(names, number[self.of_column])
+        tiers = None if self.tiers is None else self.tiers[kept]
+        return Players(names, number[self.of_column], tiers)
+
+    def in_order(self, order: Any, schema: Schema, role: str = "order") -> Players:
+        """With a user's tiers. Those list players, or columns by name or position."""
+        columns, tier_of = schema.names, np.full(len(schema.names), -1)
+        owned = {name: [k] for k, name in enumerate(columns)}
+        owned |= {name: self.columns(k).tolist() for k, name in enumerate(self.names)}
+        for tier, members in enumerate(tiers := list_tiers(order, role)):
+            for name in (column_name(each, schema.source_names or columns) for each in members):
+                if name not in owned:
+                    raise ValueError(
+                        f"{role} names {name!r}, which is not a feature that is explained. Choose "
+                        f"from {listed(self.names, 20)}."
+                    )
+                if (tier_of[owned[name]] >= 0).any():
+                    raise ValueError(f"{role} names {name!r} twice. Put each feature in one tier.")
+                tier_of[owned[name]] = tier
+        tier_of[tier_of < 0] = len(tiers)
+        of_player = tier_of[np.unique(self.of_column, return_index=True)[1]]
+        if len(split := self.of_column[tier_of != of_player[self.of_column]]):
+            raise ValueError(
+                f"{role} splits the group {self.names[split[0]]!r}, whose columns act as one "
+                "feature. Name the group itself, in one tier."
+            )
+        return replace(self, tiers=of_player)
+
+    @property
+    def order(self) -> list[list[str]] | None:
+        """The names in each tier."""
+        if (tiers := self.tiers) is None:
+            return None
+        return [list(compress(self.names, tiers == tier)) for tier in np.unique(tiers)]
 
     def known_columns(self, coalitions: Bools) -> Bools:
         """(coalitions, players) to (coalitions, columns)."""
         if np.array_equal(self.of_column, np.arange(len(self))):
             return np.array(coalitions, order="C")
         return np.pad(coalitions, ((0, 0), (0, 1))).take(self.of_column, axis=1)
+
+
+def list_tiers(order: Any, role: str) -> list[list[Any]]:
+    """A user's order as lists. A single name stands for a tier of its own."""
+    if not is_list_like(order, allow_sets=False) or isinstance(order, Mapping):
+        raise TypeError(f'{role} must be a list of tiers, such as [["age", "sex"], ["income"]].')
+    tiers = [list(tier) if is_list_like(tier) else [tier] for tier in order]
+    if not (tiers and all(tiers)):
+        raise ValueError(f"{role} has an empty tier, or none. Give each tier a feature.")
+    return tiers
 
 
 def name_members(groups: Any, columns: Sequence[str]) -> dict[str, list[str]]:

@@ -17,6 +17,7 @@ from kinshap._runtime.workers import slices
 from kinshap.dependence import Background, Sampler
 from kinshap.dependence.base import Member
 from kinshap.engine.problem import Problem
+from kinshap.games import ordered
 from kinshap.games.row_groups import by_readable_columns
 from kinshap.methods import Estimate
 from kinshap.methods.fit_error import deal_members
@@ -118,5 +119,5 @@ def _solve(
         stopping = replace(first.stopping, max_evaluations=cap, seed=int(rng.integers(2**62)))
         game = problem.game(np.asfortranarray(own_rows), own_predictions, players)
         done = done[-1] + 1 + np.arange(len(own_rows))
-        estimate.place(done, terms, problem.method.solve(game, stopping))
+        estimate.place(done, terms, ordered.solve(game, problem.method, stopping))
     return Examples(rows, predictions, estimate)

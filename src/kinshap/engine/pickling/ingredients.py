@@ -8,6 +8,7 @@ an option's name, raise `FORMAT` and translate the older forms in `refit`.
 from __future__ import annotations
 
 import io
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from kinshap._runtime.workers import Workers, count_threads
-from kinshap.dependence import DEPENDENCES, Background
+from kinshap.dependence import DEPENDENCES, Background, Causal
 from kinshap.dependence.base import NotApplicable
 from kinshap.engine.planner import Planner
 from kinshap.engine.problem import Problem
@@ -32,6 +33,7 @@ from kinshap.tables.sparse_rows import SparseRows
 FORMAT = 2
 Ingredients = dict[str, Any]
 
+_DEPENDENCES = ChainMap(DEPENDENCES, {Causal.name: Causal})
 _STOPPING = ("tolerance", "max_evaluations", "seed")
 _INFO = ("output", "background_size", "weighted", "extra_features", "ignored_columns")
 _INFO_IF_GIVEN = ("offset", "times")
@@ -69,7 +71,8 @@ def of(problem: Problem) -> Ingredients:
         "source_names": schema.source_names,
         "players": background.players.names,
         "player_of_column": background.players.of_column.tolist(),
-        "dependence": _spell(dependence, DEPENDENCES)
+        "order": background.players.order,
+        "dependence": _spell(dependence, _DEPENDENCES)
         if dependence.reads_background
         else dependence.name,
         "selection": problem.selection,
@@ -96,6 +99,8 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     container = _build(kept["container"], _CONTAINERS)
     schema = Schema(columns, container, kept["named"], kept["source_names"])
     players = Players(kept["players"], np.array(kept["player_of_column"]))
+    if order := kept.get("order"):
+        players = players.in_order(order, schema)
     # Copies, since joblib may have mapped them read-only.
     matrix, weights = kept["matrix"], np.array(kept["weights"])
     matrix = SparseRows(matrix.copy()) if issparse(matrix) else np.array(matrix, order="F")
@@ -103,7 +108,7 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     background = Background(matrix, weights, kept["size"], schema, players, kept.get("subjects"))
     info = {key: kept[key] for key in _INFO} | {"model": kept["model_name"]}
     info |= {key: kept[key] for key in _INFO_IF_GIVEN if key in kept}
-    dependence = read_dependence(_build(kept["dependence"], DEPENDENCES))
+    dependence = read_dependence(_build(kept["dependence"], _DEPENDENCES))
     with Workers(count_threads(n_jobs)):
         problem = Problem.of(model, background, info)
         problem = problem.with_method(_build(kept["method"], METHODS), **kept["stopping"])
@@ -114,7 +119,10 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
         except NotApplicable:
             if kept["selection"] is None:
                 raise
-            return Planner(fit_dependence(problem, read_dependence("auto")))
+            anew = read_dependence("auto")
+            if isinstance(dependence, Causal):
+                anew = replace(dependence, conditional=anew)
+            return Planner(fit_dependence(problem, anew))
 
 
 def _spell_column(column: Column) -> dict[str, Any]:

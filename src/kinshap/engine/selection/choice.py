@@ -9,7 +9,7 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.options import resolve
-from kinshap.dependence import DEPENDENCES, Committee, Dependence, NotApplicable
+from kinshap.dependence import DEPENDENCES, Causal, Committee, Dependence, NotApplicable
 from kinshap.dependence.base import FIT_SEED
 from kinshap.dependence.committee import Pair, auto_candidates, fit_pairs
 from kinshap.engine.problem import Problem
@@ -52,6 +52,11 @@ def fit_dependence(problem: Problem, dependence: Dependence) -> Problem:
     """The problem under this dependence. A committee without weights gets them from its scores."""
     if not dependence.takes_sparse:
         problem = replace(problem, background=problem.background.dense())
+    if isinstance(dependence, Causal):
+        plain = fit_dependence(problem, dependence.conditional_model)
+        assert plain.dependence is not None and plain.sampler is not None
+        chosen = replace(dependence, conditional=plain.dependence)
+        return replace(plain, dependence=chosen, sampler=chosen.intervening(plain.sampler))
     if not isinstance(dependence, Committee) or dependence.weights is not None:
         return problem.with_dependence(dependence)
     selection = _Selection(problem)

@@ -108,7 +108,8 @@ class Scorer:
         draws = np.full(block.streams.size, self.n_draws // 2)
         request = Request(np.repeat(block.coalitions, 2, axis=0), draws, block.streams.ravel())
         with Workers(shared=False):
-            game = fitted.game(rows, outputs, guard=partial(Guarded, problem=problem))
+            players = replace(problem.players, tiers=None)
+            game = fitted.game(rows, outputs, players, guard=partial(Guarded, problem=problem))
             residuals = outputs - game.payoffs(request, np.arange(len(rows)))
         return np.stack([residuals[0::2], residuals[1::2]])
 

@@ -24,7 +24,7 @@ from kinshap.version import __version__
 MAX_REPEATS = 100_000
 _CLOSED_FORM = {"repeats": 50, "max_rows": 10_000}
 _SAMPLED = {"repeats": 20, "max_rows": 100}
-_TOLERANCE_AT_ONE_ROW = {"marginal": 0.1, "conditional": 0.3}
+_TOLERANCE_AT_ONE_ROW = {"marginal": 0.1, "conditional": 0.3, "causal": 0.3}
 """Spreads fall as 1/√size, so by default the tolerance does too, down to `explain`'s own."""
 _REPEATS_A_TASK = 4
 _INPUT_OPTIONS = ("output", "groups", "extra_features", "weights", "subjects", "offset", "times")
