@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kinshap.studies.dependence_comparison import compare_dependence
     from kinshap.studies.dependence_fit import dependence_fit
     from kinshap.studies.feature_clusters import feature_clusters
+    from kinshap.studies.loss_importance import LossImportance, loss_importance
     from kinshap.studies.method_comparison import compare_methods
     from kinshap.studies.out_of_fold import cross_explain
     from kinshap.studies.stability import stability, training_stability
@@ -30,6 +31,7 @@ __all__ = [
     "Explanation",
     "GroupComparison",
     "Interactions",
+    "LossImportance",
     "__version__",
     "batch",
     "compare_dependence",
@@ -42,6 +44,7 @@ __all__ = [
     "feature_clusters",
     "interactions",
     "load",
+    "loss_importance",
     "methods",
     "scan",
     "shapley_values",
@@ -67,6 +70,8 @@ _MODULE_OF = {
     "compare_methods": "studies.method_comparison",
     "feature_clusters": "studies.feature_clusters",
     "dependence_fit": "studies.dependence_fit",
+    "loss_importance": "studies.loss_importance",
+    "LossImportance": "studies.loss_importance",
     "shapley_values": "cooperative",
     "stability": "studies.stability",
     "training_stability": "studies.stability",

@@ -160,19 +160,10 @@ class Explainer:
         -------
         Explanation
         """
-        if type(X).__module__.startswith("dask.dataframe"):
-            raise TypeError("X is a Dask frame. Use kinshap.batch.explain_dask(explainer, X).")
-        problem = self.problem
-        table = problem.schema.encode(X, "X")
+        problem, table = self.problem, self._encode(X)
         subjects = self._subjects.codes(X) if self._subjects else None
-        shape = (len(table.matrix), self._n_terms, problem.outputs.shape[1])
-        if np.prod(shape, dtype=float) > MAX_CELLS:
-            raise ValueError(
-                "{:,} rows × {:,} features × {:,} outputs".format(*shape)
-                + f" is above the limit of {MAX_CELLS:,} values a call. Explain fewer rows at once."
-            )
         threads, advice = count_threads(self._n_jobs), self.planner.route.advice
-        with Workers(threads, rows=shape[0], progress=self._progress, advice=advice):
+        with Workers(threads, rows=len(table.matrix), progress=self._progress, advice=advice):
             rows = self.planner.prepare(table)
             estimate = self._solve(rows)
         if (share := SHARE.get()) is not None:
@@ -191,6 +182,19 @@ class Explainer:
             subjects=subjects,
             **self._labels(table),
         )
+
+    def _encode(self, X: Any) -> Table:
+        if type(X).__module__.startswith("dask.dataframe"):
+            raise TypeError("X is a Dask frame. Use kinshap.batch.explain_dask(explainer, X).")
+        problem = self.problem
+        table = problem.schema.encode(X, "X")
+        shape = (len(table.matrix), self._n_terms, problem.outputs.shape[1])
+        if np.prod(shape, dtype=float) > MAX_CELLS:
+            raise ValueError(
+                "{:,} rows × {:,} features × {:,} outputs".format(*shape)
+                + f" is above the limit of {MAX_CELLS:,} values a call. Explain fewer rows at once."
+            )
+        return table
 
     def _labels(self, table: Table) -> dict[str, Any]:
         players, names = self.problem.players, table.schema.names

@@ -48,7 +48,7 @@ def load(path: str | PathLike[str]) -> Any:
     Returns
     -------
     Explanation
-        All rows, in memory. The file of `Interactions` or a `GroupComparison` gives that.
+        All rows, in memory. The file of another result gives that result.
 
     Examples
     --------
@@ -68,6 +68,10 @@ def load(path: str | PathLike[str]) -> Any:
         from kinshap.pairs import Interactions
 
         return Interactions(stored)
+    if "loss_importance" in stored.info:
+        from kinshap.studies.loss_importance import LossImportance
+
+        return LossImportance.of_saved(stored)
     return stored
 
 

@@ -14,6 +14,7 @@ from kinshap.cli.commands.compare import compare
 from kinshap.cli.commands.demo import demo
 from kinshap.cli.commands.explain import explain
 from kinshap.cli.commands.groups import groups
+from kinshap.cli.commands.importance import importance
 from kinshap.cli.commands.interactions import interactions
 from kinshap.cli.commands.report import report
 from kinshap.cli.commands.stability import stability
@@ -100,7 +101,17 @@ def _spelled(parameter: inspect.Parameter, value: Any) -> Iterator[str]:
             yield from (flag, str(each))
 
 
-for _command in (demo, explain, interactions, groups, compare, stability, train, report):
+for _command in (
+    demo,
+    explain,
+    interactions,
+    groups,
+    importance,
+    compare,
+    stability,
+    train,
+    report,
+):
     _register(_command)
 
 

@@ -15,13 +15,13 @@ from kinshap._runtime.arrays import Ints
 from kinshap.cli.loading.model_files import ModelFile, holds_via, load_model
 from kinshap.cli.loading.probing import check_hashed_labels, choose_types
 from kinshap.cli.loading.stated_types import stated_types
-from kinshap.cli.options import Computing, Output, Reading, Sources
+from kinshap.cli.options import Computing, Ordering, Output, Reading, Sources
 from kinshap.cli.reading.blocks import Cell, folded, match_name
 from kinshap.cli.reading.columns import ColumnType
 from kinshap.cli.reading.files import Source
 from kinshap.cli.reading.tables import Rows, Tables
 from kinshap.cli.run import Run
-from kinshap.dependence import DEPENDENCES
+from kinshap.dependence import DEPENDENCES, Causal
 from kinshap.engine.inputs import check_background_size
 from kinshap.methods import METHODS
 from kinshap.models import Predictor, read_model
@@ -359,6 +359,29 @@ def _groups(given: list[str], names: list[str]) -> dict[str, list[str]] | None:
         group, _, members = text.partition("=")
         if not (group and members):
             raise ValueError(f"--group is {text!r}. Write it as NAME=COLUMN,COLUMN.")
-        wanted = [members] if match_name(members, names) else members.split(",")
-        groups.setdefault(group, []).extend(match_name(name, names) or name for name in wanted)
+        groups.setdefault(group, []).extend(_split_names(members, names))
     return groups or None
+
+
+def _split_names(text: str, names: list[str]) -> list[str]:
+    wanted = [text] if match_name(text, names) else text.split(",")
+    return [match_name(name, names) or name for name in wanted]
+
+
+def ordered_options(ordering: Ordering, dependence: Any, case: Case) -> dict[str, Any]:
+    """The library's `order` and `dependence`. A causal order rests on the dependence given."""
+    names = [*(case.options["groups"] or ()), *case.background.columns]
+    order, tiers = (
+        [_split_names(tier, names) for tier in given or ()]
+        for given in (ordering.order, ordering.causal_order)
+    )
+    numbers = ordering.confounded or []
+    if max(numbers, default=0) > (len(tiers) + 1 if tiers else 0):
+        raise ValueError(
+            f"--confounded {max(numbers)} is no tier of --causal-order. They count from 1, and the "
+            "features that it doesn't name come last."
+        )
+    if tiers:
+        flags = [tier in numbers for tier in range(1, max(len(tiers), *numbers, 0) + 1)]
+        dependence = Causal(tiers, flags, conditional=dependence)
+    return {"order": order or None, "dependence": dependence}

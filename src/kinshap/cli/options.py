@@ -122,6 +122,23 @@ class Computing:
 
 
 @dataclass(frozen=True)
+class Ordering:
+    """What the user knows of causes and effects."""
+
+    order: Annotated[
+        Names,
+        Option(metavar="A,B", help="A tier for asymmetric values. Repeatable, earliest first."),
+    ] = None
+    causal_order: Annotated[
+        Names, Option(metavar="A,B", help="A tier for causal values. Repeatable, causes first.")
+    ] = None
+    confounded: Annotated[
+        list[int] | None,
+        Option(metavar="N", min=1, help="The Nth causal tier has a hidden cause. Repeatable."),
+    ] = None
+
+
+@dataclass(frozen=True)
 class Spreading:
     """How the rows are shared out. It changes no value."""
 

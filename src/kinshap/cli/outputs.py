@@ -39,6 +39,7 @@ _LINES = 10
 _ASKS = {
     "conditional": "what did knowing each feature tell us?",
     "marginal": "what did the model do with each feature?",
+    "causal": "what did setting each feature do, directly and through its effects?",
     "baseline": "what did the model do with each feature's difference from its typical value?",
 }
 

@@ -88,7 +88,7 @@ class Causal(Dependence):
 
     @property
     def conditional_model(self) -> Dependence:
-        known = {"auto": Committee, **DEPENDENCES}
+        known: dict[str, type[Dependence]] = {"auto": Committee, **DEPENDENCES}
         return resolve("conditional", self.conditional, Dependence, known)  # type: ignore[type-abstract]
 
     def tiers(self, background: Background) -> Tiers:

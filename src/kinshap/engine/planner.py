@@ -134,7 +134,7 @@ class PlannedRows:
                     solved = route.solve(matrix, predictions)
                     if self.problem.method.adds_up:
                         values = solved.values[:, : len(self.problem.players)]
-                        _absorb_rounding(values, predictions - route.base)
+                        absorb_rounding(values, predictions - route.base)
                     estimate.place(rows[part], terms, solved)
         return estimate
 
@@ -212,7 +212,7 @@ def _exact_trees(problem: Problem, trees: TreeSum, earlier: Route | None) -> Rou
     return ExactTreeRoute(problem, trees.compiled, algorithm)
 
 
-def _absorb_rounding(values: Floats, gains: Floats) -> None:
+def absorb_rounding(values: Floats, gains: Floats) -> None:
     """Make values add up to (rows, outputs) gains from which the model's rounding kept them.
 
     Each value moves in proportion to its size, so a zero stays zero.

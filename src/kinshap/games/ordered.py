@@ -7,6 +7,8 @@ what it adds to all the earlier tiers, and the tiers' earnings are summed. So ev
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from kinshap._runtime.linalg import product
 from kinshap._runtime.workers import current_workers, slices
 from kinshap.game import Game, Request, Walks
 from kinshap.methods import Auto, Estimate, Exact, Method, Permutation, Stopping
-from kinshap.methods.exact import MAX_PLAYERS, WHOLE_BACKGROUND_EVALUATIONS
+from kinshap.methods.exact import MAX_PLAYERS, whole_background_budget
 
 _PAYOFF_CELLS = 2**23
 
@@ -40,7 +42,7 @@ def solve(game: Game, method: Method, stopping: Stopping) -> Estimate:
 def exact_limit(method: Method, stopping: Stopping) -> float:
     """The most evaluations a row that `Auto` or `Exact` spends on exact payoffs."""
     if isinstance(method, Exact):
-        return stopping.max_evaluations or WHOLE_BACKGROUND_EVALUATIONS
+        return whole_background_budget(stopping)
     return min(stopping.cap, stopping.usual_evaluations)
 
 
@@ -57,7 +59,7 @@ def all_orders(game: Game, rows: Ints, walks: Walks | None = None) -> Floats:
     """
     tiers, n_streams = np.zeros(game.n_players, dtype=int), 1 if walks is None else len(walks.ranks)
     if isinstance(game, OrderedGame):
-        game, tiers = game.game, game.tiers
+        tiers, game = game.tiers, game.game
     values = np.empty((game.n_players, n_streams, len(rows), game.full.shape[1]))
     reached, last = _starts(game, walks, rows, n_streams), tiers.max(initial=-1)
     for tier in range(last + 1):
@@ -129,7 +131,7 @@ class OrderedGame(Game):
             starts = _starts(self, one_way, rows, len(ranks))
             first = self.tiers == 0
             steps[first] += (self.full[rows] - starts - sum(steps)) / first.sum()
-        return sum(np.split(steps, len(directions), axis=1)) / len(directions)
+        return reduce(add, np.split(steps, len(directions), axis=1)) / len(directions)
 
     def payoffs(self, request: Request, rows: Ints) -> Floats:
         """Each tier's part with all earlier tiers, less the earlier tiers alone."""

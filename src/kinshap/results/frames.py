@@ -66,6 +66,8 @@ def with_heading(frame: pd.DataFrame, info: dict[str, Any]) -> pd.DataFrame:
     """pandas doesn't print `attrs`, so what readers must see is the name of the columns."""
     assumed = " and ".join(text.assumed_models(info))
     heading = learned.frame_heading(info) or (f"errors assume {assumed}" if assumed else None)
+    if text.given_orders(info):
+        heading = "; ".join(filter(None, [f"{text.question(info)}, by the order given", heading]))
     frame.attrs, frame.columns.name = info, heading
     return frame
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from kinshap.results import learned
-from kinshap.results.text import assumed_models
+from kinshap.results.text import assumed_models, given_orders
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
@@ -38,6 +38,10 @@ def merge_info(infos: list[Info]) -> tuple[Info, list[Info]]:
             distinct = dict.fromkeys(name for each in names for name in each.split(" and "))
             common[key] = " and ".join(distinct)
     common.setdefault("question", "mixed")
+    orders = [given_orders(info) for info in infos]
+    if any(each != orders[0] for each in orders):
+        common |= {"question": "mixed", "given_orders": [line for each in orders for line in each]}
+        common.pop("causal_order", None)
     assumed = sorted({name for info in infos for name in assumed_models(info)})
     if assumed != assumed_models(common):
         common["assumed_models"] = assumed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,10 +56,25 @@ def assumed_models(info: Mapping[str, Any]) -> list[str]:
 
 
 def assumption(info: Mapping[str, Any]) -> list[str]:
-    """The sentence that every output carries, if the errors rest on a model."""
-    if not (names := assumed_models(info)):
-        return []
-    return [f"The errors assume the {' and '.join(names)} model of the dependence."]
+    """The sentences that every output carries, if it rests on an order or its errors on a model."""
+    names = " and ".join(assumed_models(info))
+    return given_orders(info) + [f"The errors assume the {names} model of the dependence."] * bool(
+        names
+    )
+
+
+def given_orders(info: Mapping[str, Any]) -> list[str]:
+    """What the values rest on that came from the user, and not from the data."""
+    lines = list(info.get("given_orders", ()))
+    for key, kind in (("causal_order", "causal"), ("order", "asymmetric")):
+        if tiers := info.get(key):
+            flags = info.get("confounded", ()) if key == "causal_order" else ()
+            marks = chain((" (confounded)" * flag for flag in flags), repeat(""))
+            order = " → ".join(printable(", ".join(tier), 50) + next(marks) for tier in tiers)
+            lines.append(
+                f"The {kind} values rest on the order that you gave: {printable(order, 200)}."
+            )
+    return list(dict.fromkeys(lines))
 
 
 def counts_fit(info: Mapping[str, Any]) -> bool:

@@ -9,6 +9,7 @@ from typer import Option
 
 from kinshap.cli.options import (
     Computing,
+    Ordering,
     Output,
     Reading,
     ReasonCodes,
@@ -39,6 +40,7 @@ def explain(
         str | None,
         Option(metavar="NAME", help="How unknown features are filled in: auto, marginal, ..."),
     ] = None,
+    ordering: Ordering,
     method: Annotated[
         str | None, Option(metavar="NAME", help="How coalitions are chosen: auto, exact, ...")
     ] = None,
@@ -83,7 +85,7 @@ def explain(
     if tolerance is not None:
         asked["tolerance"] = tolerance
     if is_learned:
-        _refuse_what_training_fixed(vars(sources) | asked)
+        _refuse_what_training_fixed(vars(sources) | vars(ordering) | asked)
     with dask_client(spreading.scheduler) as client:
         case = load_case(
             run, sources, reading, computing, in_parts=True, rows_only=is_learned, named_rows=row
@@ -97,7 +99,7 @@ def explain(
         settings["row"] = sorted(row) if row and sources.sample else None
         settings["points"] = codes.points
         inputs = describe_inputs(case, sources) if out else {}
-        identity = fingerprint(inputs, sources, reading, computing, **settings)
+        identity = fingerprint(inputs, sources, ordering, reading, computing, **settings)
         job = Job(run, case.stream, out, identity, spreading, client, computing.progress)
         options = case.options | asked
         about: dict[str, Any] = {"ignored_columns": case.left_out, "inputs": inputs}
@@ -105,8 +107,8 @@ def explain(
             explainer, n_outputs = case.model.explain, len(case.model.output_names_)
         else:
             with run.stage("Preparing"):
-                explainer, n_outputs = build_explainer(case, job, dependence, method, options), 1
-            about |= job.choices(explainer)
+                explainer = build_explainer(case, job, dependence, method, options, None, ordering)
+            about, n_outputs = about | job.choices(explainer), 1
 
         if not is_learned:
             reasons.match(list(explainer.problem.players.names))
@@ -147,9 +149,16 @@ def explain(
 
 
 def build_explainer(
-    case: Any, job: Any, dependence: Any, method: str, options: dict[str, Any], kind: Any = None
+    case: Any,
+    job: Any,
+    dependence: Any,
+    method: str,
+    options: dict[str, Any],
+    kind: Any = None,
+    ordering: Ordering | None = None,
 ) -> Any:
     import kinshap
+    from kinshap.cli.case import ordered_options
 
     if members := job.earlier_info.get("members"):
         # The earlier weights stand: another machine's rounding might settle them otherwise.
@@ -160,9 +169,8 @@ def build_explainer(
         # By its name, the explainer finds the column in the rows too.
         background = background.assign(**{subjects.name: subjects.array})
         options = options | {"subjects": subjects.name}
-    return (kind or kinshap.Explainer)(
-        case.model, background, dependence=dependence, method=method, **options
-    )
+    options = options | ordered_options(ordering or Ordering(), dependence, case)
+    return (kind or kinshap.Explainer)(case.model, background, method=method, **options)
 
 
 def _refuse_what_training_fixed(given: dict[str, Any]) -> None:
@@ -173,6 +181,9 @@ def _refuse_what_training_fixed(given: dict[str, Any]) -> None:
         "group": "training made each column a player of its own",
         "extra_feature": "training fixed the players",
         "offset": "training fixed the players",
+        "order": "training took all orders alike",
+        "causal_order": "training fixed how unknown features are filled in",
+        "confounded": "training fixed how unknown features are filled in",
         "tolerance": "training fixed their errors",
         "max_evaluations": "they take one forward pass",
     }

@@ -84,6 +84,10 @@ class Tables:
     def names(self) -> list[str]:
         return list(self.types)
 
+    def of_rows(self) -> Tables:
+        """With the rows as the background, to read a column of theirs that is no player."""
+        return Tables(self.rows, self.rows, self.reading, self._warn)
+
     def spelled(self, names: Sequence[str] | None, flag: str) -> list[str]:
         """The columns that an option names, in either table."""
         return [

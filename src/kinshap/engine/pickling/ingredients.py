@@ -33,7 +33,7 @@ from kinshap.tables.sparse_rows import SparseRows
 FORMAT = 2
 Ingredients = dict[str, Any]
 
-_DEPENDENCES = ChainMap(DEPENDENCES, {Causal.name: Causal})
+_DEPENDENCES: Mapping[str, type] = ChainMap[str, Any](DEPENDENCES, {Causal.name: Causal})
 _STOPPING = ("tolerance", "max_evaluations", "seed")
 _INFO = ("output", "background_size", "weighted", "extra_features", "ignored_columns")
 _INFO_IF_GIVEN = ("offset", "times")

@@ -17,6 +17,7 @@ from kinshap.plots.words import level
 from kinshap.report.figures import embed
 from kinshap.report.page import Section, fill
 from kinshap.report.subject import Subject
+from kinshap.results.text import given_orders
 from kinshap.results.uncertainty import Z95
 
 if TYPE_CHECKING:
@@ -49,7 +50,12 @@ def scope_section(subject: Subject) -> Section:
     groups = subject.info.get("groups", {name: own for name, own in columns.items() if own})
     varies = bool(np.ptp(subject.base_values, axis=0).any())
     return subject.section(
-        "scope", "What was explained", levels=levels, groups=groups, base_varies=varies
+        "scope",
+        "What was explained",
+        levels=levels,
+        groups=groups,
+        base_varies=varies,
+        orders=given_orders(subject.info),
     )
 
 
@@ -110,13 +116,16 @@ def _python_call(subject: Subject) -> str:
     else:
         function, inputs = "explain", "model, X, background"
         options["dependence"] = _dependence(info)
+        if tiers := info.get("causal_order"):
+            causal = f"{tiers}, {info['confounded']}, conditional={options['dependence']}"
+            options["dependence"] = f"kinshap.dependence.Causal({causal})"
         options["output"] = repr(info["output"])
     asked = info.get("method_asked", "auto")
     options["method"] = _strategy("methods", METHODS, asked, info.get("method_options", {}))
     own_groups = {name: own for name, own in subject.explanation.feature_columns.items() if own}
     if groups := info.get("groups", own_groups):
         options["groups"] = repr(groups)
-    given = ("extra_features", "offset", "times")
+    given = ("extra_features", "order", "offset", "times")
     options |= {name: repr(info[name]) for name in given if info.get(name)}
     if info.get("weighted"):
         options["weights"] = "weights"

@@ -113,7 +113,7 @@ class Stability(Study):
         goal, reached = self._goal(precision), self._by_size(balance, output)
         sizes, rate = reached.index.to_series(), 0.5
         measurable = len(sizes) > 1 and reached.between(0, np.inf, inclusive="neither").all()
-        if measurable and self._info["question"] == "conditional":
+        if measurable and self._info["question"] in ("conditional", "causal"):
             rate = min(rate, -np.polyfit(np.log(sizes), np.log(reached), 1)[0])
         enough = self.smallest_size(goal, balance=balance, output=output)
         if rate < _SLOWEST_TREND:

@@ -201,7 +201,7 @@ def _rehearse(
         )
     first, *others = models.values()
     replay = refitter.replay(first, n_jobs)
-    if (sampler := replay.problem.sampler) is not None and replay.info["question"] == "conditional":
+    if (sampler := replay.problem.sampler) is not None and replay.info["question"] != "marginal":
         refitter = replace(refitter, sampler=sampler)
     for model in others:
         refitter.replay(model, n_jobs)
