@@ -107,6 +107,16 @@ def test_a_dask_frame_is_explained_lazily_and_the_explainer_is_opened_once_a_wor
         explain_dask(explainer, frame[["a", "b"]])
 
 
+def test_workers_predict_the_values_that_were_learned_here(client):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 2)), columns=["a", "b"])
+    options = {"dependence": "gaussian", "method": kinshap.methods.Amortized(1000)}
+    explainer = kinshap.Explainer(lambda X: np.tanh(X["a"] * X["b"]), X, **options)
+    rows = pd.concat([X[:19], 100 * X[:1]], ignore_index=True)
+    found = explain_dask(explainer, dd.from_pandas(rows, npartitions=3)).compute(scheduler=client)
+    np.testing.assert_array_equal(found.filter(regex="^value:"), explainer(rows).values)
+    assert found["learned"].tolist() == [True] * 19 + [False]
+
+
 def test_a_dask_frame_of_several_outputs_warns_once_without_a_cluster(book):
     options = {"dependence": "gaussian", "tolerance": 1e-9, "max_evaluations": 500}
     explainer = kinshap.Explainer(lambda X: np.tanh(X[["a", "b"]]), book.background, **options)

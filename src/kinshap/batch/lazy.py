@@ -25,8 +25,9 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
     """A Dask frame of the explanations of `frame`'s rows, with its index and its partitions.
 
     Nothing is computed yet. The columns are those of a saved explanation, from `value:<feature>`
-    to `n_evaluations`, and under a committee `sampling_error:<feature>`. `explainer` goes to each
-    worker once.
+    to `n_evaluations`, and under a committee `sampling_error:<feature>`. Under
+    `method="amortized"`, the column `learned` marks those rows. `explainer` goes to each worker
+    once.
 
     Parameters
     ----------
@@ -60,12 +61,15 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
     import dask
 
     from kinshap.batch.worker_payload import WorkerPayload
+    from kinshap.engine.amortized import AmortizedRoute
 
     schema = explainer.problem.schema
     if schema.named:
         positions = find_columns(schema.names, list(map(str, frame.columns)), "The Dask frame")
         frame = frame[list(frame.columns[positions])]
     empty = _no_rows(explainer, frame._meta.index)
+    if isinstance(explainer.planner.route, AmortizedRoute):
+        empty["learned"] = np.zeros(0, dtype=bool)
     size = usual_part_rows(explainer, 0, len(schema.names), 0)
     # As one key of the graph, it is not copied into each task.
     payload = dask.delayed(WorkerPayload.of(explainer), name=f"explainer-{uuid.uuid4().hex}")
@@ -103,6 +107,8 @@ def _explain_partition(
     for part in cut([rows], size):
         explanation, hit_cap = payload.explain(part)
         frames.append(array_columns(explanation, with_sampling))
+        if "learned" in dtypes:
+            frames[-1]["learned"] = explanation.n_evaluations == 0
         if hit_cap and payload not in _WARNED:
             _WARNED.add(payload)
             _warn_unconverged()
