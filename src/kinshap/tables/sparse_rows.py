@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kinshap._runtime.arrays import Floats, Ints
+from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap._runtime.workers import slices
 
 BLOCK_CELLS = 2**22
@@ -97,7 +97,7 @@ class SparseRows:
         return dense
 
 
-def take_rows(matrix: Any, rows: Ints) -> Any:
+def take_rows(matrix: Any, rows: Ints | Bools) -> Any:
     """Some rows of either kind of matrix, in that kind."""
     return matrix.take(rows) if isinstance(matrix, SparseRows) else np.asfortranarray(matrix[rows])
 

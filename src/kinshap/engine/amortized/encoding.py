@@ -56,7 +56,7 @@ class RowEncoder:
 
     def _read(self, rows: Floats) -> tuple[Floats, Bools]:
         inputs = np.empty((self.n_inputs, len(rows)))
-        usual = same_values(rows[:, self._constant], self._first).all(axis=1)
+        usual = np.asarray(same_values(rows[:, self._constant], self._first).all(axis=1))
         for column, part in zip(self._columns, self._parts, strict=True):
             usual &= column.write(rows, inputs[part])
         return inputs.T, usual

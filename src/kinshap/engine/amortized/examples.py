@@ -93,7 +93,8 @@ def _redraw_some(
     problem: Problem, sampler: Sampler, rows: Floats, rng: np.random.Generator
 ) -> list[Floats]:
     """New rows like the background's: these, with about half of their features drawn again."""
-    players, varied = problem.players, []
+    players = problem.players
+    varied: list[Floats] = []
     for part in slices(len(rows), _ROWS_A_DRAW):
         for some, own in by_readable_columns(sampler, sampler.unreadable(rows[part])):
             known = players.known_columns(rng.random((_COALITIONS, len(players))) < 0.5)

@@ -59,7 +59,7 @@ class Learner:
         self._largest_miss = np.inf
         learned = self.predict(sample, problem.outputs[chosen])
         misses = self._relative(learned.misses[learned.usual])
-        self._largest_miss = np.quantile(misses, 1 - UNUSUAL_SHARE, method="higher")
+        self._largest_miss = float(np.quantile(misses, 1 - UNUSUAL_SHARE, method="higher"))
 
     def predict(self, rows: Floats, predictions: Floats) -> Learned:
         each = current_workers().stream if self._thread_safe else map
@@ -105,11 +105,11 @@ class _TreeGuesses:
             return steps
         # Simpson's rule for a player's step, from joining first to joining last.
         others = sum_players(steps)[:, None] - steps
-        total = 0.0
+        changes = []
         for place, weight in ((0, 1 / 6), (0.5, 4 / 6), (1, 1 / 6)):
             before = self._paths.base_values + place * others
-            total = total + weight * (self._outputs(before + steps) - self._outputs(before))
-        return np.asarray(total)
+            changes.append(weight * (self._outputs(before + steps) - self._outputs(before)))
+        return changes[0] + changes[1] + changes[2]
 
     def _outputs(self, scores: Floats) -> Floats:
         return self._link(scores.reshape(-1, scores.shape[2]).T).reshape(*scores.shape[:2], -1)

@@ -49,7 +49,7 @@ class AmortizedRoute(SampledRoute):
         self._learner = Learner(problem, examples, rng)
         learned = self._learner.predict(held_out.rows, held_out.predictions)
         usual, found = learned.usual, held_out.estimate
-        learned = Learned(*(each[usual] for each in learned))
+        learned = Learned(learned.values[usual], learned.misses[usual], usual[usual])
         fit_draws = None if found.fit_draws is None else found.fit_draws[usual]
         sampled = replace(
             found,
@@ -79,7 +79,7 @@ class AmortizedRoute(SampledRoute):
         estimate, usual = self._errors.estimate(learned), learned.usual
         if (tolerance := self.problem.stopping.tolerance) is not None:
             usual &= (estimate.std_errors <= tolerance * self.problem.scale).all(axis=(1, 2))
-        current_workers().advance(np.count_nonzero(usual))
+        current_workers().advance(int(usual.sum()))
         if len(others := np.flatnonzero(~usual)):
             for draws in (estimate.error_draws, estimate.fit_draws):
                 if draws is not None:

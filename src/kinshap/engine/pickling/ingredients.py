@@ -102,8 +102,8 @@ def refit(kept: Ingredients, n_jobs: int | None) -> Planner:
     if order := kept.get("order"):
         players = players.in_order(order, schema)
     # Copies, since joblib may have mapped them read-only.
-    matrix, weights = kept["matrix"], np.array(kept["weights"])
-    matrix = SparseRows(matrix.copy()) if issparse(matrix) else np.array(matrix, order="F")
+    given, weights = kept["matrix"], np.array(kept["weights"])
+    matrix: Any = SparseRows(given.copy()) if issparse(given) else np.array(given, order="F")
     model = Model(predictor_of(kept), schema, np.array(kept["model_columns"]))
     background = Background(matrix, weights, kept["size"], schema, players, kept.get("subjects"))
     info = {key: kept[key] for key in _INFO} | {"model": kept["model_name"]}

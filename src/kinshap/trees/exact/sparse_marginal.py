@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -42,7 +43,7 @@ class SparseMarginalValues:
         self._first = MarginalTreeValues(narrow, own_players, len(self._players), blank, np.ones(1))
         self._set_background(background, weights)
 
-    def against(self, background: SparseRows, weights: Floats) -> SparseMarginalValues:
+    def against(self, background: Any, weights: Floats) -> SparseMarginalValues:
         other = copy(self)
         other._set_background(background, weights)
         return other
