@@ -85,6 +85,7 @@ def test_an_unusual_row_is_sampled(row):
     result = normal()(rows)
     assert result.info["row_counts"] == {"learned": 1, "sampled": 1}
     assert result.n_evaluations[0] > 0
+    assert kinshap.concat([result, result]).info["row_counts"] == {"learned": 2, "sampled": 2}
     truth.assert_within_errors(result[0], MODEL.gaussian_values(rows[:1], BACKGROUND))
 
 

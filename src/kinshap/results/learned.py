@@ -41,6 +41,13 @@ def measure_fidelity(learned: Floats, true: Floats, true_errors: Floats) -> dict
     }
 
 
+def row_counts(infos: list[dict[str, Any]]) -> dict[str, Any]:
+    """The entry of `info` for the rows of several calls under `method="amortized"`, if any."""
+    counts = [info["row_counts"] for info in infos if "row_counts" in info]
+    totals = {kind: sum(each[kind] for each in counts) for kind in ("learned", "sampled")}
+    return {"row_counts": totals} if counts else {}
+
+
 def score(value: float) -> str:
     """Rounded down, so that only a perfect score reads as 1."""
     return f"{math.floor(value * 1000 + 1e-9) / 1000:.3f}".replace("-", "−")

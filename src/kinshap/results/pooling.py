@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kinshap.results.axes import sealed
+from kinshap.results.learned import row_counts
 from kinshap.results.matching import aligned
 from kinshap.results.provenance import Info, merge_info
 from kinshap.results.text import counted, question
@@ -136,7 +137,7 @@ def _pooled_info(parts: list[Explanation], keys: list[Any]) -> tuple[Info, Any]:
             numbers.append(part.part_numbers + len(records))
             inner = info.pop("parts")
             records += [info | each | {"key": f"{key}/{each['key']}"} for each in inner]
-    return common | {"parts": records}, np.concatenate(numbers)
+    return common | row_counts(infos) | {"parts": records}, np.concatenate(numbers)
 
 
 def _pooled_subjects(parts: list[Explanation]) -> Any:

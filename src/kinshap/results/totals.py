@@ -13,6 +13,7 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.results.frames import with_heading
+from kinshap.results.learned import row_counts
 from kinshap.results.matching import how_rows_differ
 from kinshap.results.population import RowMoments, SubjectSums
 from kinshap.results.uncertainty import Errors, ErrorSum, row_blocks, widening
@@ -161,7 +162,4 @@ def common_info(infos: list[dict[str, Any]]) -> dict[str, Any]:
     Their counts of learned and sampled rows add up.
     """
     common = max(infos, key=lambda info: "general_path" in info)
-    if counts := common.get("row_counts"):
-        totals = {kind: sum(info["row_counts"][kind] for info in infos) for kind in counts}
-        return common | {"row_counts": totals}
-    return common
+    return common | row_counts(infos)
