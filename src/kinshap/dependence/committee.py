@@ -32,6 +32,8 @@ from kinshap.dependence.registry import DEPENDENCES
 
 MAX_KINDS = 16
 _ENOUGH_KINDS = 3
+_WHOLE_SHARE = 1 / 3
+"""That of the heaviest kind's fit to the whole background, which sees detail that halves miss."""
 _MOST_ROWS = 2**17
 """Of a larger background, each pair of fits takes its own random sample of this size."""
 
@@ -43,8 +45,9 @@ class Committee(Dependence):
     """Several models of the dependence, whose disagreement goes into the error bars.
 
     This is what ``dependence="auto"`` builds. Each model is fitted to two complementary halves of
-    the background, and the values are the weighted mean over all fits. `std_errors` then counts the
-    background's sampling and the doubt about the model, as well as the computation.
+    the background, and the heaviest also to all of it. The values are the weighted mean over the
+    fits. `std_errors` then counts the background's sampling and the doubt about the model, as well
+    as the computation.
 
     Parameters
     ----------
@@ -130,19 +133,23 @@ class Committee(Dependence):
             if isinstance(pair, NotApplicable):
                 raise pair
             pairs[key] = pair
+        shares, heaviest = (1 - _WHOLE_SHARE) * weights, int(weights.argmax())
         members = [
-            member._replace(share=member.share * weights[k] / n_pairs[k])
+            member._replace(share=member.share * shares[k] / n_pairs[k])
             for k, number in wanted
             for member in pairs[k, number]
         ]
+        whole, every_row = kinds[heaviest].fit(background, seed), np.arange(len(background.weights))
+        members.append(Member(whole, _WHOLE_SHARE, every_row, background.weights))
         info = [
             {
                 "dependence": kind.name,
                 "options": settings_of(kind),
-                "weight": float(weight),
-                "n_fits": 2 * int(count),
+                "weight": float(weights[k]),
+                "share": float(shares[k] + _WHOLE_SHARE * (k == heaviest)),
+                "n_fits": 2 * int(n_pairs[k]) + (k == heaviest),
             }
-            for kind, weight, count in zip(kinds, weights, n_pairs, strict=True)
+            for k, kind in enumerate(kinds)
         ]
         return CommitteeSampler(background, tuple(members), info)
 

@@ -13,8 +13,9 @@ N_ERROR_DRAWS = 8
 
 _POOLING = 0.5
 """A few members give a rough variance, so this share of it comes from the row's other terms."""
-_WIDENING = 1.4
-"""Student's t over the normal at 95%, for the few degrees of freedom of three or four pairs."""
+_WIDENING = 1.55
+"""Student's t for the few pairs of halves, and an allowance for the fit to the whole background,
+which lies near the mean although it has the same sampling error."""
 
 
 def deal_members(shares: Floats, count: int, rng: np.random.Generator) -> Ints:
