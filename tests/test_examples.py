@@ -70,23 +70,32 @@ def test_every_example_has_a_test():
 
 def test_declined_loans(run):
     found, files = run("declined_loans.py", hmeq)
-    assert files == {"reasons.csv", "declined.png", "withheld.png"}
-    assert set(found["reasons"]["row"]) == set(found["declined"].index)
-    assert found["first"]["feature"].mode()[0] == "CLAGE"
-    importance = found["told"].importance()["importance"]
-    assert importance["JOB"] > 5 * importance["shuffled"]
+    pictures = ["declined", "occupations", "challenger", "interactions", "withheld"]
+    assert files == {"reasons.csv", *(f"{name}.png" for name in pictures)}
+    applicants, reasons = found["applicants"], found["reasons"]
+    risk = found["champion"].predict_proba(applicants.drop(columns="JOB"))[:, 1]
+    score = pd.Series(600 + 20 * np.log2((1 - risk) / risk / 30), applicants.index)
+    assert set(reasons["row"]) == set(score.index[score < found["CUT_OFF"]])
+    assert reasons["value"].max() <= -1
+    assert reasons.query("rank == 1")["label"].mode()[0] == "Length of credit history"
 
-    book, gaps = found["book"], found["gaps"]["Self"]
-    log_odds = found["model"].decision_function(book[found["used"].feature_names])
-    own = log_odds[book["JOB"] == "Self"]
-    assert gaps["total gap"] == pytest.approx(own.mean() - log_odds.mean())
-    assert gaps.drop("total gap").idxmax() == "CLAGE"
+    shares = found["by_job"].to_frame().set_index("feature")["difference"]
+    means = score.groupby(applicants["JOB"]).mean()
+    assert shares.sum() == pytest.approx(means["Self"] - means["Office"])
+    assert shares.idxmin() == "CLAGE"
+    for column, is_proxied in [("JOB", True), ("shuffled", False)]:
+        share = found["told"].compare_groups(column).to_frame().set_index("feature").loc[column]
+        assert (abs(share["difference"]) > 1.96 * share["std_error"]) == is_proxied
 
 
 def test_hospital_deaths(run):
     found, files = run("hospital_deaths.py", support2)
-    assert files == {"predictors.png", "backgrounds.png", "ranks.png", "refits.html"}
-    assert found["explanation"].importance()["importance"].idxmax() == "scoma"
+    assert files == {"importance.png", "predictors.png", "loss.png", "causal.png", "refits.html"}
+    assert found["out_of_fold"].index.equals(found["X"].index)
+    for result in (found["out_of_fold"], found["causal"]):
+        assert result.importance()["importance"].idxmax() == "scoma"
+    assert found["loss"].to_frame().set_index("feature")["importance"].idxmax() == "scoma"
+    assert "scoma" in found["pairs"].top_pairs(1)[["feature", "partner"]].to_numpy()
     for study in (found["backgrounds"], found["refits"]):
         spreads = study.summary().query("balance == 'none'")["relative_spread"]
         assert spreads.iloc[0] > spreads.iloc[-1] > 0
