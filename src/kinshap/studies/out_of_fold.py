@@ -21,10 +21,10 @@ from kinshap.studies.stability.replay import run_all
 from kinshap.studies.stability.study import is_number, read_classes, read_target
 from kinshap.studies.stability.training import check_refittable, fresh_copy, read_rows
 from kinshap.studies.stability.training_sets import Splits
-from kinshap.tables import Table
+from kinshap.tables import Table, read_table
 from kinshap.tables.containers import open_table, take_columns
-from kinshap.tables.players import column_name, name_members
-from kinshap.tables.schema import column_names, find_columns
+from kinshap.tables.players import column_name
+from kinshap.tables.schema import find_columns
 
 _OFFSET_KEYWORDS = {"xgboost": "base_margin", "lightgbm": "init_score", "catboost": "baseline"}
 
@@ -75,7 +75,12 @@ def cross_explain(estimator: Any, X: Any, y: Any, *, cv: Any = 5, **options: Any
     if not is_lifelines:
         check_refittable(type(estimator).__name__, estimator)
     table, units = read_rows(X, subjects)
-    _name_columns(options, column_names(X, "X") or table.schema.names)
+    by_row: dict[str, Any] = {}
+    if isinstance(subjects, str):
+        # The column stays, since other options may count it in their positions.
+        table, options["subjects"] = read_table(X, "X"), subjects
+    elif subjects is not None and units is not None:
+        by_row["subjects"] = units
     target, n_rows = read_target(y, X, len(table.matrix), "X"), len(table.matrix)
     codes, classes = np.zeros(n_rows, int), None
     if target.dtype.names:
@@ -88,7 +93,6 @@ def cross_explain(estimator: Any, X: Any, y: Any, *, cv: Any = 5, **options: Any
     elif is_classifier(estimator):
         codes, classes = read_classes(target)[0], np.unique(target)
     folds = _read_folds(cv, codes, units, int(seed), is_strict=subjects is not None)
-    by_row: dict[str, Any] = {"subjects": None if subjects is None else units}
     if (weights := options.pop("weights", None)) is not None:
         by_row["weights"] = _one_a_row(weights, n_rows)
     options |= {"n_jobs": max(1, count_threads(n_jobs) // len(folds)), "progress": False}
@@ -98,18 +102,21 @@ def cross_explain(estimator: Any, X: Any, y: Any, *, cv: Any = 5, **options: Any
         for part in run_all(task, range(len(folds)), n_jobs, "threads"):
             parts.append(part)
             bar.advance(len(part))
-    pooled = concat(parts)[np.argsort(np.concatenate([rows for _, rows in folds]))]
+    places = np.concatenate([rows for _, rows in folds])
+    labels = units[places] if units is not None else None if subjects is None else places
+    pooled = concat(parts, subjects=labels)[np.argsort(places)]
     pooled = pooled._replace(data=pooled.data.set_axis(table.frame.index))
-    return (pooled if units is None else pooled.with_subjects(units)).with_info(folds=len(folds))
+    return pooled.with_info(folds=len(folds))
 
 
-def _name_columns(options: dict[str, Any], names: list[str]) -> None:
-    """Positions count the subjects' column, which the folds don't get."""
-    extras, offset = options.get("extra_features"), options.get("offset")
+def _unread_columns(options: dict[str, Any], names: list[str]) -> list[int]:
+    """The positions of the columns that the estimator doesn't get, with the offset's last."""
+    extras = options.get("extra_features")
     extras = [] if extras is None else [extras] if isinstance(extras, str) else extras
-    options["extra_features"] = [column_name(extra, names) for extra in extras]
-    options["offset"] = read_offset(offset, names)
-    options["groups"] = name_members(options.get("groups"), names)
+    named = [*extras, options.get("subjects"), read_offset(options.get("offset"), names)]
+    return find_columns(
+        [column_name(name, names) for name in named if name is not None], names, "X"
+    )
 
 
 def _read_folds(
@@ -151,7 +158,7 @@ class _Folds:
 
     def __call__(self, fold: int) -> Explanation:
         training, validation = self.folds[fold]
-        own = {name: each[training] for name, each in self.by_row.items() if each is not None}
+        own = {name: each[training] for name, each in self.by_row.items()}
         try:
             model = self._fit(training, own.get("weights"))
             result = Explainer(model, self._rows(training), **own, **self.options)(
@@ -166,9 +173,8 @@ class _Folds:
         return self.table.schema.decode(self.table.matrix[rows])
 
     def _fit(self, rows: Ints, weights: Floats | None) -> Any:
-        names, offset = self.table.schema.names, self.options["offset"]
-        unread = self.options["extra_features"] + ([] if offset is None else [offset])
-        left_out = find_columns(unread, names, "X")
+        names, offset = self.table.schema.names, self.options.get("offset")
+        left_out = _unread_columns(self.options, names)
         X = take_columns(self._rows(rows), np.setdiff1d(np.arange(len(names)), left_out))
         y, final = self.target[rows], final_estimator(self.estimator)
         if comes_from(final, "lifelines"):

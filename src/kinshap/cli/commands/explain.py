@@ -18,7 +18,7 @@ from kinshap.cli.options import (
     Spreading,
     Title,
 )
-from kinshap.cli.paths import check_outputs, kind_of
+from kinshap.cli.paths import check_outputs, is_folder, kind_of
 from kinshap.cli.run import Run
 
 _MARGINAL_ROWS = 300
@@ -51,6 +51,10 @@ def explain(
     max_evaluations: Annotated[
         int | None, Option(metavar="N", help="The cap on model evaluations a row.")
     ] = None,
+    folds: Annotated[
+        int | None,
+        Option(metavar="K", min=2, help="Explain each row by a model fitted to the other folds."),
+    ] = None,
     computing: Computing,
     codes: ReasonCodes,
     spreading: Spreading,
@@ -69,16 +73,17 @@ def explain(
     check_outputs(out, ("parquet", "csv", "html"), sources.paths + codes.paths, folder=True)
 
     import kinshap
-    from kinshap.cli.case import check_names, load_case, sample_positions
+    from kinshap.cli.case import check_names, load_case, ordered_options, sample_positions
     from kinshap.cli.explaining import Job, dask_client, describe_inputs, fingerprint
     from kinshap.cli.loading.model_files import holds_via, torch_threads
     from kinshap.cli.outputs import summarise, write_explanation
     from kinshap.cli.reason_codes import InPoints, Points, ReasonColumns
+    from kinshap.results.totals import Totals
 
     points, reasons = Points.read(codes.points), ReasonColumns(run, codes, out)
     if points and computing.output is None:
         computing = replace(computing, output=Output.raw)
-    is_learned = dependence is None and method is None and holds_via(sources.model)
+    is_learned = dependence is None and method is None and not folds and holds_via(sources.model)
     dependence, method = ("auto" if name is None else name for name in (dependence, method))
     check_names([dependence], [method])
     asked: dict[str, Any] = {"max_evaluations": max_evaluations}
@@ -86,9 +91,18 @@ def explain(
         asked["tolerance"] = tolerance
     if is_learned:
         _refuse_what_training_fixed(vars(sources) | vars(ordering) | asked)
+    if folds:
+        _check_folds(sources, spreading, out)
     with dask_client(spreading.scheduler) as client:
         case = load_case(
-            run, sources, reading, computing, in_parts=True, rows_only=is_learned, named_rows=row
+            run,
+            sources,
+            reading,
+            computing,
+            with_target=bool(folds),
+            in_parts=True,
+            rows_only=is_learned,
+            named_rows=row,
         )
         if is_learned and computing.output == Output.prediction and hasattr(case.model, "classes_"):
             raise ValueError(
@@ -103,18 +117,24 @@ def explain(
         job = Job(run, case.stream, out, identity, spreading, client, computing.progress)
         options = case.options | asked
         about: dict[str, Any] = {"ignored_columns": case.left_out, "inputs": inputs}
-        if is_learned:
+        if folds:
+            ordered = ordered_options(ordering, dependence, case)
+            whole = _out_of_fold(run, case, cv=folds, method=method, **options | ordered)
+            whole = points(whole) if points else whole
+        elif is_learned:
             explainer, n_outputs = case.model.explain, len(case.model.output_names_)
         else:
             with run.stage("Preparing"):
                 explainer = build_explainer(case, job, dependence, method, options, None, ordering)
             about, n_outputs = about | job.choices(explainer), 1
 
-        if not is_learned:
+        if folds:
+            reasons.match(whole.feature_names)
+        elif not is_learned:
             reasons.match(list(explainer.problem.players.names))
         else:
             reasons.match(case.tables.names)
-        if points:
+        if points and not folds:
             explainer = InPoints(explainer, points)
 
         def write(result: Any) -> None:
@@ -126,7 +146,7 @@ def explain(
                 from kinshap.report import write_report
 
                 marginal = None
-                if result.info["question"] != "marginal" and not is_learned:
+                if result.info["question"] != "marginal" and not (is_learned or folds):
                     some = sample_positions(len(result), _MARGINAL_ROWS, computing.seed)
                     rows = (result.take(some) if hasattr(result, "take") else result[some]).data
                     marginal = kinshap.explain(
@@ -139,13 +159,44 @@ def explain(
                             result, path, marginal=marginal, rows=case.named_rows, title=title
                         )
 
-        with torch_threads(computing.n_jobs) if is_learned else nullcontext():
-            totals = job.explain(explainer, about, write, n_outputs)
+        if folds:
+            write(whole := whole.with_info(command=run.command, notes=run.notes, **about))
+            totals = Totals.of(whole)
+        else:
+            with torch_threads(computing.n_jobs) if is_learned else nullcontext():
+                totals = job.explain(explainer, about, write, n_outputs)
     if points:
         way = "lower" if points.factor < 0 else "raise"
         run.note(f"Higher odds of the class {totals.output_names[0]!r} {way} the points.")
     files = list(map(str, out))
     summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
+
+
+def _check_folds(sources: Sources, spreading: Spreading, out: list[Path]) -> None:
+    if sources.target is None:
+        raise ValueError("--folds fits a model in each fold, so it needs --target COLUMN.")
+    unused: dict[str, Any] = {"--background": sources.background, "--sample": sources.sample}
+    unused |= {"--scheduler": spreading.scheduler, "a folder as --out": any(map(is_folder, out))}
+    if given := [flag for flag, value in unused.items() if value]:
+        raise ValueError(
+            f"--folds explains all rows at once, each against the other folds, so it can't go with "
+            f"{given[0]}. Leave one of them out."
+        )
+
+
+def _out_of_fold(run: Run, case: Any, **options: Any) -> Any:
+    import kinshap
+
+    if case.model_file is not None and not case.model_file.has_settings:
+        raise ValueError(
+            "--folds refits the model, and this file doesn't say how it was trained. Pass the "
+            "estimator as a skops or pickle file, or leave --model out."
+        )
+    run.note(
+        f"Each row is explained by the same kind of model, fitted to the other folds of "
+        f"{options['cv']}."
+    )
+    return kinshap.cross_explain(case.model, case.background, case.target, **options)
 
 
 def build_explainer(

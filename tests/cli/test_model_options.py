@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pytest
 import xgboost
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 NUMBERS = ["income", "debt ratio", "age"]
 
@@ -36,3 +37,19 @@ def test_times_give_risks_and_a_report(cli, loans):
     assert "risk of the event" in Path("report.html").read_text("utf-8")
     assert "beyond the follow-up" in cli.error("explain", *words, "--times", "500")
     assert "takes numbers" in cli.error("explain", *words, "--times", "1y")
+
+
+def test_folds_explain_each_row_by_a_model_that_never_saw_it(cli, loans, linear):
+    loans.assign(customer=loans.index // 2).to_csv("loans.csv", index=False)
+    words = ["loans.csv", "--target", "bad", "--folds", 2, "--subjects", "customer"]
+    result = cli.explain(*words, "--model", "model.skops", "--out", "report.html")
+    folds = result.part_keys.to_numpy()
+    assert (folds[::2] == folds[1::2]).all()
+    expected = cross_val_predict(linear, loans[NUMBERS], loans["bad"], cv=PredefinedSplit(folds))
+    np.testing.assert_allclose(result.predictions, expected)
+    assert "other folds" in Path("report.html").read_text("utf-8")
+
+    fitted = cli.explain(*words, "--points", "600,50,20", "--reasons", 2, "--out", "reasons.csv")
+    assert (len(fitted), fitted.info["scale"], fitted.info["folds"]) == (len(loans), "points", 2)
+    assert "can't go with --sample" in cli.error("explain", *words, "--sample", 5)
+    assert "needs --target" in cli.error("explain", "loans.csv", "--folds", 2)
