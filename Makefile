@@ -21,7 +21,7 @@ test: $(VENV)/.has-test-tools
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(PYTHON) .ci/oldest.py > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[test]"
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[test]" lifelines
 	$(OLDEST)/bin/pytest -q -n auto --dist loadfile
 
 $(BIN)/pip:

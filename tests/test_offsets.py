@@ -173,6 +173,15 @@ def test_interactions_count_the_offset(raw):
     np.testing.assert_allclose(result.values, truth.values, atol=1e-5)
 
 
+def test_the_loss_counts_the_offset():
+    model, own = case("tree: XGBoost")
+    options = {"X": TABLE[:20], "y": CLAIMS[:20], "dependence": "marginal", "method": "exact"}
+    options["loss"] = "squared_error"
+    truth = kinshap.loss_importance(lambda t: own(t[list(X)], t["log_years"], False), **options)
+    result = kinshap.loss_importance(model, offset="log_years", **options)
+    np.testing.assert_allclose(*(r.to_frame()["importance"] for r in (result, truth)), atol=1e-4)
+
+
 def test_tree_paths_add_up_with_the_offset():
     model, own = case("tree: XGBoost")
     options = {"dependence": "tree_path", "output": "raw"}
