@@ -216,6 +216,12 @@ def _is_text(artist):
     return hasattr(artist, "get_text")
 
 
+def test_one_feature_or_none_that_varies():
+    X, y = np.array([[0.0, 1], [2, 1]]), [0, 2]
+    assert kinshap.loss_importance(lambda T: T[:, 0], X, y).values.tolist() == [1, 0]
+    assert kinshap.loss_importance(lambda T: T[:, 0], X[:, 1:], y).values.tolist() == [0]
+
+
 def test_the_cap_is_kept_and_told():
     X, y = classes(100)
     options = {"dependence": "gaussian", "tolerance": 1e-6}

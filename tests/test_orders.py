@@ -102,6 +102,14 @@ def test_trees_do_not_take_their_symmetric_algorithm(n_rows):
         kinshap.explain(model, X, background, dependence="tree_path", order=[[0]])
 
 
+def test_methods_are_compared_without_the_one_that_breaks_tiers():
+    X, options = truth.correlated(20, 3), {"dependence": "marginal", "order": [1]}
+    with pytest.raises(ValueError, match="between tiers"):
+        kinshap.explain(truth.Quadratic(3), X[:1], X, method="divisive", **options)
+    compared = kinshap.compare_methods(truth.Quadratic(3), X[:1], X, tolerance=0.1, **options)
+    assert "divisive" not in repr(compared)
+
+
 def test_a_linear_model_keeps_its_closed_form_even_around_another_mean():
     background, line, tiers = (
         truth.correlated(300, 4),

@@ -21,7 +21,7 @@ from kinshap.engine.pair_routes import PairRoute, SampledPairRoute, TreePairRout
 from kinshap.engine.predicting import predict_rows
 from kinshap.engine.problem import Problem
 from kinshap.engine.routes import AdditiveRoute, ExactTreeRoute, Route, SampledRoute, TreePath
-from kinshap.methods import Amortized, Auto, Estimate, Exact
+from kinshap.methods import Amortized, Auto, Divisive, Estimate, Exact
 from kinshap.models.compiled import TreeSum
 from kinshap.tables import Table
 from kinshap.trees.exact.path import PathTreeValues
@@ -156,6 +156,8 @@ def _computed(problem: Problem, earlier: Route | None) -> Route:
     if isinstance(problem.dependence, TreePath):
         return _tree_paths(problem)
     assert sampler is not None
+    if isinstance(problem.method, Divisive) and problem.players.tiers is not None:
+        raise ValueError('method="divisive" would move credit between tiers. Leave method out.')
     closed_form: Route | None = None
     if not isinstance(problem.method, Auto):
         return SampledRoute(problem)

@@ -49,7 +49,7 @@ def exact_limit(method: Method, stopping: Stopping) -> float:
 def count_coalitions(game: Game) -> float:
     """The payoffs that `all_orders` takes. Infinite where a tier is too large to enumerate."""
     sizes = np.bincount(game.tiers) if isinstance(game, OrderedGame) else np.array([game.n_players])
-    return np.inf if sizes.max() > MAX_PLAYERS else float((2**sizes - 1).sum() - 1)
+    return np.inf if sizes.max() > MAX_PLAYERS else max(0.0, (2.0**sizes - 1).sum() - 1)
 
 
 def all_orders(game: Game, rows: Ints, walks: Walks | None = None) -> Floats:

@@ -176,6 +176,8 @@ def compare_methods(
     [0.0]
     """
     entries = _read_entries(_USUAL_METHODS if methods is None else methods)
+    if methods is None and options.get("order") is not None:
+        del entries["divisive"]
     check_count("top_k", top_k, least=1)
     check_count("n_repeats", n_repeats, least=1)
     if "method" in options:
