@@ -31,7 +31,6 @@ from kinshap.dependence.draws import sobol_uniforms
 from kinshap.dependence.registry import DEPENDENCES
 
 MAX_KINDS = 16
-_ENOUGH_KINDS = 3
 _WHOLE_SHARE = 1 / 3
 """That of the heaviest kind's fit to the whole background, which sees detail that halves miss."""
 _MOST_ROWS = 2**17
@@ -73,8 +72,8 @@ class Committee(Dependence):
     weights: Sequence[float] | None = None
     name = "committee"
     in_auto = False
-    least_pairs = 4
-    """Of fits, if the kinds are few. Fewer would give too rough an error bar."""
+    least_pairs = 3
+    """Of fits, over all kinds. Fewer would give too rough an error bar."""
 
     def __post_init__(self) -> None:
         if self.members is None:
@@ -123,7 +122,7 @@ class Committee(Dependence):
         weights = np.array(self.weights or [1.0] * len(kinds))
         weights /= weights.sum()
         n_pairs = np.ones(len(kinds), dtype=int)
-        for _ in range(self.least_pairs - len(kinds) if len(kinds) < _ENOUGH_KINDS else 0):
+        for _ in range(self.least_pairs - len(kinds)):
             n_pairs[(weights / n_pairs).argmax()] += 1
         wanted = [(k, number) for k in range(len(kinds)) for number in range(n_pairs[k])]
         pairs = {(k, 0): pair for k, pair in first_pairs.items()}

@@ -29,7 +29,7 @@ class CommitteeGame(Game):
         self.full = first.full
         self.hints = Hints(
             key=("committee", first.hints.key),
-            usual_draws=max(game.hints.usual_draws for game in members),
+            usual_draws=min(game.hints.usual_draws for game in members),
             # A run of draws is one member's, and their disagreement doesn't fall with its length.
             most_draws=2 ** int(np.log2(max(1, n_observations)) / 2),
             rare_event_size=first.hints.rare_event_size,

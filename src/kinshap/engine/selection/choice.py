@@ -122,9 +122,12 @@ class _Selection:
             reasons = "".join(
                 f"\n  {name}: {why} {why.__cause__ or ''}" for name, why in self.failures.items()
             )
+            refuses = any(isinstance(why, ModelFailure) for why in self.failures.values())
+            fix = (
+                "Have the model handle any mix of the columns' values, or use" if refuses else "Use"
+            )
             raise NotApplicable(
-                "The committee has no conditional model for this background and model. Have the "
-                "model handle any mix of the columns' values, or use "
+                f"The committee has no conditional model for this background and model. {fix} "
                 f'dependence="marginal".{reasons}'
             ) from list(self.failures.values())[-1]
         weights: Floats = np.full(len(self.kinds), 1 / len(self.kinds))
