@@ -30,6 +30,10 @@ _BATCH_CELLS = 2**22
 _FEW_ROWS = 500
 
 
+class NonFiniteOutput(ValueError):
+    """The model returned NaN or infinity. The message quotes the row."""
+
+
 class Model:
     """Calls the model's own predict with the user's kind of table, and checks what comes back."""
 
@@ -188,7 +192,7 @@ class Model:
                 'Have the model handle such rows, or use dependence="copula", which keeps every '
                 "value among those of the background."
             )
-        raise ValueError(
+        raise NonFiniteOutput(
             f"The model returned NaN or infinity for {source}: {listed(cells, 12)}. {fix}"
         )
 

@@ -22,8 +22,10 @@ from kinshap.engine.problem import Problem
 from kinshap.engine.selection.held_out import BLOCK_COALITIONS, Block, HeldOut
 from kinshap.game import Request
 from kinshap.models import Evaluator
+from kinshap.models.model import NonFiniteOutput
 
 _CONTROL_ROWS = 8
+_NO_NUMBER = "The model returns NaN or infinity for the rows that it draws."
 
 
 class ModelFailure(ValueError):
@@ -154,8 +156,10 @@ class Guarded:
                 )
                 if not is_refusal(error, again, control):
                     raise
+                if isinstance(error, NonFiniteOutput):
+                    raise ModelFailure(_NO_NUMBER) from error
                 kind = type(error).__name__
                 raise ModelFailure(f"The model raises {kind} on the rows that it draws.") from error
         if not np.isfinite(outputs).all():
-            raise ModelFailure("The model returns NaN or infinity for the rows that it draws.")
+            raise ModelFailure(_NO_NUMBER)
         return outputs
