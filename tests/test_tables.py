@@ -258,7 +258,9 @@ def test_one_warning_names_unseen_labels_unless_an_encoder_knows_them():
     with pytest.warns(UserWarning, match="'nroth' in 1 of 3.*never saw.*'c' in 2 of 3") as heard:
         explainer(X)
     assert [each.filename for each in heard] == [__file__]
-    with pytest.warns(UserWarning, match="'nroth', 'east' in 2 of 3 rows, which the background"):
+    with pytest.warns(
+        kinshap.UnseenLabelWarning, match="'nroth', 'east' in 2 of 3 rows, which the background"
+    ):
         kinshap.explain(lambda T: T["town"] == "north", X, train[:2], dependence="marginal")
 
 

@@ -9,10 +9,10 @@ from kinshap.version import __version__
 
 if TYPE_CHECKING:
     from kinshap import batch, dependence, methods
+    from kinshap._runtime.warning_types import ConvergenceWarning, UnseenLabelWarning
     from kinshap.batch.saved import load, scan
     from kinshap.comparisons.groups import GroupComparison
     from kinshap.cooperative import shapley_values
-    from kinshap.engine.reporting import ConvergenceWarning
     from kinshap.explainer import Explainer, explain
     from kinshap.explanation import Explanation
     from kinshap.pairs import Interactions, interactions
@@ -32,6 +32,7 @@ __all__ = [
     "GroupComparison",
     "Interactions",
     "LossImportance",
+    "UnseenLabelWarning",
     "__version__",
     "batch",
     "compare_dependence",
@@ -55,7 +56,8 @@ __all__ = [
 # Names load on first use, so that the command starts at once.
 _SUBPACKAGES = ("batch", "dependence", "methods")
 _MODULE_OF = {
-    "ConvergenceWarning": "engine.reporting",
+    "ConvergenceWarning": "_runtime.warning_types",
+    "UnseenLabelWarning": "_runtime.warning_types",
     "Explainer": "explainer",
     "Explanation": "explanation",
     "GroupComparison": "comparisons.groups",

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import catboost
+import cloudpickle
 import dask
 import dask.dataframe as dd
 import joblib
@@ -22,6 +23,7 @@ from kinshap._runtime.workers import Workers
 from kinshap.batch import explain_dask
 from kinshap.batch.parts import Part
 from kinshap.batch.worker_payload import WorkerPayload
+from kinshap.io import explanation_file
 
 SAMPLED = ["--dependence", "gaussian", "--tolerance", 0.05]
 
@@ -50,6 +52,24 @@ def test_values_equal_those_of_one_process(cli, book, client, on_cluster):
     assert there["importance"] == cli.json(*book.words(*SAMPLED, out="here"))["importance"]
     left = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "kinshap" in n])
     assert not any(left.values())
+
+
+def test_a_part_lists_no_label_of_the_background(cli, book, on_cluster):
+    def model(X):
+        # A ViaSHAP model warns like this about the rows that it is given, drawn ones included.
+        warnings.warn(f"New: {set(X['who'])}", kinshap.UnseenLabelWarning, stacklevel=1)
+        return X["a"] + (X["who"] == "Ada")
+
+    Path("model.pkl").write_bytes(cloudpickle.dumps(model))
+    book.rows.assign(who="Zed").to_parquet("rows.parquet")
+    book.background.assign(who=["Ada", "Bertrand"] * 20).to_parquet("background.parquet")
+    warned = cli.json(*book.marginal(*on_cluster))["warnings"]
+    assert sum("Zed" in each for each in warned) == 1
+    assert "Bertrand" not in repr(kinshap.load("out").info)
+    for number in range(6):
+        with explanation_file.opened(Path(f"out/part-{number:07}.parquet")) as (header, _):
+            assert header["warnings"] == []
+            assert "Bertrand" not in repr(header)
 
 
 def test_an_error_on_a_worker_reads_as_it_does_here(cli, book, on_cluster):

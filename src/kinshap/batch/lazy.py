@@ -9,6 +9,7 @@ from weakref import WeakSet
 import numpy as np
 import pandas as pd
 
+from kinshap._runtime.warning_types import ConvergenceWarning
 from kinshap.batch.parts import cut, usual_part_rows
 from kinshap.explanation import Explanation
 from kinshap.io.explanation_file import array_columns
@@ -120,8 +121,6 @@ def _explain_partition(
 def _warn_unconverged() -> None:
     """The text has no count, so the client shows it once however many workers send it."""
     from distributed import warn
-
-    from kinshap.engine.reporting import ConvergenceWarning
 
     warn(
         "Some rows reached max_evaluations before the tolerance. Their errors are larger, and "

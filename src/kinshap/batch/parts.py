@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from kinshap._runtime.warning_types import UnseenLabelWarning
 from kinshap._runtime.workers import SHARE, Share, Workers
 from kinshap.batch.folder import Folder
 from kinshap.explanation import Explanation
@@ -262,7 +263,8 @@ class _WarningHook:
         captured = _CAPTURED.get()
         if captured is None or not issubclass(category, UserWarning | RuntimeWarning):
             self._show(message, category, *more, **named)
-        elif str(message) not in captured:
+        # A worker lacks the command's filters, and the labels can be those of other rows.
+        elif category is not UnseenLabelWarning and str(message) not in captured:
             captured.append(str(message))
 
 

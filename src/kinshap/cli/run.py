@@ -19,6 +19,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from kinshap._runtime.warning_types import UnseenLabelWarning
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -58,7 +60,7 @@ class Run:
         # A model without column names gets the table's, in an order that a note states.
         warnings.filterwarnings("ignore", "X has feature names, but")
         # The command names an unseen label itself, once for all parts and with its line.
-        warnings.filterwarnings("ignore", r"Column .* rows, which the (model never saw|background)")
+        warnings.simplefilter("ignore", UnseenLabelWarning)
         return self
 
     def __exit__(

@@ -12,6 +12,7 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Bools, Floats
 from kinshap._runtime.calling import ACCIDENTS
+from kinshap._runtime.warning_types import UnseenLabelWarning
 from kinshap._runtime.workers import SHARE
 from kinshap.engine.problem import Problem
 from kinshap.models import Model
@@ -96,7 +97,7 @@ def _warn_of_unseen_labels(problem: Problem, model: Model, table: Table) -> None
             )
     if found:
         advice = "The model's own rule for new labels applies. Correct any that are misspelt."
-        warnings.warn(" ".join([*found, advice]), stacklevel=5)
+        warnings.warn(" ".join([*found, advice]), UnseenLabelWarning, stacklevel=5)
 
 
 def _encoded_labels(model: Model, position: int) -> list[Any]:

@@ -8,21 +8,11 @@ from typing import Any
 import numpy as np
 
 from kinshap._runtime.arrays import Floats
+from kinshap._runtime.warning_types import ConvergenceWarning
 from kinshap.explanation import Explanation
 from kinshap.methods import Estimate, Stopping
 from kinshap.methods.fit_error import N_ERROR_DRAWS
 from kinshap.version import __version__
-
-
-class ConvergenceWarning(UserWarning):
-    """Some rows used up `max_evaluations` before their errors were within the tolerance.
-
-    Examples
-    --------
-    >>> import warnings, kinshap
-    >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("error", kinshap.ConvergenceWarning)  # to stop a script instead
-    """
 
 
 def warn_unconverged(count: int, n_rows: int, cap: int, tolerance: float | None) -> None:

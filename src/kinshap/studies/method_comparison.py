@@ -15,9 +15,9 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Ints
 from kinshap._runtime.options import resolve, settings_of
+from kinshap._runtime.warning_types import ConvergenceWarning
 from kinshap._runtime.workers import SHARE, Share, Workers, current_workers
 from kinshap.dependence import DEPENDENCES, Dependence
-from kinshap.engine.reporting import ConvergenceWarning
 from kinshap.engine.selection import fit_dependence
 from kinshap.explainer import Explainer
 from kinshap.explanation import Explanation

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from kinshap._runtime.arrays import Floats
+from kinshap._runtime.warning_types import UnseenLabelWarning
 from kinshap.io.stored_objects import from_text, to_text
 from kinshap.tables.columns import NUMBER_LIKE
 from kinshap.tables.quantities import as_numbers, family_of
@@ -151,10 +152,15 @@ class Category:
         unseen = [label for label in labels if label not in code_of]
         if not unseen:
             return
-        if not self.has_rare:
-            _warn_unseen(self.name, listed(unseen), f"its commonest level, {self.levels[0]!r}")
-        elif (out[0] == other).sum() > 5 + (0.1 + 2 * self.rare_share) * len(series):
-            _warn_unseen(self.name, f"many rows such as {listed(unseen)}", "a rare level")
+        usual = 5 + (0.1 + 2 * self.rare_share) * len(series)
+        if self.has_rare and (out[0] == other).sum() <= usual:
+            return
+        stand_in = "a rare level" if self.has_rare else "its commonest level"
+        if None in unseen:
+            _warn_unseen(self.name, "missing values", stand_in)
+        if new := [label for label in unseen if label is not None]:
+            what = f"many rows such as {listed(new)}" if self.has_rare else listed(new)
+            _warn_unseen(self.name, what, stand_in, UnseenLabelWarning)
 
 
 Feature = Quantity | Category
@@ -246,10 +252,12 @@ def _warn_if_numbers(name: str, series: pd.Series, rare_share: float) -> None:
         )
 
 
-def _warn_unseen(name: str, what: str, stand_in: str) -> None:
+def _warn_unseen(
+    name: str, what: str, stand_in: str, category: type[Warning] = UserWarning
+) -> None:
     warnings.warn(
         f"Column {name!r} has {what}, which training never saw. The model reads that as "
         f"{stand_in}. Correct the cells, or train on such rows.",
-        UserWarning,
+        category,
         stacklevel=2,
     )
