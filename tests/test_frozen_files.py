@@ -9,6 +9,8 @@ import frozen_cases as frozen
 import numpy as np
 import pytest
 import truth
+from old_libraries import skipped_before
+from pickled_cases import make
 
 import kinshap
 from kinshap.io.explanation_file import check_version
@@ -28,7 +30,8 @@ def saved(tmp_path_factory):
 
 
 def unpickled(path):
-    return pickle.loads(path.read_bytes())
+    with skipped_before("pandas", "3", "can't open what pandas 3 pickled"):
+        return pickle.loads(path.read_bytes())
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +45,11 @@ def test_the_files_name_no_folder(saved):
 
 
 @pytest.mark.parametrize("name", EXPLAINERS)
-def test_explanations_open_whole(name, saved, expected):
-    for found in (
-        kinshap.load(saved / f"{name}.parquet"),
-        unpickled(saved / f"explanation_{name}.pkl"),
-    ):
-        np.testing.assert_equal(frozen.contents(found), expected[name])
+@pytest.mark.parametrize(
+    ("load", "file"), [(kinshap.load, "{}.parquet"), (unpickled, "explanation_{}.pkl")]
+)
+def test_explanations_open_whole(load, file, name, saved, expected):
+    np.testing.assert_equal(frozen.contents(load(saved / file.format(name))), expected[name])
 
 
 def test_folders_open_or_name_their_missing_parts(saved, expected):
@@ -68,9 +70,15 @@ def test_explainers_are_fitted_again(name, saved, expected):
     assert (found.feature_names, found.output_names) == then["names"]
     assert found.info["dependence"] == then["info"]["dependence"]
     truth.assert_adds_up(found)
+    allowed = 4 * np.hypot(found.std_errors, then["std_errors"]) + 1e-6
+    if name == "pipeline":
+        # The mixture is fitted in another way now, which may move a mean by its standard error.
+        model, background, options = EXPLAINERS[name]
+        new = make(model, background, options)(background[2:5])
+        np.testing.assert_allclose(found.values, new.values, atol=1e-6)
+        allowed += explainer(background).predictions.std() / np.sqrt(len(background))
     # Conditional values of dates have changed, since they were those of categories.
     if name != "dated_auto":
-        allowed = 4 * np.hypot(found.std_errors, then["std_errors"]) + 1e-6
         assert (np.abs(found.values - then["values"]) <= allowed).all()
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import truth
+from old_libraries import skipped_before
 from pickled_cases import FRAME, X, cases, interact, make
 from scipy import sparse
 
@@ -43,7 +44,8 @@ def from_another_release(value, dumps=pickle.dumps):
 
 def test_the_first_form_of_the_ingredients_opens(monkeypatch):
     monkeypatch.setattr(pickling, "__version__", "9.9")
-    found = opened(joblib.load, DATA / "explainer_ingredients_v1.joblib")(FRAME[:2])
+    load = skipped_before("pandas", "3", "can't open what pandas 3 pickled")(joblib.load)
+    found = opened(load, DATA / "explainer_ingredients_v1.joblib")(FRAME[:2])
     np.testing.assert_allclose(found.values, make(*CASES["pipeline"])(FRAME[:2]).values, atol=1e-6)
 
 

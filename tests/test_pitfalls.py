@@ -109,7 +109,10 @@ def test_memory_does_not_grow_with_the_evaluations():
     assert peak < 300e6 < all_samples / 4
 
 
-def test_ctrl_c_stops_the_work_and_leaves_the_explainer_usable():
+def test_ctrl_c_stops_the_work_and_leaves_the_explainer_usable(request):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = []
 
     def model(table):
@@ -154,7 +157,8 @@ BAD = {
     "background is empty": {"background": FRAME[:0]},
     "keep it a table": {"X": FRAME.to_numpy()[0]},
     "X is a dict": {"X": {"a": [1]}},
-    "infinity for a row of X.*'b=inf'": {"X": FRAME.assign(b=np.inf)},
+    "can't condition on the infinite values in 'b'": {"X": FRAME.assign(b=np.inf)},
+    "infinity for a row of X.*'b=inf'": {"X": FRAME.assign(b=np.inf), "dependence": "marginal"},
     "infinity for a row of the background.*'c=-inf'": {"background": FRAME.assign(c=-np.inf)},
     "'a' holds numbers in the background": {"X": FRAME.assign(a="1,5")},
     "too large": {"background": sparse.random(5, 90_000, rng=0)},

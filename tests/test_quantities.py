@@ -107,7 +107,7 @@ def test_polars_and_arrow_tables_do_too(name, convert, as_floats):
 
 @pytest.mark.parametrize("name", COLUMNS)
 def test_values_and_missing_values_come_back(name):
-    frame = COLUMNS[name].to_frame("x")
+    frame = COLUMNS[name].to_frame("x").copy()
     frame.iloc[[3, -1], 0] = None
     table = read_table(frame[:-2])
     assert np.flatnonzero(np.isnan(table.matrix)).tolist() == [3]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import truth
 import xgboost
+from old_libraries import skipped_before
 from scipy.special import expit, softmax
 from sklearn import cluster, ensemble, linear_model, neighbors, svm
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
@@ -83,7 +84,6 @@ LINKED = {
         *ODDS,
     ),
     "tweedie": (catboost.CatBoostRegressor(objective="Tweedie:variance_power=1.5", **CAT), *LOG),
-    "network of counts": (MLPRegressor(loss="poisson", **NET), *LOG),
     "network": (make_pipeline(StandardScaler(), MLPClassifier(**NET)), *ODDS),
     "network of classes": (MLPClassifier(**NET), *SOFTMAX),
     "histogram": (ensemble.HistGradientBoostingRegressor(loss="gamma", max_iter=3), *LOG),
@@ -102,7 +102,16 @@ LINKED = {
 
 @pytest.mark.parametrize("name", LINKED)
 def test_the_inverse_link_of_the_named_scale_gives_the_prediction(name):
-    model, y, scale, raw_scale, inverse = LINKED[name]
+    assert_linked(*LINKED[name])
+
+
+def test_a_network_of_counts_has_a_log_link():
+    with skipped_before("scikit-learn", "1.7", "has no Poisson loss for networks"):
+        model = MLPRegressor(loss="poisson", **NET)
+    assert_linked(model, *LOG)
+
+
+def assert_linked(model, y, scale, raw_scale, inverse):
     model.fit(X, y)
     plain, raw = marginal(model), marginal(model, output="raw")
     assert (plain.info["scale"], raw.info["scale"]) == (scale, raw_scale)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from made_explanations import explanation_of, mixed, noisy
+from old_libraries import skipped_before
 
 from kinshap import load
 from kinshap.io import explanation_file as storage
@@ -30,7 +31,6 @@ COLUMNS = [
     pd.Series([pd.Timestamp(1, tz="Asia/Tokyo"), pd.NaT, pd.Timedelta(1)], dtype=object),
     pd.Series(["2020-01-01", None, "1600-01-01"], dtype="datetime64[s]"),
     pd.Series(DAYS.tz_localize("Europe/Oslo").as_unit("s")),
-    pd.Series(DAYS.tz_localize("dateutil/Europe/Oslo")),
     pd.Series(DAYS - DAYS[0]),
     pd.Series(DAYS.to_period("M")),
     pd.Series(pd.interval_range(0, 3)),
@@ -76,6 +76,12 @@ def assert_loads_whole(result, path):
 @pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.dtype))
 def test_every_column_type_loads_whole(column, path):
     assert_loads_whole(noisy(3, 1, data=column.to_frame("a")), path)
+
+
+def test_a_zone_of_dateutil_loads_whole(path):
+    with skipped_before("pandas", "3", "can't read the zones of dateutil 4"):
+        days = DAYS.tz_localize("dateutil/Europe/Oslo")
+    assert_loads_whole(noisy(3, 1, data=pd.DataFrame({"a": days})), path)
 
 
 @pytest.mark.parametrize("index", INDEXES, ids=lambda index: type(index).__name__)

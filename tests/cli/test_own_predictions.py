@@ -16,6 +16,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 import xgboost
+from old_libraries import skipped_before
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
@@ -147,7 +148,8 @@ def test_the_grid(cli, kind, wrapper, column, form):
     X.to_parquet("all.parquet")
     if kind in ("xgboost", "lightgbm"):
         X["code"] = X["code"].astype("category")
-    model = WRAPPERS[wrapper](KINDS[kind](), X)
+    with skipped_before("scikit-learn", "1.9", "can't impute where None ties with a label"):
+        model = WRAPPERS[wrapper](KINDS[kind](), X)
     text = table(cells)
     text.to_csv("all.csv", index=False)
     flags = ["--sample", 3]
@@ -219,7 +221,8 @@ def test_a_model_trained_on_polars_gets_none_for_a_missing_label(cli, kind):
     if kind == "imputed tree":
         steps = encoding(SimpleImputer(missing_values=None, strategy="constant"), OneHotEncoder())
     model = make_pipeline(steps, LogisticRegression()) if "tree" in kind else KINDS[kind]()
-    model.fit(frame, Y)
+    with skipped_before("scikit-learn", "1.9", "can't find the columns of a polars 2 frame"):
+        model.fit(frame, Y)
     for write in (frame.write_csv, frame.write_parquet, frame.write_ipc):
         write("all")
         check(cli, model, frame, "all", "--sample", 3)

@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from old_libraries import skipped_before
 from sklearn.linear_model import LinearRegression
 from tree_zoo import RECIPES, Case, cat, fitted, lgb, make_table, skl, xgb
 
@@ -96,7 +97,9 @@ def test_kinds_of_frame(make, convert):
 def test_polars_categories_with_nulls(make):
     X, score = make_table("frame")
     X = pl.from_pandas(X).cast({"fruit": pl.Enum(list(X.fruit.cat.categories))})
-    assert_reproduced(Case(make().fit(X, score), X))
+    with skipped_before("scikit-learn", "1.9", "can't find the columns of a polars 2 frame"):
+        model = make().fit(X, score)
+    assert_reproduced(Case(model, X))
 
 
 def test_nullable_columns():

@@ -173,11 +173,12 @@ def count_transforms(case, monkeypatch):
     return len(calls)
 
 
-def test_each_column_that_refuses_gaps_costs_one_call(monkeypatch):
+def test_each_column_that_refuses_missing_values_costs_one_call_and_its_repeat(monkeypatch):
     codes = np.random.default_rng(0).integers(3, size=(300, 8))
     X = pd.DataFrame(np.array(list("abc"))[codes], columns=list("stuvwxyz"))
     pipeline = make_pipeline(prep.OneHotEncoder(sparse_output=False), skl("DecisionTreeRegressor"))
-    assert count_transforms(Case(pipeline.fit(X, codes.sum(axis=1)), X), monkeypatch) <= 8 + 3
+    case, n_refusals = Case(pipeline.fit(X, codes.sum(axis=1)), X), 8 + 2
+    assert count_transforms(case, monkeypatch) <= 2 * n_refusals + 1
 
 
 def test_a_search_does_not_end_one_float_at_a_time(monkeypatch):

@@ -235,8 +235,10 @@ class _RowLabels:
         self._are_numbered = self._are_numbered and counts and index.name is None
         for k, dtypes in enumerate(self._dtypes):
             dtypes.add(index.get_level_values(k).dtype)
-        # Integers only where they print as the very same text.
-        self._are_integers = self._are_integers and index.str.fullmatch("0|[1-9][0-9]{0,17}").all()
+        # Integers only where they print as the very same text. Without the group, pandas 2 anchors
+        # each alternative at one end alone.
+        integer = "(?:0|[1-9][0-9]{0,17})"
+        self._are_integers = self._are_integers and index.str.fullmatch(integer).all()
         return index
 
     def cast(self, index: pd.Index, position: int) -> pd.Index:
