@@ -39,7 +39,9 @@ def write_column(column: pd.Series | pd.Index) -> tuple[Any, Note]:
     if isinstance(dtype, pd.ArrowDtype):
         return pa.array(values), {"kind": "arrow", "type": _pack([pa.array(values[:0])])}
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return pa.array(values), {"kind": "zoned", "unit": dtype.unit, "zone": to_text(dtype.tz)}
+        # pytz's zones go by name, from which pandas 2 makes them again.
+        zone = getattr(dtype.tz, "zone", None) or dtype.tz
+        return pa.array(values), {"kind": "zoned", "unit": dtype.unit, "zone": to_text(zone)}
     if isinstance(dtype, pd.StringDtype):
         string = {"kind": "string", "storage": dtype.storage, "gap": to_text(dtype.na_value)}
         return pa.array(values, type=pa.large_string()), string

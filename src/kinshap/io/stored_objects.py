@@ -84,7 +84,7 @@ def _tagged(value: Any) -> Any:
     if isinstance(value, np.generic) and value.dtype.kind != "V":
         return {"numpy": [value.dtype.str, _plain(value)]}
     if isinstance(value, dt.tzinfo):
-        # Other libraries' zones go by name. pandas holds pytz's equal to the standard library's.
+        # Other libraries' zones go by name.
         if kind.__name__ == "tzfile":
             return {"dateutil": tzinfo_to_string(value)}
         zone = string_to_tzinfo(tzinfo_to_string(value))
