@@ -3,8 +3,8 @@
 Usage: python benchmarks/interactions.py TABULAR_FOLDER [trees] [black-box] [coverage]
 
 Trees are measured as in tree_values.py. For a neural network, shapiq's estimators run on a grid of
-background sizes and budgets, and each run is set beside kinshap at the loosest tolerance at which
-its error is no larger. Errors are those of the pairs, against the whole background.
+background sizes and budgets, and each run is set beside kinshap's time at the same error,
+interpolated between tolerances. Errors are those of the pairs, against the whole background.
 """
 
 import sys
@@ -27,7 +27,7 @@ from tree_values import BOOSTED, CASES, FOREST, MODELS, Case, read
 
 import kinshap
 
-N_ROWS, N_BACKGROUND = 3, 400
+N_ROWS, SIZES = 3, (100, 400, 2000)
 BUDGETS = {("magic_telescope", 10): (200, 500, 900), ("satellite", 25): (1500, 5000)}
 ESTIMATORS = {
     "KernelSHAP-IQ": shapiq.approximator.KernelSHAPIQ,
@@ -109,7 +109,7 @@ def with_estimator(estimator, predict, rows, background, budget):
 def peer_runs(estimator, predict, rows, background, budgets, truth):
     """Seconds and error of each setting."""
     with_estimator(estimator, predict, rows[:1, :], background[:5], 100)
-    for budget, size in product(budgets, (N_BACKGROUND // 4, N_BACKGROUND)):
+    for budget, size in sorted(product(budgets, SIZES), key=np.prod):
         job = estimator, predict, rows, background[:size], budget
         values, seconds = timed(partial(with_estimator, *job))
         yield seconds, relative_error(values, truth)
@@ -119,7 +119,7 @@ def peer_runs(estimator, predict, rows, background, budgets, truth):
 
 def own_runs(run, truth, least_error):
     """Seconds and error, over two seeds, of ever tighter tolerances."""
-    for tolerance in 0.1 * 0.7 ** np.arange(12):
+    for tolerance in 0.1 * 0.6 ** np.arange(10):
         runs = [timed(partial(run, tolerance=tolerance, seed=seed)) for seed in range(2)]
         error = np.mean([relative_error(upper(result.values), truth) for result, _ in runs])
         yield np.mean([seconds for _, seconds in runs]), error
@@ -132,24 +132,24 @@ def black_box(path, n_features, budgets):
     X = ((X - X.mean()) / X.std()).to_numpy()[:3000, :n_features]
     labels = target[:3000] == target.mode()[0]
     network = MLPClassifier((64, 32), max_iter=30, random_state=0).fit(X[N_ROWS:], labels[N_ROWS:])
-    rows, background = X[:N_ROWS], X[-N_BACKGROUND:]
+    rows, background = X[:N_ROWS], X[-SIZES[-1] :]
 
     def predict(table):
         return network.predict_proba(table)[:, 1]
 
     run = partial(kinshap.interactions, predict, rows, background, dependence="marginal")
     # Exact at 10 features. At 25 it is a far longer run on another seed.
-    truth = upper(run(tolerance=0, max_evaluations=4_000_000, seed=99).values)
+    truth = upper(run(tolerance=0, max_evaluations=5_000_000, seed=99).values)
     job = predict, rows, background, budgets, truth
     peers = [list(peer_runs(estimator, *job)) for estimator in ESTIMATORS.values()]
     ours = list(own_runs(run, truth, min(error for runs in peers for _, error in runs)))
 
+    def own_seconds(error):
+        seconds, errors = np.log(np.maximum(ours, 1e-3)).T
+        return np.exp(np.interp(-np.log(error), np.maximum.accumulate(-errors), seconds))
+
     def closest(runs):
-        ratios = [
-            (seconds / next((own for own, reached in ours if reached <= error), np.inf), error)
-            for seconds, error in runs
-            if error < 1
-        ]
+        ratios = [(seconds / own_seconds(error), error) for seconds, error in runs if error < 1]
         return "{:.1f}× at {:.2f}".format(*min(ratios)) if ratios else "–"
 
     print_row(f"{path.stem} ({n_features})", *map(closest, peers))

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import truth
 import xgboost
+from sklearn.linear_model import LinearRegression
+from sklearn.tree import DecisionTreeRegressor
 
 import kinshap
 
@@ -76,6 +78,19 @@ def test_the_default_counts_the_fit_and_covers_the_population():
     assert np.median(found.std_errors / found.sampling_errors) > 1.5
     assert found.std_errors.mean() < 0.3 * np.abs(found.values).mean()
     np.testing.assert_allclose(found.values.sum(axis=2), found.explanation.values, atol=1e-12)
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), DecisionTreeRegressor(max_depth=3)])
+@pytest.mark.parametrize("dependence", ["gaussian", kinshap.dependence.Committee(["gaussian"])])
+def test_no_shortcut_for_a_model_changes_conditional_pairs(model, dependence):
+    X = truth.correlated(500, 3)
+    model.fit(X, X.sum(axis=1))
+    found, plain = (
+        kinshap.interactions(each, X[:3], X, dependence=dependence, tolerance=0.01)
+        for each in (model, lambda T: model.predict(T))
+    )
+    np.testing.assert_allclose(found.values, plain.values, atol=0.05)
+    assert np.abs(np.triu(found.values, 1)).max() > 0.2
 
 
 def test_redundant_features_interact_in_an_additive_model_and_the_outputs_say_so():
@@ -196,3 +211,13 @@ def test_bad_input_is_refused_before_the_dependence_is_fitted(n, options, messag
     X = np.random.default_rng(0).normal(size=(40, n))
     with pytest.raises(ValueError, match=message):
         kinshap.interactions(lambda T: T[:, 0], X, dependence=Unfitted(), **options)
+
+
+def test_pairs_that_are_too_many_to_fit_to_each_other_keep_honest_errors(monkeypatch):
+    monkeypatch.setattr("kinshap.methods.pairs._MOST_FITTED", 0)
+    X = truth.correlated(1500, 10)
+    committee = kinshap.dependence.Committee(["gaussian"])
+    found = kinshap.interactions(quadratic, X[:20], X, dependence=committee, tolerance=0.02)
+    expected = gaussian_truth(X[:20], np.zeros(10), np.cov(truth.correlated(200_000, 10, seed=1).T))
+    assert min(coverage([found], expected)) > 0.9
+    assert np.median(found.std_errors / found.sampling_errors) < 2.5

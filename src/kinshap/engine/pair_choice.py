@@ -98,7 +98,7 @@ def strongest_pairs(route: Route, count: int) -> Ints:
         if rows.has_exact_pairs:
             scores = sizes(rows.solve().values)
         else:
-            game = problem.game(rows.matrix, rows.predictions, compiled=rows.reproduced.all())
+            game = problem.game(rows.matrix, rows.predictions, compiled=all(rows.reproduced))
             scores = sizes(interacting(game, seed))
         players = np.sort(np.argsort(-scores, kind="stable")[:n_players])
     pairs = _all_pairs(players)

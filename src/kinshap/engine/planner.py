@@ -108,7 +108,8 @@ class PlannedRows:
 
     @property
     def has_exact_pairs(self) -> bool:
-        return isinstance(self.route, ExactTreeRoute | AdditiveRoute)
+        """A linear model's closed form under a Gaussian has none: its features are redundant."""
+        return type(self.route) in (ExactTreeRoute, AdditiveRoute)
 
     def solve_pairs(self, pairs: Ints) -> Estimate:
         """The values, and then half of the interaction index of each of the (pairs, 2) players."""

@@ -26,9 +26,10 @@ from kinshap.methods.regression import RegressionDesign, Stratum
 from kinshap.methods.strata import all_strata, sampled_strata
 
 MAX_ENUMERATED = 16
-_PILOT_CIRCLES, _FEWEST_CIRCLES = 64, 4
+_PILOT_CIRCLES, _FEWEST_CIRCLES = (16, 64), 4
 _PILOT_EVALUATIONS, _LARGEST_EVALUATIONS = 4096, 2**20
-_WORTH_SKIPPING = 0.75
+_WORTH_SKIPPING = 0.15
+"""A pair alone costs four times its share of a whole circle, which serves all the others too."""
 _MOST_FITTED, _UNITS_TO_FIT = 600, 10
 _MOST_LEAK = 0.5
 """Past this, fitting the pairs to each other adds more noise than it removes."""
@@ -38,7 +39,7 @@ _SEARCH_DRAWS = 16
 
 def estimate_pairs(game: Game, pairs: Ints, stopping: Stopping, enumerate_all: bool) -> Estimate:
     """`pairs` is (pairs, 2). With `enumerate_all`, no error comes from the choice of coalitions."""
-    n_players, key = game.n_players, pairs.tobytes()
+    n_players = game.n_players
     cost = exact_cost(game) if n_players <= MAX_ENUMERATED else np.inf
     exact = partial(_Strata.of_pairs, all_strata, game, pairs)
     usual = min(stopping.cap, stopping.usual_evaluations)
@@ -49,8 +50,9 @@ def estimate_pairs(game: Game, pairs: Ints, stopping: Stopping, enumerate_all: b
         schedule = _circles(game, pairs, stopping)
     else:
         schedule = _strata(game, pairs, stopping, enumerate_all)
-    terms = {"n_terms": len(pairs), "of_empty": 1 / (2 * n_players - 2), "exact": (cost, exact)}
-    return run_until_converged(game, stopping, replace(schedule, key=(schedule.key, key), **terms))
+    schedule = replace(schedule, key=(schedule.key, pairs.tobytes()), exact=(cost, exact))
+    schedule = replace(schedule, n_terms=len(pairs), of_empty=1 / (2 * n_players - 2))
+    return run_until_converged(game, stopping, schedule)
 
 
 def _check_affordable(cost: int, n_pairs: int, stopping: Stopping) -> None:
@@ -69,16 +71,17 @@ def _circles(game: Game, pairs: Ints, stopping: Stopping) -> Schedule:
         # The Shapley values' designs have the same seed, and their errors have to be independent.
         rng, n_strata = rng.spawn(1)[0], budget // (2 * each)
         seats = np.tile(np.arange(game.n_players, dtype=np.int32), (2 * n_strata, 1))
-        streams = (np.arange(2 * n_strata) // 2 + rng.random(2 * n_strata)) / n_strata
-        weights = np.ones(len(streams))
+        streams: Floats = (np.arange(2 * n_strata) // 2 + rng.random(2 * n_strata)) / n_strata
+        weights: Floats = np.ones(len(streams))
         if game.hints.importance_sample:
             streams, weights = game.hints.importance_sample(streams)
         return _Circles.of(rng.permuted(seats, axis=1), streams, weights, pairs)
 
-    pilot = max(_PILOT_EVALUATIONS, _PILOT_CIRCLES * each)
+    circles = int(np.clip(1 / max(stopping.bound, 1e-9), *_PILOT_CIRCLES))
+    pilot = max(_PILOT_EVALUATIONS, circles * each)
     # An event moves half of an index by half of its size, so half a circle counts as a walk.
-    sizes = {"largest": _LARGEST_EVALUATIONS, "walk": each // 2}
-    return Schedule("circles", pilot, build, skips=True, **sizes)
+    walk = each // 2
+    return Schedule("circles", pilot, build, skips=True, largest=_LARGEST_EVALUATIONS, walk=walk)
 
 
 def _n_arcs(n_players: int, n_pairs: int) -> int:
@@ -139,8 +142,6 @@ class _Circles(Design):
         return _Circles.of(self.seats, self.streams, self.weights, self.pairs[pairs])
 
     def combine(self, observed: Floats, empty: Floats, full: Floats) -> Combined:
-        from scipy.special import ndtri, stdtrit
-
         n_circles, arcs = len(self.seats), observed[::2] + observed[1::2]
         if len(arcs) < 4 * len(self.pairs) * n_circles:
             ends = _corners(self.seats, self.pairs)
@@ -150,8 +151,8 @@ class _Circles(Design):
             arcs = arcs[places + np.arange(0, len(arcs), len(arcs) // n_circles)[:, None, None]]
         a, b, c, d = arcs.reshape(n_circles, 4, -1).swapaxes(0, 1)
         shares = ((a - c) + (b - d)) * (self.weights[:, None] / (4 * n_circles))
-        student = stdtrit(n_circles // 2, 0.975) / ndtri(0.975)
-        errors = student * (shares[::2] - shares[1::2])
+        errors = shares[::2] - shares[1::2]
+        errors *= _widening(errors)
         draws = [_total(errors[k::N_ERROR_DRAWS]) for k in range(N_ERROR_DRAWS)]
         totals = _total(shares), _total(np.square(errors)), np.stack(draws)
         return Combined(*(total.reshape(*total.shape[:-1], -1, len(full)) for total in totals))
@@ -163,6 +164,18 @@ def _corners(seats: Ints, pairs: Ints) -> Ints:
     after = np.where(before + 1 < seats.shape[1], before + 1, 0)
     one, other = (before[0], after[0]) * 2, (after[1], before[1], before[1], after[1])
     return np.stack([np.stack(one, axis=1), np.stack(other, axis=1)])
+
+
+def _widening(errors: Floats) -> Floats:
+    """Student's t over the normal at 95%, to second order, on Satterthwaite's degrees of freedom.
+
+    A pair often matters in only a few draws, which then are all that its variance rests on.
+    """
+    largest = np.abs(errors).max(axis=0)
+    squares = np.square(errors / np.where(largest > 0, largest, 1))
+    inverse = _total(np.square(squares)) / (3 * np.maximum(_total(squares), 1) ** 2)
+    inverse = np.maximum(inverse, 1 / len(errors))
+    return 1 + 1.21 * inverse + 1.44 * inverse**2
 
 
 def _total(parts: Floats) -> Floats:

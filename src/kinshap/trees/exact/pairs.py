@@ -32,7 +32,6 @@ from kinshap._numba import (
     splat,
     store,
 )
-from kinshap._numba.tables import HAS_AVX512, add_from_16, add_from_32, add_from_64
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import Workers
 from kinshap.trees.exact.marginal import MarginalTreeValues
@@ -54,8 +53,8 @@ from kinshap.trees.exact.pattern_values import (
     _MOST_SHUFFLED,
     _SURE_HITS,
     _find_hits,
-    _look_up,
     _shapley_weights,
+    add_table,
 )
 from kinshap.trees.exact.patterns import Counts, Room, descend, find_distinct
 from kinshap.trees.exact.sparse_marginal import SparseMarginalValues
@@ -216,21 +215,9 @@ def _add_marginal(
                     table[np.uint64(pattern * stride + k)] = square[np.uint64(cells[k])]
             for output in range(terms.shape[1]):
                 term, into = terms[at, output], step.first_output + output
-                if term == 0:
-                    continue
-                if HAS_AVX512 and n_patterns <= _MOST_SHUFFLED and 4 * n_patterns <= n_rows:
-                    for k in range(n_pairs):
-                        for pattern in range(n_patterns):
-                            column[np.uint64(pattern)] = table[np.uint64(pattern * stride + k)]
-                        totals = into, pairs[k], 0
-                        if n_patterns <= 16:
-                            add_from_16(out, totals, term, column, 0, entries, 0, n_rows)
-                        elif n_patterns <= 32:
-                            add_from_32(out, totals, term, column, 0, entries, 0, n_rows)
-                        else:
-                            add_from_64(out, totals, term, column, 0, entries, 0, n_rows)
-                else:
-                    _look_up(table, stride, entries, n_rows, term, pairs, into, out)
+                if term != 0:
+                    found = table, n_patterns, n_pairs, entries, n_rows
+                    add_table(found, term, pairs, into, column, out)
         at += 1
 
 

@@ -139,19 +139,8 @@ def _add_values(
                 term, into = terms[at, output], step.first_output + output
                 if term == 0:
                     continue
-                if HAS_AVX512 and n_patterns <= _MOST_SHUFFLED and 4 * n_patterns <= n_rows:
-                    for slot in range(n_slots):
-                        for pattern in range(n_patterns):
-                            column[np.uint64(pattern)] = table[np.uint64(pattern * stride + slot)]
-                        totals = into, players[slot], 0
-                        if n_patterns <= 16:
-                            add_from_16(out, totals, term, column, 0, entries, 0, n_rows)
-                        elif n_patterns <= 32:
-                            add_from_32(out, totals, term, column, 0, entries, 0, n_rows)
-                        else:
-                            add_from_64(out, totals, term, column, 0, entries, 0, n_rows)
-                else:
-                    _look_up(table, stride, entries, n_rows, term, players, into, out)
+                found = table, n_patterns, n_slots, entries, n_rows
+                add_table(found, term, players, into, column, out)
         at += 1
 
 
@@ -213,6 +202,28 @@ def _weigh(
         store(table, (cell,), add_scaled(low, -loss, load(bits_of, (mask & 255, 0))))
         high = add_scaled(high, -loss, load(bits_of, (mask >> LANES & 255, 0)))
         store(table, (cell + LANES,), high)
+
+
+@part_of_kernel
+def add_table(
+    found: Any, term: float, targets: Ints, output: int, column: Floats, out: Floats
+) -> None:
+    """Add each row's line of a table to the targets. Odd lines are padded, and so are `targets`."""
+    table, n_patterns, width, entries, n_rows = found
+    stride = width + (width & 1)
+    if HAS_AVX512 and n_patterns <= _MOST_SHUFFLED and 4 * n_patterns <= n_rows:
+        for k in range(width):
+            for pattern in range(n_patterns):
+                column[np.uint64(pattern)] = table[np.uint64(pattern * stride + k)]
+            totals = output, targets[k], 0
+            if n_patterns <= 16:
+                add_from_16(out, totals, term, column, 0, entries, 0, n_rows)
+            elif n_patterns <= 32:
+                add_from_32(out, totals, term, column, 0, entries, 0, n_rows)
+            else:
+                add_from_64(out, totals, term, column, 0, entries, 0, n_rows)
+    else:
+        _look_up(table, stride, entries, n_rows, term, targets, output, out)
 
 
 @part_of_kernel
