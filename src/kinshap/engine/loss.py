@@ -199,7 +199,10 @@ class LossSolver:
         rest = np.maximum(rest - np.minimum(own_noise, noise[:, GAIN]), 0)
         if len(shares):
             fit = FitError(
-                means[None, :, None, MEMBERS], (noise[:, MEMBERS] @ shares)[None, :, None], shares
+                means[None, :, None, GAIN],
+                means[None, :, None, MEMBERS],
+                (noise[:, MEMBERS] @ shares)[None, :, None],
+                shares,
             )
             rest += fit.variances.ravel()
         bias, sure = (np.maximum(means[:, BIAS] ** 2 - k * noise[:, BIAS], 0) for k in (1, 9))
@@ -241,7 +244,9 @@ class LossSolver:
         rows.error_draws = (sums.error_draws * wider + shared)[:, :, None]
         if len(shares):
             deviations = values[:, :, None, MEMBERS]
-            rows.fit_draws = FitError(deviations, np.zeros(rows.values.shape), shares).draws()
+            rows.fit_draws = FitError(
+                rows.values, deviations, np.zeros(rows.values.shape), shares
+            ).draws()
         rows.converged[:], rows.hit_cap = converged, not converged
         return self._finish(rows, errors.walks + errors.bias, errors.rest)
 

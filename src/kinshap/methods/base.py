@@ -133,7 +133,7 @@ class Estimate:
             np.all([part.converged for part in parts], axis=0),
             parts[0].method,
             any(part.hit_cap for part in parts),
-            FitError(deviations, np.zeros(values.shape), shares).draws(),
+            FitError(values, deviations, np.zeros(values.shape), shares).draws(),
         )
 
 

@@ -8,14 +8,12 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.linalg import product
+from kinshap.results.uncertainty import FIT_WIDENING
 
 N_ERROR_DRAWS = 8
 
-_POOLING = 0.5
+_POOLING = 0.7
 """A few members give a rough variance, so this share of it comes from the row's other terms."""
-_WIDENING = 1.55
-"""Student's t for the few pairs of halves, and an allowance for the fit to the whole background,
-which lies near the mean although it has the same sampling error."""
 
 
 def deal_members(shares: Floats, count: int, rng: np.random.Generator) -> Ints:
@@ -28,6 +26,8 @@ def deal_members(shares: Floats, count: int, rng: np.random.Generator) -> Ints:
 class FitError:
     """The spread of the members is the error of their mean: their biases don't average out."""
 
+    values: Floats
+    """(rows, terms, outputs) The mean."""
     deviations: Floats
     """(rows, terms, outputs, members) Each member's values less the mean."""
     noise: Floats
@@ -42,8 +42,11 @@ class FitError:
         )
         raw = squares.reshape(shape) - self.noise
         each = np.full((shape[0], 1, shape[1]), 1 / max(1, shape[1]))
-        usual = np.maximum(product(each, raw), 0)
-        return _WIDENING**2 * ((1 - _POOLING) * np.maximum(raw, 0) + _POOLING * usual)
+        # Larger values have larger errors, and a value near 0 has a third of the usual variance.
+        sizes = np.abs(self.values)
+        sizes += product(each, sizes) / 2 + np.finfo(float).tiny
+        usual = np.maximum(product(each, raw), 0) * (sizes / product(each, sizes))
+        return FIT_WIDENING**2 * ((1 - _POOLING) * np.maximum(raw, 0) + _POOLING * usual)
 
     def draws(self) -> Floats:
         """(rows, terms, outputs, N_ERROR_DRAWS) A draw is one member's deviation in every row."""

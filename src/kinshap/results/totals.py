@@ -16,20 +16,22 @@ from kinshap.results.frames import with_heading
 from kinshap.results.learned import row_counts
 from kinshap.results.matching import how_rows_differ
 from kinshap.results.population import RowMoments, SubjectSums
-from kinshap.results.uncertainty import Errors, ErrorSum, row_blocks, widening
+from kinshap.results.uncertainty import FIT_WIDENING, Errors, ErrorSum, row_blocks, widening
 
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
+
+_LIFT_SHARE = 0.6
+"""A lift has one sign and a known size, so 1.96 errors of this share of it cover it."""
 
 
 @dataclass(frozen=True, eq=False)
 class SizeErrors:
     """The error of the sum of |value| over rows. Those of parts add up.
 
-    A value far from 0 passes its error on with its sign, and such errors can cancel between rows.
-    Near 0, noise can only raise |value|, and that never averages out. Each row's variance is split
-    between the two by its expected sign s, as s² and 1 − s². For pure noise the second part comes
-    to π/4 of a standard error, against a true bias of √(2/π), and one row keeps its own error.
+    Each value passes its error on with its sign, and such errors can cancel between rows. Near 0,
+    noise also raises |value|, and that lift never averages out. With the expected sign s, it is
+    taken as √(1 − s²) of the error: for pure noise π/4, against a true lift of √(2/π).
     """
 
     spread: ErrorSum
@@ -40,8 +42,12 @@ class SizeErrors:
         spread, bias = ErrorSum.zero(values.shape[1:]), np.zeros(values.shape[1:])
         for block in row_blocks(values):
             if (total := errors.total[block]).any():
+                spread += errors[block].sum(0, np.copysign(1.0, values[block]))
+                # A lift follows the errors' usual size, without the allowance for few members.
+                if errors.sampling is not None:
+                    own = errors.sampling[block]
+                    total = np.sqrt(own**2 + np.maximum(total**2 - own**2, 0) / FIT_WIDENING**2)
                 sign = _expected_sign(values[block], total)
-                spread += errors[block].sum(0, sign)
                 bias += (np.sqrt(1 - sign**2) * total).sum(axis=0)
         return cls(spread, bias)
 
@@ -50,8 +56,10 @@ class SizeErrors:
 
     @property
     def total(self) -> Floats:
-        """The root-mean-square error."""
-        return np.hypot(self.spread.total, self.bias)
+        """The standard error: at most the sum of the rows' own, so one row keeps its error."""
+        first, *rest = self.spread.worst_cases
+        most = np.hypot(first, *rest) if rest else first
+        return np.minimum(np.hypot(self.spread.total, _LIFT_SHARE * self.bias), most)
 
 
 def _expected_sign(values: Floats, errors: Floats) -> Floats:

@@ -15,6 +15,9 @@ import numpy as np
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.workers import slices
 
+FIT_WIDENING = 1.5
+"""A committee's error over its members' spread: Student's t for the few pairs of halves, and an
+allowance for the fit to the whole background, which lies near the mean whatever its error."""
 Z95 = 1.959963984540054
 BLOCK_CELLS = 1 << 16
 """Rows are worked through in blocks of this many cells, to bound temporary arrays."""

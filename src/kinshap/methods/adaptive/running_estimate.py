@@ -95,7 +95,7 @@ class RunningEstimate:
         game = self.game
         bases = np.stack([game.empty - member.empty for member in game.members], axis=-1)
         deviations = self.deviations - bases[:, None] * self._of_empty
-        return FitError(deviations, self.deviation_noise, game.shares)
+        return FitError(self.values, deviations, self.deviation_noise, game.shares)
 
     def _floor(self) -> ErrorFloor:
         return ErrorFloor.of(self.game, self.values, self.variances, self.evidence)
