@@ -98,7 +98,7 @@ def test_plots_draw_the_numbers(skewed):
     np.testing.assert_allclose(shown.T[below], fit.correlation(sampled=True).to_numpy()[below])
     (panel,) = fit.plot.qq(max_features=1, ax=axes()).child_axes
     real, sampled = panel.lines[1].get_data()
-    assert panel.get_title(loc="left") == "a"
+    assert [text.get_text() for text in panel.texts] == ["a"]
     assert np.median(real) == pytest.approx(skewed.a.median(), abs=0.02)
     assert np.median(sampled) == pytest.approx(fit.samples().a.median(), abs=0.02)
     real, sampled = (line.get_xdata() for line in fit.plot.samples("b", "a", ax=axes()).lines)

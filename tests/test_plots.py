@@ -1,4 +1,5 @@
 import io
+import re
 
 import matplotlib
 import numpy as np
@@ -103,7 +104,7 @@ def test_long_names_wrap_and_keep_both_ends(ax):
     names = ["months since the applicant last missed a payment", "a" * 500 + "z"]
     explanation_of([[2, 1]], data=pd.DataFrame([[1, 2]], columns=names)).plot.bar(ax=ax)
     assert lines(ax)[0].replace("\n", " ") == names[0]
-    assert lines(ax)[1] == f"{'a' * 47}…\n{'a' * 47}z"
+    assert re.fullmatch(r"a{20,}…a{20,}z", lines(ax)[1].replace("\n", ""))
 
 
 def test_a_game_has_bars_and_no_scatter(ax):

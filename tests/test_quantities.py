@@ -211,7 +211,7 @@ def test_shortcuts_take_decimals(model, dependence, convert):
         ("durations", "600 d"),
         ("timedelta objects", "600 d"),
         ("times", "06:00"),
-        ("periods", "1971-08-24"),
+        ("periods", "1971-03-27"),
         ("decimals", "6"),
     ],
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kinshap.version import __version__
 
 if TYPE_CHECKING:
-    from kinshap import batch, dependence, methods
+    from kinshap import batch, dependence, methods, plots
     from kinshap._runtime.warning_types import ConvergenceWarning, UnseenLabelWarning
     from kinshap.batch.saved import load, scan
     from kinshap.comparisons.groups import GroupComparison
@@ -47,6 +47,7 @@ __all__ = [
     "load",
     "loss_importance",
     "methods",
+    "plots",
     "scan",
     "shapley_values",
     "stability",
@@ -54,7 +55,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that the command starts at once.
-_SUBPACKAGES = ("batch", "dependence", "methods")
+_SUBPACKAGES = ("batch", "dependence", "methods", "plots")
 _MODULE_OF = {
     "ConvergenceWarning": "_runtime.warning_types",
     "UnseenLabelWarning": "_runtime.warning_types",

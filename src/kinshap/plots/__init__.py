@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kinshap.plots import all_rows, bars, groups, image, over_time, scatter
+from kinshap.plots import all_rows, bars, beside, force, groups, image, over_time, paths, scatter
 from kinshap.plots.data import one_output, one_row
+from kinshap.plots.options import style, styled
 from kinshap.results.arithmetic import furthest_apart
 
 if TYPE_CHECKING:
@@ -13,13 +15,14 @@ if TYPE_CHECKING:
 
     from kinshap.explanation import Explanation
 
-__all__ = ["Plots"]
+__all__ = ["Plots", "style"]
 
 
 class Plots:
     """`explanation.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
 
-    Features past `max_features` are summed into one more line.
+    Features past `max_features` are summed into one more line. `color` and `by` take a feature, a
+    column of `data`, a level of the index, "part" for a pooled result, or one label a row.
 
     Parameters
     ----------
@@ -39,6 +42,7 @@ class Plots:
             raise ValueError("This explanation has no rows to draw. Select at least one.")
         self._explanation = explanation
 
+    @styled
     def waterfall(
         self,
         row: Any = 0,
@@ -53,17 +57,6 @@ class Plots:
         ----------
         row : int or index label, default 0
             The row to draw. An integer is a position.
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -72,28 +65,75 @@ class Plots:
         >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.waterfall(1)
         """
-        return bars.draw_waterfall(
+        return paths.draw_waterfall(
             one_output(one_row(self._explanation, row), output), max_features, ax
         )
 
+    @styled
+    def force(
+        self,
+        row: Any = 0,
+        *,
+        max_features: int = 6,
+        output: int | str | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """One row's values as arrows that push the prediction up and down.
+
+        Parameters
+        ----------
+        row : int or index label, default 0
+            The row to draw. An integer is a position.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.force(1)
+        """
+        return force.draw(one_output(one_row(self._explanation, row), output), max_features, ax)
+
+    @styled
+    def decision(
+        self,
+        *,
+        color: Any = None,
+        max_features: int = 12,
+        output: int | str | None = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A line for each row, from its base value through the features to its prediction.
+
+        Parameters
+        ----------
+        color : feature or labels, optional
+            Colours the lines, in place of their predictions.
+
+        Examples
+        --------
+        >>> import kinshap
+        >>> X = [[0.0, 0.0], [2.0, 4.0]]
+        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+        >>> ax = result.plot.decision(color=["well", "ill"])
+        """
+        return paths.draw_decision(one_output(self._explanation, output), color, max_features, ax)
+
+    @styled
     def bar(
-        self, *, max_features: int = 12, output: int | str | None = None, ax: Axes | None = None
+        self,
+        *,
+        by: Any = None,
+        max_features: int = 12,
+        output: int | str | None = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """Each feature's mean absolute value, for every output unless one is named.
 
         Parameters
         ----------
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
+        by : feature or labels, optional
+            A bar for each group of rows, with its own error.
 
         Examples
         --------
@@ -102,27 +142,28 @@ class Plots:
         >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.bar()
         """
-        shown = self._explanation if output is None else one_output(self._explanation, output)
-        return bars.draw_bar(shown, max_features, ax)
+        has_all = output is None and by is None
+        shown = self._explanation if has_all else one_output(self._explanation, output)
+        return bars.draw_bar(shown, by, max_features, ax)
 
+    @styled
     def beeswarm(
-        self, *, max_features: int = 12, output: int | str | None = None, ax: Axes | None = None
+        self,
+        *,
+        color: Any = None,
+        by: Any = None,
+        max_features: int = 12,
+        output: int | str | None = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """A dot for each row and feature, coloured by the feature's data value.
 
         Parameters
         ----------
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
+        color : feature or labels, optional
+            Colours the dots of all lines, in place of each line's own data.
+        by : feature or labels, optional
+            Gives each group of rows its own colour, and its own lane of each line.
 
         Examples
         --------
@@ -131,13 +172,16 @@ class Plots:
         >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.beeswarm()
         """
-        return all_rows.draw_beeswarm(one_output(self._explanation, output), max_features, ax)
+        return all_rows.draw_beeswarm(
+            one_output(self._explanation, output), color, by, max_features, ax
+        )
 
+    @styled
     def scatter(
         self,
         feature: int | str | None = None,
         *,
-        color: int | str | None = None,
+        color: Any = None,
         output: int | str | None = None,
         ax: Axes | None = None,
     ) -> Axes:
@@ -147,18 +191,9 @@ class Plots:
         ----------
         feature : int or str, optional
             A position or a name.
-        color : int or str, optional
-            A feature whose data colours the dots. "auto" takes the one that best accounts for their
-            vertical spread, which is usually its strongest partner.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
+        color : feature or labels, optional
+            Colours the dots. "auto" takes the feature that best accounts for their vertical
+            spread, which is usually the strongest partner.
 
         Examples
         --------
@@ -169,24 +204,21 @@ class Plots:
         """
         return scatter.draw(one_output(self._explanation, output), feature, color, ax)
 
+    @styled
     def heatmap(
-        self, *, max_features: int = 12, output: int | str | None = None, ax: Axes | None = None
+        self,
+        *,
+        by: Any = None,
+        max_features: int = 12,
+        output: int | str | None = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """Values by feature and row, with rows in the order of their predictions.
 
         Parameters
         ----------
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
+        by : feature or labels, optional
+            Sets the groups of rows side by side, equally wide.
 
         Examples
         --------
@@ -195,8 +227,9 @@ class Plots:
         >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.heatmap()
         """
-        return all_rows.draw_heatmap(one_output(self._explanation, output), max_features, ax)
+        return all_rows.draw_heatmap(one_output(self._explanation, output), by, max_features, ax)
 
+    @styled
     def over_time(self, row: Any = None, *, max_features: int = 6, ax: Axes | None = None) -> Axes:
         """For an explanation with `times`: each feature's importance, or one row's values, by time.
 
@@ -204,15 +237,6 @@ class Plots:
         ----------
         row : int or index label, optional
             Draw this row's values, in place of the importances.
-        max_features : int
-            How many of the strongest features are shown.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -225,6 +249,7 @@ class Plots:
         shown = self._explanation if row is None else one_row(self._explanation, row)
         return over_time.draw(shown, row is not None, max_features, ax)
 
+    @styled
     def image(
         self, images: Any, row: Any = 0, output: int | str | None = None, ax: Axes | None = None
     ) -> Axes:
@@ -236,15 +261,6 @@ class Plots:
             Those that were explained, the same slice of them, or the row's own image.
         row : int or index label, default 0
             The row to draw. An integer is a position.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -257,10 +273,12 @@ class Plots:
         """
         return image.draw(self._explanation, images, row, output, ax)
 
+    @styled
     def beside(
         self,
         other: Explanation,
         *,
+        labels: Sequence[str] | None = None,
         row: Any = None,
         max_features: int = 12,
         output: int | str | None = None,
@@ -272,32 +290,24 @@ class Plots:
         ----------
         other : Explanation
             On the same scale, such as the marginal values of the same rows.
+        labels : two str, optional
+            What this explanation and the other are. By default, what tells them apart.
         row : int or index label, optional
             Compare this row's values, in place of the importances.
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
         >>> import kinshap
         >>> X = [[0.0, 0.0], [2.0, 4.0]]
         >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
-        >>> ax = result.plot.beside(result[:1])
+        >>> ax = result.plot.beside(result[:1], labels=["all", "first"])
         """
         pair = [one_output(each, output) for each in (self._explanation, other)]
         if row is not None:
             pair = [one_row(each, row) for each in pair]
-        return bars.draw_beside(pair, row is not None, max_features, ax)
+        return beside.draw_beside(pair, row is not None, labels, max_features, ax)
 
+    @styled
     def disagreements(
         self,
         other: Explanation,
@@ -317,15 +327,6 @@ class Plots:
             How many rows are drawn.
         max_features : int
             How many features get a colour of their own, up to 6.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------

@@ -35,6 +35,21 @@ def as_positions(column: pd.Series) -> Floats | None:
     return numbers.clip(low - margin, high + margin)
 
 
+def as_continuous(data: pd.DataFrame) -> Floats | None:
+    """A feature's data as positions, or None where it reads better as levels."""
+    numbers = as_positions(data.iloc[:, 0]) if data.shape[1] == 1 else None
+    return None if numbers is None or len(np.unique(numbers[~np.isnan(numbers)])) <= 2 else numbers
+
+
+def feature_data(feature: Explanation) -> pd.DataFrame:
+    """The columns of an explanation of one feature."""
+    data = feature.feature_data(0)
+    if not data.shape[1]:
+        name = feature.feature_names[0]
+        raise ValueError(f"{name!r} has no data to plot against. Use bar or waterfall.")
+    return data
+
+
 def _is_date(column: pd.Series) -> bool:
     return (family_of(column) or "").startswith("dates")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kinshap.plots import canvas, words
+from kinshap.plots.options import styled
 from kinshap.results.text import counted
 from kinshap.tables.association import leaf_order
 
@@ -26,18 +27,9 @@ class ClusterPlots:
     def __init__(self, clusters: FeatureClusters) -> None:
         self._clusters = clusters
 
+    @styled
     def dendrogram(self, *, ax: Axes | None = None) -> Axes:
         """Each join at its association, with each cluster in a colour.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -51,11 +43,12 @@ class ClusterPlots:
         names, joins = clusters.feature_names, clusters.linkage
         order = leaf_order(joins)
         named = len(names) <= _MOST_NAMED
-        labels = [words.wrapped(names[k]) for k in order] if named else [""] * 30
-        tall = any("\n" in label for label in labels)
+        labels = [words.name(names[k]) for k in order] if named else [""] * 30
+        tall = max(map(len, labels)) > canvas.LONGEST_LINE
         ax = canvas.line_axes(ax, labels, _LINE_HEIGHT * (1.6 if tall else 1))
         if not named:
-            ax.set(yticks=[], ylim=(len(names) - 0.5, -0.5))
+            canvas.name_ticks(ax.yaxis, [])
+            ax.set_ylim(len(names) - 0.5, -0.5)
 
         # A node is a feature or a join, and has a line, an association and a colour.
         lines, levels = list(np.argsort(order)), [1.0] * len(names)
@@ -80,7 +73,7 @@ class ClusterPlots:
         ax.add_collection(LineCollection(forks, colors=colors[len(names) :], linewidths=width))
         ax.set_xlim(1.01, -0.01)
 
-        subtitle = f"{counted(len(several), 'cluster')} in colour  ·  {clusters.link} link"
+        subtitle = f"{counted(len(several), 'cluster')} in colour · {clusters.link} link"
         notes = [] if named else [f"{len(names):,} features are too many to name: see to_frame()."]
         xlabel = "Association (1: each tells the other; 0: none)"
         return canvas.caption(ax, "Features that go together", subtitle, xlabel, notes)

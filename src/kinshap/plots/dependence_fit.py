@@ -10,7 +10,8 @@ import numpy as np
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
 from kinshap.plots.data import encoded_positions, strongest
-from kinshap.results.text import counted, printable
+from kinshap.plots.options import style, styled
+from kinshap.results.text import counted
 from kinshap.tables.schema import find_columns
 
 if TYPE_CHECKING:
@@ -39,18 +40,9 @@ class FitPlots:
     def __init__(self, fit: DependenceFit) -> None:
         self._fit = fit
 
+    @styled
     def correlation(self, *, ax: Axes | None = None) -> Axes:
         """The clustered correlation matrix: real rows below the diagonal, sampled rows above.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -61,6 +53,7 @@ class FitPlots:
         """
         return _draw_correlation(self._fit, ax)
 
+    @styled
     def qq(
         self,
         features: Iterable[Any] | None = None,
@@ -74,15 +67,6 @@ class FitPlots:
         ----------
         features : list of int or str, optional
             Positions or names.
-        max_features : int
-            How many of the strongest features are shown.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -102,6 +86,7 @@ class FitPlots:
             raise ValueError("features is empty. Name a feature, or leave it out.")
         return _draw_quantiles(self._fit, shown, features is None, ax)
 
+    @styled
     def samples(self, x: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
         """Sampled and real rows in two features, by default two that are strongly linked.
 
@@ -109,13 +94,6 @@ class FitPlots:
         ----------
         x, y : int or str, optional
             The features on the two axes, by position or name.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -144,30 +122,25 @@ class FitPlots:
 
 
 def _draw_correlation(fit: DependenceFit, ax: Axes | None) -> Axes:
-    from matplotlib.colors import LinearSegmentedColormap
-
     n = len(fit.order)
     real, sampled = (fit.correlation(sampled=each).to_numpy() for each in (False, True))
     shown = np.tril(real, -1) + np.triu(sampled, 1) + np.diag(np.full(n, np.nan))
     columns = [fit.columns[k].column for k in fit.order]
-    labels = [printable(c.name, 26) + _CATEGORY * (c.labels is not None) for c in columns]
+    labels = [words.name(c.name, 40) + _CATEGORY * (c.labels is not None) for c in columns]
     ticks = range(0, n, -(-n // _MOST_NAMED))
     side = float(np.clip(3.4 + 0.16 * n, 4.8, 11))
     size = min(9.0, 0.9 * 72 * side / len(ticks))
     margin = max(map(len, labels)) * size / 120
 
     ax = canvas.new_axes(ax, side + margin + 1.5, side + margin + 1.6)
-    shades = ["#053A61", canvas.LOWERS, "#F7F7F7", canvas.RAISES, "#A84300"]
-    stops = list(zip([0, 0.2, 0.5, 0.8, 1], shades, strict=True))
-    ramp = LinearSegmentedColormap.from_list("opposed to alike", stops)
-    colors = ramp.with_extremes(bad=canvas.NEUTRAL)
+    colors = canvas.lowers_to_raises().with_extremes(bad=canvas.NEUTRAL)
     image = ax.imshow(shown, colors, vmin=-1, vmax=1, aspect="auto", interpolation="none")
     marked = [labels[k] for k in ticks]
-    ax.set_xticks(ticks, marked, rotation=90, **canvas.PLAIN)
-    ax.set_yticks(ticks, marked, **canvas.PLAIN)
-    ax.tick_params(length=0, labelsize=size)
+    for axis in (ax.xaxis, ax.yaxis):
+        canvas.name_ticks(axis, marked, ticks)
+    ax.tick_params(length=0)
     ax.spines[["left", "bottom"]].set_visible(False)
-    if n <= _MOST_NUMBERED:
+    if n <= _MOST_NUMBERED and canvas.holds_numbers(ax, n):
         for row, column in np.argwhere(~np.isnan(shown)):
             value = shown[row, column]
             text = f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
@@ -182,7 +155,7 @@ def _draw_correlation(fit: DependenceFit, ax: Axes | None) -> Axes:
         notes.append("Two numbers are compared in the rows that have both.")
     if len(ticks) < n:
         notes.append(f"One in {ticks.step} of the {n:,} features is named.")
-    subtitle = f"Below the diagonal: real rows  ·  above: sampled from {fit.dependence}"
+    subtitle = f"Below the diagonal: real rows · above: sampled from {fit.dependence}"
     return canvas.caption(ax, "Correlation between features, clustered", subtitle, "", notes)
 
 
@@ -198,22 +171,23 @@ def _draw_quantiles(
     for k, column in enumerate(shown):
         line, place = divmod(k, across)
         bounds = ((place + 0.23) / across, (down - line - 0.86) / down, 0.72 / across, 0.72 / down)
-        _panel(canvas.new_axes(ax.inset_axes(bounds), 0, 0), column)
-    ax.set_ylabel("Sampled", fontsize=9.5, color=canvas.INK)
+        panel = canvas.new_axes(ax.inset_axes(bounds), 0, 0)
+        _panel(panel, column)
+        with style(title=True, subtitle=True, notes=True):
+            canvas.caption(panel, "", words.with_unit(column.column.name), "", [])
     notes = ["A good fit follows the line."]
     if any(column.column.labels is not None for column in shown):
         notes.append("For a category, each square is the share of one label.")
     subtitle = f"Dependence: {fit.dependence}"
     if worst and len(shown) < len(fit.columns):
-        subtitle += f"  ·  the {len(shown)} of {len(fit.columns):,} features that fit worst"
-    return canvas.caption(ax, "Sampled against real quantiles", subtitle, "Real", notes)
+        subtitle += f" · the {len(shown)} of {len(fit.columns):,} features that fit worst"
+    return canvas.caption(ax, "Sampled against real quantiles", subtitle, "Real", notes, "Sampled")
 
 
 def _panel(panel: Axes, fit: ColumnFit) -> None:
     from matplotlib.ticker import EngFormatter, PercentFormatter
 
-    panel.set_title(printable(fit.column.name, 24), loc="left", fontsize=9, pad=4, **canvas.PLAIN)
-    panel.tick_params(labelsize=7.5, length=2, pad=2)
+    panel.tick_params(length=2, pad=2)
     corner: dict[str, Any] = {"transform": panel.transAxes, "fontsize": 7, "color": canvas.MUTED}
     if fit.missing.any():
         text = "missing: {:.0%} real,\n{:.0%} sampled".format(*fit.missing)
@@ -236,7 +210,6 @@ def _panel(panel: Axes, fit: ColumnFit) -> None:
             axis.set_major_formatter(PercentFormatter(1, decimals=0 if ends[1] > 0.05 else None))
         elif ends[1] - ends[0] >= 1e4 and not has_ticks:
             axis.set_major_formatter(EngFormatter(sep=""))
-        axis.get_offset_text().set_fontsize(7)
 
 
 def _draw_samples(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
@@ -250,24 +223,23 @@ def _draw_samples(fit: DependenceFit, x: int, y: int, ax: Axes | None) -> Axes:
         values, column = fit.rows[:, :n_rows, k], fit.columns[k].column
         noise = rng.uniform(-1, 1, values.shape)
         if column.labels is None:
-            values, has_ticks = encoded_positions(axis, values, column)
-            places.append(_numbers(axis, values, noise, notes, has_ticks))
+            values, _ = encoded_positions(axis, values, column)
+            places.append(_numbers(axis, values, noise, notes))
         else:
             places.append(_labels(axis, values, column) + 0.3 * noise)
+    scale = canvas.dot_scale(ax) ** 0.5
     real, sampled = np.swapaxes(places, 0, 1)
     handles = [
-        *ax.plot(*real, "o", color=canvas.PALETTE[0], markersize=4, markeredgewidth=0, alpha=0.5),
-        *ax.plot(*sampled, "x", color=canvas.PALETTE[5], markersize=3, markeredgewidth=0.6),
+        *ax.plot(*real, "o", color=canvas.PALETTE[0], ms=4 * scale, markeredgewidth=0, alpha=0.5),
+        *ax.plot(*sampled, "x", color=canvas.PALETTE[5], ms=3 * scale, markeredgewidth=0.6),
     ]
     canvas.legend(ax, handles, ["Real", "Sampled"])
-    ax.set_ylabel(words.wrapped(fit.names[y]), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
-    subtitle = f"Dependence: {fit.dependence}  ·  {counted(n_rows, 'row')} of each"
-    return canvas.caption(ax, "Sampled and real rows", subtitle, words.wrapped(fit.names[x]), notes)
+    xlabel, ylabel = (words.with_unit(fit.names[k]) for k in (x, y))
+    subtitle = f"Dependence: {fit.dependence} · {counted(n_rows, 'row')} of each"
+    return canvas.caption(ax, "Sampled and real rows", subtitle, xlabel, notes, ylabel)
 
 
-def _numbers(
-    axis: Axis, values: Floats, noise: Floats, notes: list[str], has_ticks: bool
-) -> Floats:
+def _numbers(axis: Axis, values: Floats, noise: Floats, notes: list[str]) -> Floats:
     """Places on a numeric axis. Missing values get a strip of their own below the numbers."""
     missing = np.isnan(values)
     numbers = values[~missing] if not missing.all() else np.zeros(1)
@@ -289,10 +261,8 @@ def _numbers(
         ticks = [
             tick for tick in ticks if strip + 0.1 * span <= tick <= highest and not missing.all()
         ]
-        texts = [words.number(tick, 6) for tick in ticks]
-        if has_ticks and ticks:
-            texts = axis.get_major_formatter().format_ticks(ticks)
-        axis.set_ticks([strip, *ticks], ["missing", *texts])
+        axis.set_ticks(ticks)
+        canvas.missing_tick(axis, strip)
         places = np.where(missing, strip + 0.035 * span * noise, places)
     return places
 
@@ -306,9 +276,5 @@ def _labels(axis: Axis, codes: Floats, column: Column) -> Floats:
     names = [words.cell(column.labels[int(code)]) if code >= 0 else "missing" for code in kept]
     if len(kept) < len(present):
         names.append(counted(len(present) - len(kept), "other"))
-    slanted = axis.axis_name == "x" and sum(map(len, names)) > 40  # type: ignore[attr-defined]
-    style: dict[str, Any] = (
-        {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    )
-    axis.set_ticks(range(len(names)), names, **style, **canvas.PLAIN)
+    canvas.name_ticks(axis, names)
     return np.where(np.isin(codes, kept), kept.searchsorted(codes), len(kept)).astype(float)

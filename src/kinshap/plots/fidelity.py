@@ -8,6 +8,7 @@ import numpy as np
 
 from kinshap.plots import canvas
 from kinshap.plots.data import sample_rows
+from kinshap.plots.options import styled
 from kinshap.results.learned import fidelity_scores, score
 from kinshap.results.text import counted
 
@@ -28,18 +29,9 @@ class FidelityPlots:
     def __call__(self, **options: Any) -> Axes:
         return self.scatter(**options)
 
+    @styled
     def scatter(self, *, ax: Axes | None = None) -> Axes:
         """A dot for each row, feature and output. Perfect values lie on the diagonal.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -54,22 +46,21 @@ class FidelityPlots:
         # The worst misses are extremes of the third column, so they are always drawn.
         dots = pairs[sample_rows(np.column_stack([pairs, np.diff(pairs)]), _MAX_DOTS)]
         ax = canvas.new_axes(ax, 6.2, 6.2)
-        ax.grid(color=canvas.FAINT, linewidth=0.7)
+        canvas.grid(ax)
         ax.ticklabel_format(scilimits=(-3, 6))
         ax.scatter(
             dots[:, 0],
             dots[:, 1],
-            s=np.interp(len(dots), [100, 2000, _MAX_DOTS], [22, 9, 4]),
-            color=canvas.PALETTE[0],
+            s=np.interp(len(dots), [100, 2000, _MAX_DOTS], [22, 9, 4]) * canvas.dot_scale(ax),
+            color=canvas.color(0),
             alpha=0.6,
             linewidths=0,
             rasterized=len(dots) > canvas.MAX_VECTOR_DOTS,
         )
         margin = 0.05 * (np.ptp(pairs) or 1)
         ends = (pairs.min() - margin, pairs.max() + margin)
-        ax.plot(ends, ends, color=canvas.INK, linewidth=0.8)
+        ax.plot(ends, ends, color=canvas.ink(), linewidth=0.8)
         ax.set(xlim=ends, ylim=ends)
-        ax.set_ylabel("Learned value", fontsize=9.5, color=canvas.INK)
         n_rows, n_features, n_outputs = fidelity.learned.shape
         sizes = [counted(n_rows, "row"), counted(n_features, "feature")]
         sizes += [counted(n_outputs, "output")] * (n_outputs > 1)
@@ -82,4 +73,4 @@ class FidelityPlots:
             notes.append(f"{len(dots):,} dots are drawn: a random sample, and the extremes.")
         subtitle = fidelity_scores(fidelity.summary())
         title = "Fidelity of the learned values"
-        return canvas.caption(ax, title, subtitle, "True Shapley value", notes)
+        return canvas.caption(ax, title, subtitle, "True Shapley value", notes, "Learned value")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kinshap.plots import canvas, words
-from kinshap.plots.bars import draw_steps
 from kinshap.plots.data import strongest, strongest_features
-from kinshap.results.text import counted, printable, question
+from kinshap.plots.options import styled
+from kinshap.plots.paths import draw_steps
+from kinshap.results.text import counted
 from kinshap.tables.schema import listed
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
 _MOST_GROUPS = 24
-_HATCHES = ("", "////", "....", "xxxx")
 
 
 class GroupPlots:
@@ -28,6 +28,7 @@ class GroupPlots:
     def __init__(self, comparison: GroupComparison) -> None:
         self._comparison = comparison
 
+    @styled
     def waterfall(
         self,
         group: Any = None,
@@ -42,17 +43,6 @@ class GroupPlots:
         ----------
         group : label, optional
             By default the one that is furthest from the reference.
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -69,41 +59,32 @@ class GroupPlots:
             )
         k = int(np.abs(means[1:] - means[0]).argmax()) if group is None else others.index(group)
         values, errors = comparison.differences[at][k], comparison.std_errors[at][k]
+        total_error = comparison.total_errors[at][k]
         kept = strongest(np.abs(values), max_features)
-        labels = [words.wrapped(comparison.feature_names[j]) for j in kept]
+        labels = [words.name(comparison.feature_names[j]) for j in kept]
         steps, notes = (values[kept], errors[kept]), comparison.notes()
         if rest := len(values) - len(kept):
             labels.append(counted(rest, "other feature"))
-            steps = np.append(steps[0], np.delete(values, kept).sum()), np.append(steps[1], 0)
-            notes.append("The other features' sum has no interval here: combine them to get one.")
-        names = [printable(label, 24) for label in (comparison.reference, others[k])]
+            # The errors' correlations are not kept. The others' sum is also the total less the
+            # named features, and each way of adding errors in full bounds its error.
+            bound = min(np.delete(errors, kept).sum(), total_error + errors[kept].sum())
+            steps = np.append(steps[0], np.delete(values, kept).sum()), np.append(steps[1], bound)
+            notes.append("The other features' interval is an upper bound.")
+        names = [words.name(label, 40) for label in (comparison.reference, others[k])]
         sizes = (comparison.sizes[0], comparison.sizes[k + 1])
         ends = [f"{name} ({counted(n, 'row')})" for name, n in zip(names, sizes, strict=True)]
         ax = draw_steps(ax, [ends[0], *labels, ends[1]], means[[0, k + 1]], *steps, len(kept))
-        (total,) = words.column(means[[k + 1]] - means[0], comparison.total_errors[at][[k]], "+")
+        (total,) = words.column(means[[k + 1]] - means[0], np.array([total_error]), "+")
         title = f"From {names[0]} to {names[1]}: {total}"
         return self._caption(ax, title, "Mean prediction", at, notes)
 
     __call__ = waterfall
 
+    @styled
     def bar(
         self, *, max_features: int = 8, output: int | str | None = None, ax: Axes | None = None
     ) -> Axes:
         """Each feature's share in every group, side by side.
-
-        Parameters
-        ----------
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -116,20 +97,15 @@ class GroupPlots:
         values, errors = comparison.differences[at], comparison.std_errors[at]
         groups = np.sort(strongest(np.abs(values).sum(axis=1), _MOST_GROUPS))
         kept = strongest(np.abs(values).max(axis=0), max_features)
-        labels = [words.wrapped(comparison.feature_names[j]) for j in kept]
-        ax = canvas.line_axes(ax, labels, float(np.clip(0.12 + 0.12 * len(groups), 0.34, 2)))
-        height, handles = 0.8 / len(groups), []
-        for place, k in enumerate(groups):
-            lines = np.arange(len(kept)) + (place - (len(groups) - 1) / 2) * height
-            turn, color = divmod(place, len(canvas.PALETTE))
-            style: dict[str, Any] = {"fc": canvas.PALETTE[color], "hatch": _HATCHES[turn]}
-            handles.append(ax.barh(lines, values[k, kept], height, ec="white", lw=0, **style))
-            canvas.error_bars(ax, values[k, kept], lines, errors[k, kept])
-        canvas.zero_line(ax)
-        canvas.legend(ax, handles, [printable(comparison.groups[k + 1], 24) for k in groups])
+        labels = [words.name(comparison.feature_names[j]) for j in kept]
+        ax = canvas.line_axes(ax, labels, canvas.line_height(len(groups)))
+        handles = canvas.grouped_bars(
+            ax, *(each[np.ix_(groups, kept)] for each in (values, errors))
+        )
+        canvas.legend(ax, handles, [words.name(comparison.groups[k + 1]) for k in groups])
         hidden = {"feature": values.shape[1] - len(kept), "group": len(values) - len(groups)}
         notes = [f"Not shown: {counted(n, f'other {noun}')}." for noun, n in hidden.items() if n]
-        title = f"Differences from {printable(comparison.reference, 24)}"
+        title = f"Differences from {words.name(comparison.reference)}"
         what = "Share of the difference in mean prediction"
         return self._caption(ax, title, what, at, comparison.notes() + notes)
 
@@ -146,13 +122,16 @@ class GroupPlots:
 
     def _caption(self, ax: Axes, title: str, what: str, at: Any, notes: list[str]) -> Axes:
         info = self._comparison.info
-        asked, output = question(info), self._comparison.output_names[(*at, 0)[1]]
-        parts = [f"{asked[0].upper()}{asked[1:]} Shapley values"]
-        parts += [f"output: {printable(output, 30)}"] * (output != "output")
-        parts += [f"by {printable(info['by'], 30)}"] * bool(info["by"])
-        return canvas.caption(
-            ax, title, words.APART.join(parts), f"{what} ({info['scale']})", notes
-        )
+        output = self._comparison.output_names[(*at, 0)[1]]
+        subtitle = words.heading(info, [output], f"by {words.name(info['by'])}" * bool(info["by"]))
+        # A narrow plot has the errors as bars alone.
+        notes = [
+            note.replace(
+                "± is a 95% interval that counts", "Error bars and ± are 95% intervals that count"
+            )
+            for note in notes
+        ]
+        return canvas.caption(ax, title, subtitle, words.on_scale(info, what), notes)
 
 
 def draw_disagreements(difference: Explanation, max_features: int, ax: Axes | None) -> Axes:
@@ -169,10 +148,18 @@ def draw_disagreements(difference: Explanation, max_features: int, ax: Axes | No
     ax.use_sticky_edges = False
     lines, handles = np.arange(len(shown)), []
     above, below = np.zeros((2, len(shown)))
-    for part, color in zip(parts.T, colors, strict=True):
-        handles.append(ax.barh(lines, part, 0.62, np.where(part > 0, above, below), fc=color, lw=0))
+    for k, (part, color) in enumerate(zip(parts.T, colors, strict=True)):
+        look: dict[str, Any] = {
+            "fc": color,
+            "ec": "white",
+            "lw": 0.4,
+            "hatch": "////" * (k in (2, 4)),
+        }
+        handles.append(ax.barh(lines, part, 0.62, np.where(part > 0, above, below), **look))
         above, below = above + part.clip(min=0), below + part.clip(max=0)
-    (marks,) = ax.plot(shown.predictions, lines, "D", color=canvas.INK, markersize=5)
+    (marks,) = ax.plot(
+        shown.predictions, lines, "D", color=canvas.ink(), ms=0.5 * canvas.frame(ax).em
+    )
     canvas.zero_line(ax)
     canvas.legend(ax, [*handles, marks], [*labels, "difference"])
     notes = words.error_notes(shown, bars=False) + words.caveats(shown, labels)

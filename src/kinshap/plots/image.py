@@ -10,7 +10,6 @@ from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
 from kinshap.plots.data import one_output, one_row
 from kinshap.results import axes
-from kinshap.results.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +52,7 @@ def draw(
 
     ends = np.array([shown.base_values[0], shown.predictions[0]])
     base, score = (words.level(end, ends) for end in ends)
-    name = printable(shown.output_names[0], 30)
+    name = words.name(shown.output_names[0])
     notes.insert(0, f"Orange raises the score of the class {name}, and blue lowers it.")
     notes += words.error_notes(shown, bars=False) + words.caveats(shown, [])
     title = f"Image {words.cell(shown.index[0])}: where the score comes from"

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
-from kinshap.plots import bars, canvas, scatter, words
+from kinshap.plots import canvas, paths, scatter, words
 from kinshap.plots.data import one_output, one_row, strongest
+from kinshap.plots.options import styled
 from kinshap.results.axes import positions
-from kinshap.results.text import counted, printable
+from kinshap.results.text import counted
 from kinshap.results.uncertainty import Z95
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
 Name = int | str | None
-_MOST_WRITTEN = 12
-"""Up to so many features, each cell has room for its number."""
 
 
 class InteractionPlots:
@@ -44,6 +43,7 @@ class InteractionPlots:
         self._explanation, self._terms, self._pairs = explanation, terms, pairs
         self._names = pd.Index(explanation.feature_names)
 
+    @styled
     def matrix(
         self, *, max_features: int = 12, output: Name = None, ax: Axes | None = None
     ) -> Axes:
@@ -60,12 +60,13 @@ class InteractionPlots:
         top = np.nan_to_num(sizes).max() or 1.0
         shades = colormaps["Blues"].with_extremes(bad=canvas.NEUTRAL)
         cells = ax.imshow(sizes, shades, vmin=0, vmax=top, aspect="auto")
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(range(len(kept)), labels, **slant, **canvas.PLAIN)
+        canvas.name_ticks(ax.xaxis, labels)
         canvas.color_bar(ax, cells, words.value_label(terms, "Mean absolute index"))
         is_unsure = (errors > 0) & (sizes < Z95 * errors)
         style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 7.5}
-        for (line, column), size in np.ndenumerate(sizes if len(kept) <= _MOST_WRITTEN else []):
+        for (line, column), size in np.ndenumerate(
+            sizes if canvas.holds_numbers(ax, len(kept)) else []
+        ):
             if not np.isnan(size):
                 number = words.number(size, 2)
                 number = f"({number})" if is_unsure[line, column] else number
@@ -79,6 +80,7 @@ class InteractionPlots:
         notes += words.caveats(terms, labels)
         return canvas.caption(ax, "Strength of pairs", words.subtitle(terms), "", notes)
 
+    @styled
     def pair(
         self,
         feature: Name = None,
@@ -99,15 +101,16 @@ class InteractionPlots:
             raise ValueError(f"No pair with {names} was estimated. Name it in pairs=.")
         best = found[np.abs(terms.values[:, len(self._names) + found]).sum(axis=0).argmax()]
         along, color = self._pairs[best][:: -1 if first == self._pairs[best, 1] else 1]
-        title = " × ".join(printable(self._names[k], 24) for k in (along, color))
+        title = " × ".join(words.name(self._names[k]) for k in (along, color))
         term = terms[:, len(self._names) + best]
         return self._scatter(term, along, int(color), "Interaction index", title, output, ax)
 
+    @styled
     def main_effect(
         self,
         feature: Name = None,
         *,
-        color: Name = None,
+        color: Any = None,
         output: Name = None,
         ax: Axes | None = None,
     ) -> Axes:
@@ -115,14 +118,15 @@ class InteractionPlots:
         terms, along = one_output(self._terms, output), self._position(feature)
         if along is None:
             along = int(np.abs(terms.values[:, : len(self._names)]).sum(axis=0).argmax())
-        title = f"{printable(self._names[along], 24)} without its interactions"
+        title = f"{words.name(self._names[along])} without its interactions"
         return self._scatter(terms[:, along], along, color, "Main effect", title, output, ax)
 
+    @styled
     def scatter(
         self,
         feature: Name = None,
         *,
-        color: Name = "auto",
+        color: Any = "auto",
         output: Name = None,
         ax: Axes | None = None,
     ) -> Axes:
@@ -130,23 +134,24 @@ class InteractionPlots:
         shown, along = one_output(self._explanation, output), self._position(feature)
         if along is None:
             along = int(np.abs(shown.values).sum(axis=0).argmax())
-        if color == "auto" and color not in self._names:
+        if isinstance(color, str) and color == "auto" and color not in self._names:
             halves = one_output(self._terms, output).values[:, len(self._names) :]
             sizes = np.nan_to_num(self._square(np.abs(halves).sum(axis=0))[along])
             color = int(sizes.argmax()) if sizes.any() else None
         return scatter.draw(shown, along, color, ax)
 
+    @styled
     def waterfall(
         self, row: Any = 0, *, max_features: int = 10, output: Name = None, ax: Axes | None = None
     ) -> Axes:
         """The steps from the base value to one row's prediction, by main effects and pairs."""
-        return bars.draw_waterfall(one_output(one_row(self._terms, row), output), max_features, ax)
+        return paths.draw_waterfall(one_output(one_row(self._terms, row), output), max_features, ax)
 
     def _scatter(
         self,
         term: Explanation,
         along: int,
-        color: Name,
+        color: Any,
         what: str,
         title: str,
         output: Name,

@@ -8,6 +8,7 @@ import numpy as np
 
 from kinshap.plots import canvas, words
 from kinshap.plots.data import strongest
+from kinshap.plots.options import styled
 from kinshap.results.text import counted
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class LossPlots:
     def __init__(self, result: LossImportance) -> None:
         self._result = result
 
+    @styled
     def bar(self, *, max_features: int = 12, ax: Axes | None = None) -> Axes:
         """What each feature takes off the loss, with its 95% interval.
 
@@ -29,13 +31,6 @@ class LossPlots:
         ----------
         max_features : int
             How many of the strongest features are shown, whether they help or hurt.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -50,7 +45,7 @@ class LossPlots:
         values, errors, lines = result.values[kept], result.std_errors[kept], np.arange(len(kept))
         labels = np.take(words.feature_labels(result.rows), kept).tolist()
         ax = canvas.line_axes(ax, labels)
-        ax.barh(lines, values, 0.66, color=np.where(values < 0, canvas.RAISES, canvas.PALETTE[0]))
+        ax.barh(lines, values, 0.66, color=np.where(values < 0, canvas.RAISES, canvas.LOWERS))
         canvas.error_bars(ax, values, lines, errors)
         canvas.zero_line(ax)
         for line, text in enumerate(words.column(values, errors)):
@@ -58,7 +53,7 @@ class LossPlots:
         notes = result.notes() + [words.UNREAD_NOTE] * any(words.UNREAD in each for each in labels)
         if rest := len(result.values) - len(kept):
             notes.append(f"Not shown: {counted(rest, 'other feature')}.")
-        xlabel = f"Mean {result.info['scale']}"
+        xlabel = f"Mean {words.name(result.info['scale'])}"
         return canvas.caption(
             ax, "Importance for the loss", words.subtitle(result.rows), xlabel, notes
         )

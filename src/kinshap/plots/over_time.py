@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
     from kinshap.explanation import Explanation
 
-_MARKERS = "osD^v"
-
 
 def draw(explanation: Explanation, one_row: bool, max_features: int, ax: Axes | None) -> Axes:
     known = {time_name(time): time for time in explanation.info.get("times", ())}
@@ -38,15 +36,15 @@ def draw(explanation: Explanation, one_row: bool, max_features: int, ax: Axes | 
         notes = words.error_notes(shown, unit=shown._totals.unit)
     ax, handles = canvas.new_axes(ax, 8.4, 5.2), []
     for k, (size, reach) in enumerate(zip(sizes[:, order], Z95 * errors[:, order], strict=True)):
-        color = canvas.PALETTE[k % len(canvas.PALETTE)] if k < len(kept) else canvas.NEUTRAL
-        style = {"color": color, "marker": _MARKERS[k % len(_MARKERS)], "markersize": 4}
+        color = canvas.color(k) if k < len(kept) else canvas.NEUTRAL
+        style = {"color": color, "marker": canvas.MARKERS[k % len(canvas.MARKERS)], "markersize": 4}
         handles += ax.plot(times[order], size, **style)  # type: ignore[arg-type]
         lower = size - reach if one_row else np.maximum(size - reach, 0)
         ax.fill_between(times[order], lower, size + reach, color=color, alpha=0.15, linewidth=0)
-    ax.axhline(0, color=canvas.MUTED, linewidth=0.8, zorder=1)
+    canvas.zero_line(ax, "y")
     what = "Shapley value" if one_row else "Mean absolute Shapley value"
-    ax.set_ylabel(words.value_label(shown, what), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
+    xlabel, ylabel = words.with_unit("Time"), words.value_label(shown, what)
     canvas.legend(ax, handles, labels)
     title = f"Row {words.cell(shown.index[0])}: values" if one_row else "Feature importance"
     notes = [note.replace("Error bars", "Bands") for note in notes] + words.caveats(shown, labels)
-    return canvas.caption(ax, f"{title} over time", words.subtitle(shown), "Time", notes)
+    return canvas.caption(ax, f"{title} over time", words.subtitle(shown), xlabel, notes, ylabel)

@@ -9,16 +9,17 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap.plots import canvas, words
+from kinshap.plots.colors import RowLabels, draw_dots
 from kinshap.plots.data import (
     INFINITE_NOTE,
+    as_continuous,
     as_levels,
-    as_positions,
     as_ranks,
+    feature_data,
     sample_rows,
     set_ticks,
     strongest_features,
 )
-from kinshap.results.text import printable
 from kinshap.results.uncertainty import Z95
 
 if TYPE_CHECKING:
@@ -29,13 +30,12 @@ if TYPE_CHECKING:
 _MAX_ROWS = 5000
 _MAX_LEVELS = 16
 _PARTNER_BINS = 5
-_MARKERS = "os^DvPX"
 
 
 def draw(
     explanation: Explanation,
     feature: int | str | None,
-    color: int | str | None,
+    color: Any,
     ax: Axes | None,
     instead: tuple[Explanation, str, str] | None = None,
 ) -> Axes:
@@ -43,18 +43,18 @@ def draw(
     if feature is None:
         feature = int(strongest_features(explanation, 1)[0])
     along = explanation[:, feature]
-    title = f"Shapley value by {printable(along.feature_names[0], 24)}"
+    title = f"Shapley value by {words.name(along.feature_names[0])}"
     shown, what, title = instead or (along, "Shapley value", title)
     rows = sample_rows(shown.values, _MAX_ROWS)
-    data = _data(along).iloc[rows]
-    if color == "auto" and color not in explanation.feature_names:
+    data = feature_data(along).iloc[rows]
+    if isinstance(color, str) and color == "auto" and color not in explanation.feature_names:
         color = _likely_partner(explanation[rows], data, shown.values[rows, 0])
-    tint = None if color is None else explanation[rows, color]
-    (label,) = words.feature_labels(along)
+    tint = None if color is None else RowLabels.of(explanation, color, "color")[rows]
+    label = words.axis_label(along)
 
     ax = canvas.new_axes(ax, 7.2 if tint is None else 8.2, 5)
-    ax.grid(axis="y", color=canvas.FAINT, linewidth=0.7)
-    ax.axhline(0, color=canvas.MUTED, linewidth=0.8, zorder=1)
+    canvas.grid(ax, "y")
+    canvas.zero_line(ax, "y")
     ax.ticklabel_format(scilimits=(-3, 7))
     x, xlabel = _place(ax, data, label)
     y, reach = shown.values[rows, 0], Z95 * shown.std_errors[rows, 0]
@@ -64,21 +64,24 @@ def draw(
 
         # One line with breaks draws many times faster than a line for each row.
         ends = np.column_stack([x, y - reach, x, y + reach, x, y * np.nan]).reshape(-1, 2)
-        shade = canvas.NEUTRAL if many else canvas.MUTED
+        shade = canvas.ink(0.3 if many else 0.45)
         bars = LineCollection([ends], colors=shade, linewidths=0.6, rasterized=many, zorder=1)
         ax.add_collection(bars)
-    size = np.interp(len(rows), [20, 300, _MAX_ROWS], [30, 16, 7])
+    size = np.interp(len(rows), [20, 300, _MAX_ROWS], [30, 16, 7]) * canvas.dot_scale(ax)
     style: dict[str, Any] = {"s": size, "linewidths": 0, "alpha": 0.85, "rasterized": many}
     notes = words.sample_note(len(rows), len(shown)) + words.error_notes(shown)
-    if _continuous(data) is not None and data.astype(object).isin([np.inf, -np.inf]).any(axis=None):
+    if as_continuous(data) is not None and data.astype(object).isin([np.inf, -np.inf]).any(
+        axis=None
+    ):
         notes.append(INFINITE_NOTE)
     if tint is None:
-        ax.scatter(x, y, color=canvas.PALETTE[0], **style)
+        ax.scatter(x, y, color=canvas.color(0), **style)
     else:
-        notes += _tinted_dots(ax, x, y, _data(tint), words.feature_labels(tint)[0], style)
-    ax.set_ylabel(words.value_label(shown, what), fontsize=9.5, color=canvas.INK, **canvas.PLAIN)
-    notes += words.caveats(shown if instead else explanation, [label])
-    return canvas.caption(ax, title, words.subtitle(shown), xlabel, notes)
+        notes += draw_dots(ax, x, y, tint, **style)
+    notes += words.caveats(shown if instead else explanation, [label, tint.title if tint else ""])
+    return canvas.caption(
+        ax, title, words.subtitle(shown), xlabel, notes, words.value_label(shown, what)
+    )
 
 
 def _likely_partner(explanation: Explanation, data: pd.DataFrame, values: Floats) -> int | None:
@@ -99,39 +102,23 @@ def _likely_partner(explanation: Explanation, data: pd.DataFrame, values: Floats
 
 
 def _bins(data: pd.DataFrame, most: int) -> Ints:
-    if _continuous(data) is None:
+    if as_continuous(data) is None:
         return as_levels(data, most)[0]
     return np.nan_to_num(np.minimum(as_ranks(data) * (most - 1), most - 2), nan=most - 1).astype(
         int
     )
 
 
-def _data(explanation: Explanation) -> pd.DataFrame:
-    data = explanation.feature_data(0)
-    if not data.shape[1]:
-        name = explanation.feature_names[0]
-        raise ValueError(f"{name!r} has no data to plot against. Use bar or waterfall.")
-    return data
-
-
-def _continuous(data: pd.DataFrame) -> Floats | None:
-    """The data as numbers, or None where it reads better as levels."""
-    numbers = as_positions(data.iloc[:, 0]) if data.shape[1] == 1 else None
-    return None if numbers is None or len(np.unique(numbers[~np.isnan(numbers)])) <= 2 else numbers
-
-
 def _place(ax: Axes, data: pd.DataFrame, label: str) -> tuple[Floats, str]:
     """Set up the x axis, and give each row's place on it and the axis' label."""
     # A group of measurements has no levels to show, unlike a one-hot block or a few labels.
-    if data.shape[1] > 1 and _continuous(data.iloc[:, :1]) is not None:
+    if data.shape[1] > 1 and as_continuous(data.iloc[:, :1]) is not None:
         data = data.iloc[:, :1]
-        label = f"{words.wrapped(data.columns[0])}, the first column of {label}"
+        label = f"{words.with_unit(data.columns[0])}, the first column of {label}"
     jitter = np.random.default_rng(1).uniform(-1, 1, len(data)) * (len(data) > 1)
-    if (numbers := _continuous(data)) is None:
+    if (numbers := as_continuous(data)) is None:
         levels, names = as_levels(data, _MAX_LEVELS)
-        slanted = len(names) * max(map(len, names)) > 64
-        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(range(len(names)), names, **(slant if slanted else {}), **canvas.PLAIN)
+        canvas.name_ticks(ax.xaxis, names)
         ax.set_xlim(-0.6, len(names) - 0.4)
         return levels + 0.22 * jitter, label
     set_ticks(ax.xaxis, data.iloc[:, 0])
@@ -142,34 +129,7 @@ def _place(ax: Axes, data: pd.DataFrame, label: str) -> tuple[Floats, str]:
         ticks = ax.get_xticks()
         ax.set_xticks(ticks[(ticks >= low - step) & (ticks <= high + step)])
         ax.set_xlim(low - 4 * step, high + step)
-        ax.axvline(low - step, color=canvas.MUTED, linewidth=0.7, linestyle=":")
-        place: dict[str, Any] = {
-            "xycoords": ("data", "axes fraction"),
-            "textcoords": "offset points",
-        }
-        ax.annotate(
-            "missing", (low - 2.7 * step, 0), (0, -7), ha="center", va="top", fontsize=9, **place
-        )
+        ax.axvline(low - step, color=canvas.ink(0.62), linewidth=0.7, linestyle=":")
+        canvas.missing_tick(ax.xaxis, low - 2.5 * step)
         numbers = np.where(missing, low + (0.8 * jitter - 2.5) * step, numbers)
     return numbers, label
-
-
-def _tinted_dots(
-    ax: Axes, x: Floats, y: Floats, data: pd.DataFrame, label: str, style: dict[str, Any]
-) -> list[str]:
-    if (numbers := _continuous(data)) is None:
-        levels, names = as_levels(data, len(_MARKERS))
-        handles = [
-            ax.scatter(x[levels == k], y[levels == k], color=color, marker=marker, **style)
-            for k, color, marker in zip(range(len(names)), canvas.PALETTE, _MARKERS, strict=False)
-        ]
-        canvas.legend(ax, handles, names, label)
-        return []
-    low, high = np.nanquantile(numbers, [0.02, 0.98])
-    limits = {"vmin": low, "vmax": high} if low < high else {}
-    dots = ax.scatter(
-        x, y, c=numbers, cmap=canvas.low_to_high(), plotnonfinite=True, **limits, **style
-    )
-    bar = canvas.color_bar(ax, dots, label, extend="both" if limits else "neither")
-    set_ticks(bar.ax.yaxis, data.iloc[:, 0])
-    return ["Grey: the colouring feature is missing."] if np.isnan(numbers).any() else []

@@ -9,7 +9,8 @@ import pandas as pd
 
 from kinshap.plots import canvas, words
 from kinshap.plots.data import strongest
-from kinshap.results.text import counted, printable, question
+from kinshap.plots.options import styled
+from kinshap.results.text import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from kinshap.studies.stability import TrainingStability
     from kinshap.studies.stability.study import Output, Study
 
-_MARKERS = "osD^vP"
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -34,22 +34,14 @@ class StabilityPlots:
     def __call__(self, **options: Any) -> Axes:
         return self.spread(**options)
 
+    @styled
     def spread(self, *, output: Output = None, ax: Axes | None = None, **which: Any) -> Axes:
         """The spread against the size, on logarithmic axes.
 
         Parameters
         ----------
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
         **which
             `balance=`, and in a training study `estimator=`, narrow the plot down.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -72,7 +64,7 @@ class StabilityPlots:
                 ax.fill_between(series["size"], *bounds, color=style["color"], alpha=0.09, lw=0)
         if has_goal:
             goal = self._info["precision"]
-            handles.append(ax.axhline(goal, color=canvas.INK, linewidth=1.3, linestyle=":"))
+            handles.append(ax.axhline(goal, color=canvas.ink(), linewidth=1.3, linestyle=":"))
             labels.append("wanted precision")
             ylabel = "Largest spread of a value / that of the output"
             note = "A slope of −1/2 means that four times the rows halve the spread."
@@ -84,12 +76,13 @@ class StabilityPlots:
         ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
         ax.set_xticks([], minor=True)
         _percent_axis(ax, "y", summary[column])
-        _finish(ax, ylabel)
+        canvas.grid(ax)
         canvas.legend(ax, handles, labels)
         return canvas.caption(
-            ax, "Spread against size", self._subtitle(output), self._size_label, [note]
+            ax, "Spread against size", self._subtitle(output), self._size_label, [note], ylabel
         )
 
+    @styled
     def importance(
         self, *, max_features: int = 8, output: Output = None, ax: Axes | None = None, **which: Any
     ) -> Axes:
@@ -97,19 +90,8 @@ class StabilityPlots:
 
         Parameters
         ----------
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
         **which
             `balance=`, and in a training study `estimator=`, narrow the plot down.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -131,9 +113,10 @@ class StabilityPlots:
         ax, notes = self._by_feature(frame, draw, max_features, ax)
         canvas.zero_line(ax)
         title = f"Importance across {self._study.repeat_key}s"
-        xlabel = f"Mean absolute Shapley value ({self._info['scale']})"
+        xlabel = words.on_scale(self._info, "Mean absolute Shapley value")
         return canvas.caption(ax, title, self._subtitle(output, frame), xlabel, notes)
 
+    @styled
     def ranks(
         self, *, max_features: int = 8, output: Output = None, ax: Axes | None = None, **which: Any
     ) -> Axes:
@@ -141,19 +124,8 @@ class StabilityPlots:
 
         Parameters
         ----------
-        max_features : int
-            How many of the strongest features are shown.
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
         **which
             `balance=`, and in a training study `estimator=`, narrow the plot down.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -175,22 +147,14 @@ class StabilityPlots:
         xlabel = "Rank of importance, with its interval (1 is the most important)"
         return canvas.caption(ax, title, self._subtitle(output, frame), xlabel, notes)
 
+    @styled
     def embedding(self, *, output: Output = None, ax: Axes | None = None, **which: Any) -> Axes:
         """The UMAP embedding of the repeats' importances, coloured by size, with cluster scores.
 
         Parameters
         ----------
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
         **which
             `balance=`, and in a training study `estimator=`, narrow the plot down.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -200,11 +164,16 @@ class StabilityPlots:
         ax = canvas.new_axes(ax, 7.4, 5.4)
         colors = _size_colors(frame)
         handles = [
-            ax.plot(own["x"], own["y"], _MARKERS[k % len(_MARKERS)], color=colors[size], ms=5.5)[0]
+            ax.plot(
+                own["x"],
+                own["y"],
+                canvas.MARKERS[k % len(canvas.MARKERS)],
+                color=colors[size],
+                ms=5.5,
+            )[0]
             for k, (size, own) in enumerate(frame.groupby("size"))
         ]
         ax.set(xticks=[], yticks=[])
-        _finish(ax, "UMAP 2")
         canvas.legend(ax, handles, [f"{size:,}" for size in colors], self._size_label)
         scores = (frame.attrs[name] for name in ("cluster_score", "embedding_score"))
         note = (
@@ -213,7 +182,7 @@ class StabilityPlots:
         )
         notes = [note.replace("-", "−")] if len(colors) > 1 else []
         title = "Do importances cluster by size?"
-        return canvas.caption(ax, title, self._subtitle(output, frame), "UMAP 1", notes)
+        return canvas.caption(ax, title, self._subtitle(output, frame), "UMAP 1", notes, "UMAP 2")
 
     def _by_feature(
         self, frame: pd.DataFrame, draw: Any, max_features: int, ax: Axes | None
@@ -224,13 +193,13 @@ class StabilityPlots:
         series, colors = self._series(frame), _size_colors(frame)
         lines = [(name, label, own) for name in features for label, own, _ in series]
         named = len(series) > 1
-        labels = [words.wrapped(name) + f"\n{label}" * named for name, label, _ in lines]
+        labels = [words.name(name) + f"\n{label}" * named for name, label, _ in lines]
         ax = canvas.line_axes(ax, labels, max(0.36, 0.1 + 0.075 * len(colors)))
         offsets = dict(zip(colors, np.linspace(-0.5, 0.5, len(colors) + 2)[1:-1], strict=True))
         handles = {}
         for place, (name, _, own) in enumerate(lines):
             if place // len(series) % 2:
-                ax.axhspan(place - 0.5, place + 0.5, color=canvas.FAINT, alpha=0.45, lw=0, zorder=0)
+                ax.axhspan(place - 0.5, place + 0.5, color=canvas.ink(0.045), lw=0, zorder=0)
             for size, line in own[own["feature"] == name].groupby("size"):
                 handles[f"{size:,}"] = draw(ax, line, place + offsets[size], colors[size])
         canvas.legend(ax, list(handles.values()), list(handles), self._size_label)
@@ -246,26 +215,22 @@ class StabilityPlots:
         for _, own in frame.groupby(keys, sort=False):
             first, last = codes.loc[own.index[0]].iloc[[0, -1]]
             style = {
-                "color": canvas.PALETTE[first % len(canvas.PALETTE)],
-                "marker": _MARKERS[last % len(_MARKERS)],
+                "color": canvas.color(first),
+                "marker": canvas.MARKERS[last % len(canvas.MARKERS)],
                 "linestyle": _DASHES[last % len(_DASHES)],
             }
             found.append((_label(own, varying), own, style))
         return found
 
     def _subtitle(self, output: Output, frame: pd.DataFrame | None = None) -> str:
-        asked, names = question(self._info), self._info["output_names"]
-        parts = [
-            f"{asked[0].upper()}{asked[1:]} Shapley values",
-            counted(self._info["n_rows"], "row"),
-        ]
+        names, parts = self._info["output_names"], [counted(self._info["n_rows"], "row")]
         if len(names) > 1:
             name = output if output is None or isinstance(output, str) else names[output]
-            parts.append("all outputs" if name is None else f"output: {printable(name, 30)}")
+            parts.append("all outputs" if name is None else f"output: {words.name(name)}")
         if frame is not None:
             fixed = [key for key in self._study.series_keys if frame[key].nunique() == 1]
             parts += [_label(frame, fixed)] if fixed else []
-        return words.APART.join(parts)
+        return words.heading(self._info, (), *parts)
 
 
 class TrainingPlots(StabilityPlots):
@@ -276,6 +241,7 @@ class TrainingPlots(StabilityPlots):
     def __call__(self, **options: Any) -> Axes:
         return self.score_against_stability(**options)
 
+    @styled
     def score_against_stability(
         self,
         score: str | None = None,
@@ -290,17 +256,8 @@ class TrainingPlots(StabilityPlots):
         ----------
         score : str, optional
             The name of one of the study's scores, such as "auc".
-        output : int or str, optional
-            The position or name of an output, where there are several.
-        ax : matplotlib.axes.Axes, optional
-            Where to draw; by default on a new figure.
         **which
             `balance=`, and in a training study `estimator=`, narrow the plot down.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that it drew on.
 
         Examples
         --------
@@ -323,17 +280,20 @@ class TrainingPlots(StabilityPlots):
             ax.scatter(x, y, areas, color=style["color"], marker=style["marker"], lw=0, zorder=3)
         _percent_axis(ax, "x", summary["relative_spread"])
         name = study.score_names[score]
-        _finish(ax, f"{name[0].upper()}{name[1:]} on the validation rows")
+        ylabel = f"{name[0].upper()}{name[1:]} on the validation rows"
+        canvas.grid(ax)
         canvas.legend(ax, handles, labels)
         xlabel = "Spread of importance across splits / importance"
         notes = ["Further left is more stable. Larger marks were trained on more rows."]
-        return canvas.caption(ax, "Score against stability", self._subtitle(output), xlabel, notes)
+        return canvas.caption(
+            ax, "Score against stability", self._subtitle(output), xlabel, notes, ylabel
+        )
 
 
 def _label(frame: pd.DataFrame, keys: list[str]) -> str:
     """The estimator or balance of a frame's first line."""
     first = frame.iloc[0]
-    return ", ".join("balance: " * (key == "balance") + printable(first[key], 30) for key in keys)
+    return ", ".join("balance: " * (key == "balance") + words.name(first[key], 40) for key in keys)
 
 
 def _size_colors(frame: pd.DataFrame) -> dict[int, Any]:
@@ -351,8 +311,3 @@ def _percent_axis(ax: Axes, name: str, values: pd.Series) -> None:
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 3, 5)))
         axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{words.number(100 * value)}%"))
-
-
-def _finish(ax: Axes, ylabel: str) -> None:
-    ax.grid(color=canvas.FAINT, linewidth=0.7)
-    ax.set_ylabel(ylabel, fontsize=9.5, color=canvas.INK, **canvas.PLAIN)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import datetime as dt
-import textwrap
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from kinshap._runtime.arrays import Floats
+from kinshap.plots import options
 from kinshap.results import learned, text
 from kinshap.results.text import counted, printable, question
 from kinshap.results.uncertainty import Z95
@@ -17,8 +18,8 @@ from kinshap.results.uncertainty import Z95
 if TYPE_CHECKING:
     from kinshap.explanation import Explanation
 
-_SHORT, _LINE = 38, 48
-APART = "  ·  "
+_LONGEST_NAME = 96
+APART = " · "
 UNREAD = " †"
 UNREAD_NOTE = "† The model never reads this feature."
 
@@ -60,71 +61,91 @@ def cell(value: Any) -> str:
         return number(float(value), 5).replace(",", "")
     if isinstance(value, dt.datetime | pd.Timedelta):
         return str(value).removesuffix(" 00:00:00")
-    return printable(value, 24)
+    return name(value, 40) if isinstance(value, str) else printable(value, 24)
 
 
 def cells(names: list[str], values: tuple[Any, ...]) -> str:
     """One row of a feature's columns. A one-hot row goes by the name of its hot column."""
     texts = [cell(value) for value in values]
-    hot = [name for name, own in zip(names, texts, strict=True) if own not in ("0", "False")]
+    hot = [each for each, own in zip(names, texts, strict=True) if own not in ("0", "False")]
     if len(names) > 1 and len(hot) == 1 and {"1", "True"} & set(texts):
-        return printable(hot[0], 24)
-    return printable(", ".join(texts), 30)
+        return name(hot[0], 40)
+    return printable(", ".join(texts), 40)
 
 
-def wrapped(name: str) -> str:
-    """A name on at most two lines. One too long for that loses its middle."""
-    name = printable(name, len(name))
-    if len(name) <= _SHORT:
-        return name
-    breaks = [k for k in range(1, len(name)) if name[k - 1] in " _-./"]
-    if len(name) > 2 * _LINE:
-        head = max((k for k in breaks if _SHORT <= k < _LINE), default=_LINE - 1)
-        tail = min((k for k in breaks if _SHORT <= len(name) - k <= _LINE), default=-_LINE)
-        return f"{name[:head]}…\n{name[tail:]}"
-    fitting = [k for k in breaks if max(k, len(name) - k) <= _LINE] or [len(name) // 2]
-    cut = min(fitting, key=lambda k: abs(2 * k - len(name)))
-    return f"{name[:cut].rstrip()}\n{name[cut:]}"
+def name(own: Any, most: int = _LONGEST_NAME) -> str:
+    """What the user wants written for a feature, an output, a label or a scale."""
+    return printable(options.current().names.get(str(own), own), most)
+
+
+wrapped = name
+
+
+def _unit(feature: Any) -> str:
+    units = options.current().units
+    return printable(units.get(str(feature)) or units.get(name(feature), ""), 24)
+
+
+def with_unit(feature: Any) -> str:
+    """The name of a feature on an axis of its data."""
+    return f"{name(feature)} ({unit})" if (unit := _unit(feature)) else name(feature)
+
+
+def axis_label(feature: Explanation) -> str:
+    """`with_unit` for an explanation of one feature, with its mark."""
+    return with_unit(feature.feature_names[0]) + feature_marks(feature)[0]
 
 
 def feature_marks(explanation: Explanation) -> list[str]:
     """A mark for each feature that the model never reads, and nothing for the others."""
     extra = set(map(str, explanation.info.get("extra_features") or ()))
     groups = explanation.feature_columns
-    return [
-        UNREAD * (set(groups.get(name) or [name]) <= extra) for name in explanation.feature_names
-    ]
+    return [UNREAD * (set(groups.get(own) or [own]) <= extra) for own in explanation.feature_names]
 
 
 def feature_labels(explanation: Explanation) -> list[str]:
     """Features' names, with their marks."""
     marks = feature_marks(explanation)
-    return [wrapped(name) + marks[k] for k, name in enumerate(explanation.feature_names)]
+    return [name(own) + marks[k] for k, own in enumerate(explanation.feature_names)]
 
 
 def row_labels(row: Explanation) -> list[str]:
     """`feature_labels`, each with the one row's data value."""
     labels = feature_labels(row)
-    for k, name in enumerate(row.feature_names):
-        if (data := row.feature_data(name)).shape[1]:
-            labels[k] += f" = {cells(list(data.columns), next(data.itertuples(index=False)))}"
+    for k, own in enumerate(row.feature_names):
+        if (data := row.feature_data(own)).shape[1]:
+            value = cells(list(data.columns), next(data.itertuples(index=False)))
+            labels[k] += f" = {value} {_unit(own) * (value != 'missing')}".rstrip()
     return labels
 
 
-def subtitle(explanation: Explanation, *, named: bool = True, n_rows: int | None = None) -> str:
-    """Which question the values answer, for which output and how many rows."""
-    asked = question(explanation.info)
-    what = "interaction values" if "interactions" in explanation.info else "Shapley values"
-    parts = [f"{asked[0].upper()}{asked[1:]} {what}"] if named else []
-    if len(explanation.output_names) == 1 and explanation.output_names != ["output"]:
-        parts.append(f"output: {printable(explanation.output_names[0], 30)}")
-    if (n_rows := n_rows or len(explanation)) > 1:
-        parts.append(counted(n_rows, "row"))
-    return APART.join(parts)
+def heading(info: Mapping[str, Any], outputs: Sequence[str] = (), *details: str) -> str:
+    """Which question the values answer, and for which output if there is one."""
+    asked = question(info)
+    what = "interaction values" if "interactions" in info else "Shapley values"
+    parts = [f"{asked[0].upper()}{asked[1:]} {what}", output_name(outputs), *details]
+    return APART.join(filter(None, parts))
+
+
+def output_name(outputs: Sequence[str]) -> str:
+    is_named = len(outputs) == 1 and name(outputs[0]) != "output"
+    return f"output: {name(outputs[0], 60)}" if is_named else ""
+
+
+def subtitle(explanation: Explanation, *, n_rows: int | None = None) -> str:
+    """`heading`, with the number of rows."""
+    n_rows = n_rows or len(explanation)
+    return heading(
+        explanation.info, explanation.output_names, counted(n_rows, "row") * (n_rows > 1)
+    )
+
+
+def on_scale(info: Mapping[str, Any], what: str) -> str:
+    return f"{what} ({name(info['scale'])})"
 
 
 def value_label(explanation: Explanation, what: str = "Shapley value") -> str:
-    return f"{what} ({explanation.info['scale']})"
+    return on_scale(explanation.info, what)
 
 
 def error_notes(
@@ -159,7 +180,3 @@ def caveats(explanation: Explanation, labels: list[str]) -> list[str]:
 def sample_note(shown: int, rows: int) -> list[str]:
     note = f"{shown:,} of {rows:,} rows are drawn: a random sample, and the extremes."
     return [note] if shown < rows else []
-
-
-def paragraph(notes: list[str], width: int) -> str:
-    return textwrap.fill(" ".join(dict.fromkeys(notes)), width)

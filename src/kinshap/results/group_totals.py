@@ -72,14 +72,14 @@ def _terms(explanation: Explanation, rows: Ints) -> Floats:
     return np.concatenate([values, np.stack([base, remainder, prediction], axis=1)], axis=1)
 
 
-def group_labels(explanation: Explanation, by: Any) -> pd.Series:
+def group_labels(explanation: Explanation, by: Any, role: str = "by") -> pd.Series:
     """`by` is a column, an index level, a feature, "part", or the labels themselves."""
     if isinstance(by, str) and by not in explanation._column_at:
         if len(columns := explanation.feature_columns.get(by, [])) == 1:
-            return row_labels(explanation._data, columns[0], "by").rename(by)
+            return row_labels(explanation._data, columns[0], role).rename(by)
         if by == "part" and (keys := explanation.part_keys) is not None:
             return keys.reset_index(drop=True)
-    return row_labels(explanation._data, by, "by")
+    return row_labels(explanation._data, by, role)
 
 
 def add_groups(totals: dict[Any, GroupTotals], explanation: Explanation, labels: pd.Series) -> None:

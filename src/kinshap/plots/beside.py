@@ -1,0 +1,150 @@
+"""Two explanations side by side, with the changes that are more than noise."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import permutations, zip_longest
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from kinshap.plots import canvas, words
+from kinshap.plots.bars import FOLD_NOTE
+from kinshap.plots.data import strongest
+from kinshap.results.matching import how_rows_differ
+from kinshap.results.provenance import check_same_scale
+from kinshap.results.text import counted, question
+from kinshap.results.totals import change_errors
+from kinshap.results.uncertainty import Z95
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kinshap.explanation import Explanation
+
+_NOTABLE = 0.1
+"""A move is marked when it passes its errors and this share of the longest bar."""
+
+
+def draw_beside(
+    pair: list[Explanation],
+    one_row: bool,
+    given: Sequence[Any] | None,
+    max_features: int,
+    ax: Axes | None,
+) -> Axes:
+    _check_comparable(pair, one_row)
+    sides = _default_labels(pair) if given is None else _checked_labels(given)
+    strengths = [pd.Series(np.abs(e.values).mean(axis=0), e.feature_names) for e in pair]
+    strength = pd.concat(strengths, axis=1, sort=False).max(axis=1)
+    names = list(strength.index[strongest(strength.to_numpy(), max_features)])
+    rest = len(strength) - len(names)
+    sizes, errors = np.full((2, 2, len(names) + (rest > 0)), np.nan)
+    labels = [""] * len(names) + [counted(rest, "other feature")] * (rest > 0)
+    folded = []
+    describe = words.row_labels if one_row else words.feature_labels
+    for side, explanation in enumerate(pair):
+        lines = [k for k, name in enumerate(names) if name in strengths[side].index]
+        shown = explanation.fold([names[k] for k in lines])
+        for line, label in zip(lines, describe(shown), strict=False):
+            labels[line] = max(labels[line], label, key=len)  # The longer one has the mark.
+        lines += [len(names)] * (shown.shape[1] > len(lines))
+        found = (
+            (shown.values[0], shown.std_errors[0])
+            if one_row
+            else np.squeeze(shown._totals.shown(), 2)
+        )
+        sizes[side, lines], errors[side, lines] = found
+        folded.append((shown, lines))
+
+    ax = canvas.line_axes(ax, labels, 0.44)
+    handles = canvas.grouped_bars(ax, sizes, errors, floor=None if one_row else 0)
+    for side, line in np.argwhere(np.isnan(sizes)):
+        place = line + 0.39 * (side - 0.5)
+        ax.text(0, place, " not included", fontsize=7, color=canvas.ink(0.66), va="center")
+    # A feature that one side lacks has no change, unless the model never reads it: then it had 0.
+    unread = np.array([words.UNREAD in label for label in labels])
+    noise = np.nansum(errors, axis=0)
+    if not one_row and (both := sorted(set(folded[0][1]) & set(folded[1][1]))):
+        first, second = (shown[:, [lines.index(k) for k in both]] for shown, lines in folded)
+        noise[both] = np.nan_to_num(change_errors(first, second, len(strength)))
+    _mark_moves(ax, np.where(unread, np.nan_to_num(sizes), sizes), noise, len(names))
+    canvas.legend(ax, handles, sides, above=True)
+
+    known = not any(np.isnan(explanation.std_errors).any() for explanation in pair)
+    test = "both errors and " if one_row else "its error, allowing for the many features, and "
+    notes = [f"Shaded: the change to {sides[1]} passes {test * known}a tenth of the longest bar."]
+    units = [None if one_row else shown._totals.unit for shown, _ in folded]
+    if any(units) and how_rows_differ(*pair) is None:
+        notes.append("The rows are the same, so a change is surer than the bars suggest.")
+    notes += _error_notes(
+        [words.error_notes(e, unit=u) for e, u in zip(pair, units, strict=True)], sides
+    )
+    notes += [FOLD_NOTE] * (rest > 0) + [note for e in pair for note in words.caveats(e, labels)]
+    title = f"Row {words.cell(pair[0].index[0])}: values" if one_row else "Feature importance"
+    # What both subtitles say is said once.
+    parts = zip_longest(*(words.subtitle(each).split(words.APART) for each in pair))
+    subtitle = words.APART.join(" vs ".join(dict.fromkeys(filter(None, both))) for both in parts)
+    subtitle = subtitle.replace(" Shapley values vs ", " vs ", 1)
+    xlabel = words.value_label(pair[0], f"{'' if one_row else 'Mean absolute '}Shapley value")
+    return canvas.caption(ax, f"{title}, compared", subtitle, xlabel, notes)
+
+
+def _error_notes(notes: list[list[str]], sides: list[str]) -> list[str]:
+    """The notes of both sides. Where one side's goes on from the other's, only the rest is said."""
+    merged = list(dict.fromkeys(notes[0] + notes[1]))
+    for short, long in permutations(merged, 2):
+        if (rest := long.removeprefix(short[:-1])) != long and long in merged:
+            side = sides[long in notes[1]]
+            merged[merged.index(long)] = (
+                f"For {side} they also count {rest.removeprefix(' and').strip(', ')}"
+            )
+    return merged
+
+
+def _check_comparable(pair: list[Explanation], one_row: bool) -> None:
+    check_same_scale(pair[0].info, pair[1].info, "share an axis")
+    if one_row and not pair[0].index.equals(pair[1].index):
+        first, second = (explanation.index.tolist()[0] for explanation in pair)
+        raise ValueError(
+            f"That row is {first!r} in one explanation and {second!r} in the other. Explain the "
+            "same rows in both."
+        )
+
+
+def _mark_moves(ax: Axes, sizes: np.ndarray, errors: np.ndarray, named: int) -> None:
+    moves = sizes[1] - sizes[0]
+    least = np.maximum(Z95 * errors, _NOTABLE * np.nanmax(np.abs(sizes[:, :named])))
+    canvas.margin_text(ax, -0.5, "change", color=canvas.ink(0.66), va="bottom")
+    # With the decimals that the bars deserve.
+    texts = words.column(np.nan_to_num(np.r_[moves, np.abs(sizes).ravel()]), sign="+")
+    for line in np.flatnonzero(~np.isnan(moves)).tolist():
+        move, text = moves[line], texts[line]
+        if abs(move) > least[line]:
+            ax.axhspan(
+                line - 0.47, line + 0.47, color=canvas.PALETTE[1], alpha=0.14, linewidth=0, zorder=0
+            )
+            canvas.margin_text(ax, line, f"{text} {'▲' if move > 0 else '▼'}", fontweight="bold")
+        else:
+            canvas.margin_text(ax, line, text, color=canvas.ink(0.66))
+
+
+def _checked_labels(given: Sequence[Any]) -> list[str]:
+    if isinstance(given, str) or len(given) != 2:
+        raise ValueError(
+            f"labels is {given!r}. Pass two names: this explanation's, and the other's."
+        )
+    return [words.name(label) for label in given]
+
+
+def _default_labels(pair: list[Explanation]) -> list[str]:
+    """The first thing that tells the two apart."""
+    candidates = [[question(each.info) for each in pair]]
+    candidates.append([words.name(each.output_names[0]) for each in pair])
+    candidates += [
+        [words.name(each.info.get(key, "")) for each in pair] for key in ("model", "method")
+    ]
+    candidates.append([counted(len(each), "row") for each in pair])
+    distinct = (both for both in candidates if all(both) and both[0] != both[1])
+    return next(distinct, ["first", "second"])

@@ -1,0 +1,109 @@
+"""One row's values as arrows that push on its prediction from both sides."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kinshap._runtime.arrays import Floats, Ints
+from kinshap.plots import canvas, words
+from kinshap.plots.paths import caption_row, step_colors, steps_to_predictions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from kinshap.explanation import Explanation
+
+_BAND = 0.62
+"""Half the height of the arrows, in lines of text."""
+_POINT = 0.012
+"""The length of an arrow's point, as a share of all arrows."""
+_LONGEST_LABEL = 0.75
+"""As a share of the axes' width."""
+
+
+def draw(row: Explanation, max_features: int, ax: Axes | None) -> Axes:
+    shown, n_named = steps_to_predictions(row, max_features)
+    values, base, prediction = shown.values[0], row.base_values[0], row.predictions[0]
+    raising, lowering = np.flatnonzero(values >= 0), np.flatnonzero(values < 0)
+    ends = np.r_[
+        base, prediction, prediction - values[raising].sum(), prediction - values[lowering].sum()
+    ]
+    span = np.ptp(ends) or abs(base) or 1.0
+    ax = canvas.new_axes(ax, 8.2, 2.4 + 0.22 * len(values))
+    ax.spines["left"].set_visible(False)
+    ax.set(yticks=[], ylim=(len(raising) + 1.4, -len(lowering) - 1.1))
+    ax.set_xlim(ends.min() - 0.03 * span, ends.max() + 0.03 * span)
+    ax.ticklabel_format(axis="x", scilimits=(-3, 6))
+
+    colors, middles = step_colors(values, n_named), np.empty(len(values))
+    for sign, own in ((1, raising), (-1, lowering)):
+        # The strongest arrow is next to the prediction, where it has no point.
+        joints = prediction - np.r_[0, np.cumsum(values[own])]
+        points = sign * np.minimum(_POINT * span, np.abs(np.r_[0, values[own[:-1]], 0]))
+        middles[own] = (joints[:-1] + joints[1:]) / 2
+        for place, k in enumerate(own):
+            (head, tail), (nose, notch) = joints[place : place + 2], points[place : place + 2]
+            outline = [tail, head, head + nose, head, tail, tail + notch]
+            ax.fill(outline, _BAND * np.array([1, 1, 0, -1, -1, 0]), fc=colors[k], ec="w", lw=0.7)
+    has_errors = canvas.frame(ax).is_wide
+    numbers = words.column(values, shown.std_errors[0] if has_errors else None, "+")
+    texts = [f"{n}  {label}" for n, label in zip(numbers, words.row_labels(shown), strict=True)]
+    _label_arrows(ax, texts, middles, colors, (raising, lowering))
+
+    look: dict[str, Any] = {"color": canvas.ink(), "zorder": 3, "linestyle": ""}
+    em = canvas.frame(ax).em
+    marks = ax.plot(base, 0, marker="D", mfc="white", ms=0.6 * em, **look)
+    marks += ax.plot(prediction, 0, marker="|", mew=1.8, ms=1.1 * em, **look)
+    ax.vlines(prediction, -1.25 * _BAND, 1.25 * _BAND, canvas.ink(), linewidth=1.8)
+    names = [f"Base value {words.level(base, ends)}", f"Prediction {words.level(prediction, ends)}"]
+    canvas.legend(ax, marks, names, above=True)
+    notes = words.error_notes(shown, bars=has_errors)
+    return caption_row(
+        ax, row, shown, [note.replace("Error bars", "The ± ranges") for note in notes]
+    )
+
+
+def _label_arrows(
+    ax: Axes, texts: list[str], x: Floats, colors: Any, sides: tuple[Ints, Ints]
+) -> None:
+    """Each label has a line of its own: below the band for the first side, and above for the other.
+
+    A side's labels all run one way, in steps, so that none crosses another's leader.
+    """
+    from kinshap.plots import lettering
+    from kinshap.plots.frame import NOMINAL
+
+    frame = canvas.frame(ax)
+    frame.families = lettering.families("".join(texts))
+    font, length = frame.font("ytick.labelsize", 0.9), 0.86 * frame.cell[0]
+    size = font.get_size_in_points()
+    texts = [lettering.wrap(text, font, _LONGEST_LABEL * length, 1) for text in texts]
+    shares = np.array([lettering.width(text, font) + 3 for text in texts]) / length
+    is_first = np.isin(np.arange(len(x)), sides[0])
+    limits = {
+        ways: _limits_that_hold(x, np.where(is_first, *ways) * shares, ax.get_xlim())
+        for ways in product((1, -1), (-1, 1))
+    }
+    ways = min(limits, key=lambda each: np.ptp(limits[each]))
+    ax.set_xlim(limits[ways])
+    for sign, way, own in zip((1, -1), ways, sides, strict=True):
+        for place, k in enumerate(own[np.argsort(-way * x[own], kind="stable")]):
+            line = sign * (place + 1.45)
+            ax.plot([x[k]] * 2, [sign * _BAND, line], color=colors[k], linewidth=0.8)
+            look: dict[str, Any] = {"ha": "left" if way > 0 else "right", "va": "center"}
+            look |= {"size": size * NOMINAL / frame.em, "in_layout": False, **canvas.PLAIN}
+            look |= {"xytext": (3 * way, 0), "textcoords": "offset points"}
+            frame.line_texts.append(ax.annotate(texts[k], (x[k], line), **look))
+
+
+def _limits_that_hold(x: Floats, shares: Floats, limits: Any) -> tuple[float, float]:
+    """An axis that is long enough for labels that run from `x` over signed shares of it."""
+    low, high = limits
+    # A longer axis makes the labels longer too, in its units.
+    for _ in range(20):
+        tips = x + shares * (high - low)
+        low, high = min(low, tips.min()), max(high, tips.max())
+    return low, high

@@ -1,0 +1,134 @@
+"""Text on a figure: its width, its line breaks, its fonts and its direction."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import cache, lru_cache
+
+from matplotlib import font_manager, rcParams
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+
+_HINTING = 1.05
+"""Letters that are snapped to pixels can be this much wider than their outlines."""
+_PHRASES = re.compile(r".+?(?: · |$)")
+_WORDS = re.compile(r"(?:± )?[^ ]+ *| +")
+_PARTS = re.compile(r"[^_]+_*|_+")
+_RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
+_RUN = re.compile(rf"{_RIGHT_TO_LEFT}(?:[^A-Za-z=:·\n]*{_RIGHT_TO_LEFT})?(?: ?\d+)?\)?")
+LEFT_TO_RIGHT_MARK = "\u200e"
+
+
+def points(setting: str) -> float:
+    """A size in matplotlib's settings, which may be a word such as "large"."""
+    return FontProperties(size=rcParams[setting]).get_size_in_points()
+
+
+def width(text: str, font: FontProperties) -> float:
+    """Of the longest line, in points."""
+    face = tuple(font.get_family()), font.get_weight(), font_manager.findfont(font)
+    ems = max(sum(_advance(letter, face) for letter in line) for line in text.split("\n"))
+    return ems * font.get_size_in_points() * _HINTING
+
+
+@lru_cache(maxsize=20_000)
+def _advance(letter: str, face: tuple[tuple[str, ...], str | int, str]) -> float:
+    """In ems. Between two bars, a space has a width too."""
+    font = FontProperties(family=list(face[0]), weight=face[1], size=100)
+    measure = text_to_path.get_text_width_height_descent
+    return (measure(f"|{letter}|", font, False)[0] - measure("||", font, False)[0]) / 100
+
+
+def wrap(text: str, font: FontProperties, room: float, most_lines: int | None = None) -> str:
+    """Lines of at most `room` points. A text too long for `most_lines` loses its middle."""
+    lines = _lines(text, font, room)
+    fits, too_long = 0, len(text)
+    if most_lines is not None and len(lines) > (most := max(most_lines, text.count("\n") + 1)):
+        while too_long - fits > 1:
+            kept = (fits + too_long) // 2
+            if len(_lines(_shortened(text, kept), font, room)) <= most:
+                fits = kept
+            else:
+                too_long = kept
+        lines = _lines(_shortened(text, fits), font, room)
+    return "\n".join(map(directed, lines))
+
+
+def _shortened(text: str, kept: int) -> str:
+    return f"{text[: kept - kept // 2].rstrip()}…{text[len(text) - kept // 2 :].lstrip()}"
+
+
+def _lines(text: str, font: FontProperties, room: float) -> list[str]:
+    """Broken between phrases, else between words, else at underscores, else anywhere."""
+    lines: list[str] = []
+    for paragraph in text.split("\n"):
+        if width(paragraph, font) <= room:
+            lines.append(paragraph)
+            continue
+        pieces = _PHRASES.findall(paragraph)
+        for split in (_WORDS.findall, _PARTS.findall, list):
+            pieces = [
+                part
+                for piece in pieces
+                for part in (split(piece) if width(piece.rstrip(" ·"), font) > room else [piece])
+            ]
+        lines.append("")
+        for piece in pieces:
+            if lines[-1] and width(lines[-1] + piece.rstrip(" ·"), font) > room:
+                lines[-1] = lines[-1].rstrip(" ·")
+                lines.append("" if piece.strip() == "·" else piece)
+            else:
+                lines[-1] += piece
+    return lines
+
+
+def directed(line: str) -> str:
+    """The line runs left to right around Arabic or Hebrew words, so a minus stays on the left."""
+    marked, count = _RUN.subn(rf"\g<0>{LEFT_TO_RIGHT_MARK}", line)
+    return LEFT_TO_RIGHT_MARK + marked if count else line
+
+
+def families(text: str) -> list[str]:
+    """The font families of matplotlib's settings, then installed ones for letters they lack."""
+    chosen = list(rcParams["font.family"])
+    lacking = {ord(letter) for letter in text if not letter.isascii()}
+    if re.search(_RIGHT_TO_LEFT, text):
+        lacking.add(ord(LEFT_TO_RIGHT_MARK))
+    for family in chosen if lacking else []:
+        with suppress(ValueError):
+            path = font_manager.findfont(FontProperties(family=[family]), fallback_to_default=False)
+            lacking -= _letters(path)
+    return chosen + list(_fallbacks(frozenset(lacking)) if lacking else ())
+
+
+@lru_cache(maxsize=256)
+def _fallbacks(lacking: frozenset[int]) -> tuple[str, ...]:
+    """The font with most of the letters comes first, so that a word is set in one font."""
+    found = {name: lacking & _letters(path) for name, path in _installed().items()}
+    names = []
+    for name in sorted(found, key=lambda name: (-len(found[name]), "Sans" not in name, len(name))):
+        if lacking & found[name]:
+            names.append(name)
+            lacking -= found[name]
+    return tuple(names)
+
+
+@cache
+def _installed() -> dict[str, str]:
+    """A file of each upright family. matplotlib's own list lacks fonts that are newer than it."""
+    manager = font_manager.fontManager
+    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
+        with suppress(OSError, RuntimeError):
+            manager.addfont(path)
+    # "Last Resort" has a box for every letter. The plainest weight comes last, and so is kept.
+    fonts = [f for f in manager.ttflist if f.style == "normal" and "Last Resort" not in f.name]
+    return {font.name: font.fname for font in sorted(fonts, key=lambda font: font.weight == 400)}
+
+
+@lru_cache(maxsize=32)
+def _letters(path: str) -> frozenset[int]:
+    try:
+        return frozenset(font_manager.get_font(path).get_charmap())
+    except (OSError, RuntimeError):
+        return frozenset()
