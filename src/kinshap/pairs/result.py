@@ -39,7 +39,10 @@ def record(pairs: Ints, n_features: int) -> dict[str, Any]:
 def term_labels(names: Sequence[str], groups: Mapping[str, Any], pairs: Ints) -> dict[str, Any]:
     """The names and the columns of all terms."""
     columns, taken = dict(groups), dict.fromkeys(names)
-    for members in [*([name] for name in names), *([names[a], names[b]] for a, b in pairs)]:
+    for members in [
+        *([name] for name in names),
+        *([names[a], names[b]] for a, b in pairs.tolist()),
+    ]:
         label = " × ".join(members) if members[1:] else f"{members[0]} alone"
         while label in taken:
             label += " "
