@@ -75,7 +75,7 @@ def written(write, **options):
 
 
 SAME = {
-    "gzip": gzip.compress(GERMAN.encode()),
+    "gzip": gzip.compress(GERMAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode("utf-16")),
     "zstandard": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -83,7 +83,7 @@ SAME = {
     "feather": written(TRUTH.to_feather),
     "stata": written(TRUTH.to_stata, version=118),
     "old stata": written(TRUTH.to_stata, version=114),
-    "compressed stata": gzip.compress(written(TRUTH.to_stata)),
+    "compressed stata": gzip.compress(written(TRUTH.to_stata), mtime=0),
     "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("7.25", "$7.25"),
     "euros": GERMAN.replace(",5;", ",5 €;").replace("000;", "000 €;"),
     "accountant's minus": CLEAN.replace("-0.125", "(0.125)"),
@@ -183,7 +183,7 @@ def test_a_doubt_stops_the_run_and_its_option_settles_it(cli, content, message, 
         ("a,b\n0.12,2\n13%,4\n", "line 3.*'13%'.*another unit"),
         ("a\n13/01/2024\n14/01/2024\n01/15/2024\n", "line 4.*one way"),
         ("a\n2024-01-13\n2024-02-30\n", "line 3.*no date"),
-        (gzip.compress(CLEAN.encode())[:-9], "not a whole compressed"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole compressed"),
         (b"ARROW1\0\0 cut short", "doesn't open as a Feather"),
         ("a;b\n1.5;2\n2,5;4\n3.5;1\n", "line 3.*'2,5'.*one way"),
         ("k,b\nx,2\ny,4\nTotal,6\n", "line 4.*'Total'"),
