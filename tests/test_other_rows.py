@@ -77,7 +77,8 @@ def test_one_row_names_one_patient(name, tmp_path):
 
 def test_reports_and_studies_name_only_their_own_rows(tmp_path):
     table = TABLES["category column"]
-    write_report(kinshap.explain(model, table, dependence="marginal")[7], tmp_path / "one.html")
+    one = kinshap.explain(model, table, dependence="marginal")[7]
+    write_report(one, tmp_path / "one.html", row_data=True)
     assert named((tmp_path / "one.html").read_bytes()) == {IDS[7]}
     assert named(pickle.dumps(kinshap.dependence_fit(table[:30], "marginal"))) == set(IDS[:30])
     methods = kinshap.compare_methods(model, table[7:8], table, dependence="marginal")

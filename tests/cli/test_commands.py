@@ -253,3 +253,28 @@ def test_a_misspelt_label_is_told_once(cli, loans, before):
     words = ["--background", "all.csv", "--part-rows", 4, "--allow-pickle"]
     (warning,) = cli.json(*EXPLAIN, *words)["warnings"]
     assert "line 2: the column 'zip' holds 'aera 10001'" in warning
+
+
+def test_flags_make_the_report_a_document_for_model_risk(cli, monkeypatch):
+    for module in ("features", "differences"):
+        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    table = pd.DataFrame(x, columns=["a", "b", "c"]).assign(y=3 * x[:, 0] + x[:, 1] * x[:, 0])
+    table[:300].to_csv("train.csv", index=False)
+    table[300:].to_csv("test.csv", index=False)
+    words = ["explain", "test.csv", "--background", "train.csv", "--target", "y", "--sample", 60]
+    words += ["--dependence", "marginal", "--out", "a.parquet", "--interactions", "--loss"]
+    assert "Add --out report.html" in cli.error(*words)
+    found = cli.json(*words, "--out", "a.html", "--direction", "raises", "--population", "owners")
+    assert any("--row-data adds it" in note for note in found["notes"])
+    page = " ".join(re.sub("<[^>]*>", "", Path("a.html").read_text("utf-8")).split())
+    for phrase in (
+        "pair is a × b",
+        "largest first: a",
+        "compared with owners",
+        "values that raise",
+    ):
+        assert phrase in page
+    kinshap.load("a.parquet").compare_groups([1, 2] * 30).save("drift.parquet")
+    assert "own data" in cli("report", "a.parquet", "--drift", "drift.parquet", "--row-data").stdout
+    assert "Why predictions drift" in Path("a.html").read_text("utf-8")

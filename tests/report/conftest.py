@@ -37,12 +37,14 @@ def visit(browser):
     """Open a report. The test fails if the page complains, opens a dialog or requests anything."""
     trouble, pages = [], []
 
-    def open_page(path, scripts=True):
+    def open_page(path, scripts=True, width=1280):
         def note_request(request):
             if request.url != path.as_uri() and not request.url.startswith("data:"):
                 trouble.append(request.url)
 
-        page = browser.new_page(java_script_enabled=scripts, offline=True)
+        page = browser.new_page(
+            java_script_enabled=scripts, offline=True, viewport={"width": width, "height": 900}
+        )
         pages.append(page)
         page.on("request", note_request)
         for event in ("console", "pageerror", "dialog"):
@@ -70,5 +72,5 @@ def report(tmp_path):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Leave out the figures, which take nearly all the time, where a test reads only words."""
-    for module in ("run", "features", "marginal", "rows"):
+    for module in ("run", "features", "marginal", "differences", "studies"):
         monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")

@@ -24,12 +24,22 @@ def table(page):
     )
 
 
+def details(page, chart="dialog"):
+    return page.locator(f"{chart} .bars tbody tr").evaluate_all(
+        "lines => lines.map(line => [line.cells[0].textContent, line.cells[2].textContent])"
+    )
+
+
+def open_line(page, line):
+    page.locator("#row-table tbody tr").nth(line).locator("td").last.click()
+
+
 def labels(page):
     return [line[0] for line in table(page)]
 
 
 def sort_by(page, heading):
-    page.locator("#row-table").get_by_role("button", name=heading).click()
+    page.locator("#row-table thead").get_by_role("button", name=heading).click()
 
 
 def as_float(text):
@@ -49,7 +59,10 @@ def hostile(tmp_path_factory):
     path = tmp_path_factory.mktemp("hostile") / "report.html"
     marginal = noisy(40, 4, **members, info=INFO | {"question": "marginal"})
     texts = {"title": NAMES[0], "notes": NAMES, "command": NAMES[2]}
-    write_report(noisy(40, 4, **members), path, marginal=marginal, rows=data.index[:1], **texts)
+    texts |= {"population": NAMES[0], "outcome": NAMES[2], "row_data": True}
+    ours = noisy(40, 4, **members)
+    compared = {"marginal": marginal, "comparison": ours.compare_groups(NAMES[1])}
+    write_report(ours, path, rows=data.index[:1], **compared, **texts)
     return path
 
 
@@ -57,13 +70,19 @@ def hostile(tmp_path_factory):
 def test_users_text_stays_text(visit, hostile, scripts):
     page = visit(hostile, scripts)
     assert page.title() == page.inner_text("h1") == NAMES[0]
-    assert page.locator("header .callout p").all_inner_texts() == NAMES
+    assert page.locator("header .callout:not(.caution) p").all_inner_texts() == NAMES
     assert page.inner_text("pre") == NAMES[2]
     assert page.locator("script").count() == 2
     assert page.locator("img, b, i, u").count() == 0
     assert labels(page)[:4] == [f"{name}{k}" for k, name in enumerate(NAMES)]
-    assert {cell.split(" ", 1)[1].rstrip("?") for _, _, cell, *_ in table(page)} == set(NAMES)
-    for section in ("importance", "effects", "clusters", "marginal"):
+    assert {cell.split(" ", 3)[3].rstrip("?") for _, _, cell, *_ in table(page)} == set(NAMES)
+    assert {name for name, _ in details(page, "#importance")} == set(NAMES)
+    if scripts:
+        open_line(page, 0)
+        assert page.inner_text("#details-title") == f"Row {NAMES[0]}0"
+        assert f"{NAMES[1]} </script>" in dict(details(page))
+        assert page.locator("img, b, i, u").count() == 0
+    for section in ("effects", "clusters", "marginal"):
         assert set(NAMES) <= set(page.locator(f"#{section} svg text").all_text_contents())
     assert {"</script>", "<b>$\\bad{$"} <= set(page.locator("svg text").all_text_contents())
 
@@ -74,14 +93,147 @@ def test_figures_are_whole_on_screen_and_on_paper(visit, hostile):
     assert len(ids) == len(set(ids))
     assert set(re.findall(r'(?:href="|url\()#([\w-]+)', html)) <= set(ids)
     page = visit(hostile)
-    for media, width in (("screen", 380), ("print", 670)):
+    for media, width in (("screen", 390), ("print", 670)):
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 900})
         assert page.evaluate("document.documentElement.scrollWidth") == width
-        boxes = [plot.bounding_box() for plot in page.locator("svg.plot").all()]
-        assert len(boxes) == 10
-        assert all(box["width"] > 250 and box["height"] > 100 for box in boxes)
+        sizes = page.locator("svg.plot text").evaluate_all(
+            "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * Math.hypot("
+            "t.getScreenCTM().a, t.getScreenCTM().b))"
+        )
+        assert len(sizes) > 100
+        assert min(sizes) > (8 if media == "screen" else 6.5)
+        if media == "screen":
+            page.locator("#effects .scrolls").wait_for()
     assert not page.is_visible("#row-search")
+
+
+LONG = "a_feature_whose_name_goes_on_" * 5
+FIDELITY = {"cosine": 0.9, "spearman": 0.8, "r2": 0.7, "n_rows": 50}
+KINDS = {
+    "exact": {},
+    "binary": {"errors": 0.03},
+    "unconverged": {"errors": 0.3, "converged": np.zeros(30, bool)},
+    "learned": {"errors": 0.1, "info": INFO | {"method": "learned", "fidelity": FIDELITY}},
+    "multiclass": {"errors": 0.03, "base_values": np.full((30, 7), 1 / 7)},
+}
+
+
+def result_of(kind):
+    members = dict(KINDS[kind])
+    values = np.random.default_rng(0).normal(size=(30, 15, 7)) / 200
+    values -= values.mean(axis=2, keepdims=True)
+    if kind == "multiclass":
+        members |= {"predictions": 1 / 7 + values.sum(axis=1), "errors": 0.001}
+    data = indexed([f"{LONG}{k}" for k in range(30)], 15).rename(columns={"x3": LONG})
+    data.iloc[::2, 1] = np.nan
+    return explanation_of(
+        values if kind == "multiclass" else 200 * values[..., 0], data=data, **members
+    )
+
+
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_row_opens_whole_on_a_phone_and_on_paper(visit, report, kind):
+    result = result_of(kind)
+    page = visit(report(result), width=390)
+    sort_by(page, "Prediction")
+    open_line(page, 1)
+    scores = result.predictions.reshape(30, -1)
+    position = np.argsort(scores.max(axis=1))[1]
+    row = (
+        result[position, :, scores[position].argmax()] if kind == "multiclass" else result[position]
+    )
+    assert page.inner_text("#details-title") == f"Row {LONG}{position}"
+    (_, base), *steps, (_, prediction) = details(page)
+    close = {"abs": 0.005 * np.abs(result.values).max()}
+    ends = [*row.base_values, *row.predictions]
+    assert [as_float(base), as_float(prediction)] == pytest.approx(ends, **close)
+    found = {name: [*map(as_float, text.split(" ± ")), 0][:2] for name, text in steps}
+    missing = row.data.iloc[0].isna()
+    assert len(found) == 15
+    for name, value, error in zip(row.feature_names, row.values[0], row.std_errors[0], strict=True):
+        shown = found[name + " missing" * bool(missing[name])]
+        assert shown == pytest.approx([value, 1.96 * error], **close)
+    assert page.is_visible("#details-caution") == (kind == "unconverged")
+    assert ("learned" in page.inner_text("dialog")) == (kind == "learned")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    ends = page.locator(".bars tr > *, #row-table tr > *").evaluate_all(
+        "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+    )
+    assert max(ends) <= 390
+    page.emulate_media(media="print")
+    assert page.is_visible("dialog .bars") and not page.is_visible("main")
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_details_and_printed_waterfalls_agree_and_show_a_remainder(visit, report):
+    page = visit(report(result_of("binary")[:, :13], rows=[f"{LONG}0"], row_data=True))
+    open_line(page, 0)
+    names = [[name for name, _ in details(page, chart)] for chart in ("dialog", "#waterfalls")]
+    assert sorted(names[0]) == sorted(names[1])
+    assert {"x0 2.0409", "x1 missing", "2 features left out"} < set(names[0])
+    ends = [
+        page.locator(f"{chart} .track").evaluate_all(
+            "all => all.map(track => parseFloat(track.style.getPropertyValue('--end')))"
+        )
+        for chart in ("dialog", "#waterfalls")
+    ]
+    assert ends[0] == pytest.approx(ends[1], abs=1)
+    assert ends[1][-1] == ends[1][-2]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_keyboard_opens_steps_and_returns(visit, report):
+    page = visit(report(noisy(30, 3)))
+    page.locator("#row-table tbody button").nth(23).focus()
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    assert page.inner_text("#details-title") == "Row 24"
+    for key in ("Shift+Tab", "Enter"):
+        page.keyboard.press(key)
+    assert page.inner_text("#details-title") == "Row 25"
+    page.keyboard.press("Escape")
+    assert page.locator("#row-table :focus").inner_text() == "25"
+    assert not page.is_visible("dialog")
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_filters_by_class_and_direction(visit, report):
+    result = result_of("multiclass")
+    page, leading = visit(report(result, direction="lowers")), result.predictions.argmax(axis=1)
+    assert page.locator("#importance .wide thead th").count() == 1 + 7
+    page.select_option("#row-output", "6")
+    rows = result[leading == 6, :, 6]
+    assert labels(page) == list(rows.index)
+    for direction in ("lowers", "raises", "both"):
+        if direction != "lowers":
+            page.select_option("#row-direction", direction)
+        shown = page.locator(".what > :first-child").all_inner_texts()
+        assert shown == list(rows.reasons(3, direction=direction)["feature"])
+    open_line(page, 0)
+    page.select_option("#details-output", "class 2")
+    expected = result.predictions[leading == 6][0, 2]
+    assert as_float(details(page)[-1][1]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_printout_has_all_rows_that_match(visit, report):
+    page = visit(report(noisy(1200, 2)))
+    page.evaluate(
+        """() => {
+          window.printed = [];
+          addEventListener("beforeprint", () => printed.push(
+            [document.querySelectorAll("#row-table tbody tr").length, document.body.className]));
+          window.print = () => ["beforeprint", "afterprint"].map(e => dispatchEvent(new Event(e)));
+        }"""
+    )
+    page.click("#row-print")
+    page.fill("#row-search", "11")
+    page.pdf()
+    count = sum("11" in str(k) for k in range(1200))
+    assert page.evaluate("printed") == [[1200, "rows-alone"], [count, ""]]
+    assert len(table(page)) == 25
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -102,7 +254,7 @@ def test_paging_shows_every_reason_and_marks_the_uncertain(visit, report):
     reasons = explanation.reasons(3)
     assert 0 < reasons["certain"].mean() < 1
     expected = [
-        f"{r.value:+.2f} {r.feature}{'' if r.certain else '?'}" for r in reasons.itertuples()
+        f"{r.value:+.2f} ± 0.10 {r.feature}{'' if r.certain else '?'}" for r in reasons.itertuples()
     ]
     assert [cell.replace("−", "-") for line in lines for cell in line[2:]] == expected
     page.click("#row-previous")
@@ -128,6 +280,9 @@ def test_search_and_sort(visit, report):
     page.fill("#row-search", "")
     sort_by(page, "Row")
     assert labels(page) == [str(k) for k in range(-9, 16)]
+    page.fill("#row-search", "1")
+    assert labels(page)[:2] == ["1", "-8"]
+    page.fill("#row-search", "")
     sort_by(page, "Prediction")
     shown = [as_float(line[1]) for line in table(page)]
     assert shown == pytest.approx(np.sort(predictions)[:25], abs=5e-3)
@@ -175,6 +330,16 @@ def test_100_000_rows_with_long_ids_all_fit_in_5_mb(visit, report):
     ((label, prediction, *_),) = table(page)
     assert label == ids[-1]
     assert as_float(prediction) == pytest.approx(explanation.predictions[-1], abs=5e-3)
+    page.fill("#row-search", ids[50_000 + np.abs(explanation.predictions[50_000:]).argmin()])
+    open_line(page, 0)
+    assert page.is_visible("#details-absent")
+    page.keyboard.press("Escape")
+    page.fill("#row-search", "")
+    for extremes in np.sort(explanation.predictions)[[[0, 1], [-1, -2]]]:
+        sort_by(page, "Prediction")
+        open_line(page, 1)
+        assert as_float(details(page)[-1][1]) == pytest.approx(extremes[1], abs=5e-3)
+        page.keyboard.press("Escape")
 
 
 @pytest.mark.usefixtures("undrawn")

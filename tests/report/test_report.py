@@ -1,7 +1,10 @@
 """What the report says, and what it refuses."""
 
+import base64
 import html
+import json
 import re
+import zlib
 
 import matplotlib
 import numpy as np
@@ -9,6 +12,7 @@ import pandas as pd
 import pytest
 from made_explanations import INFO, explanation_of, mixed, noisy
 from matplotlib import pyplot
+from report_words import words
 
 import kinshap
 
@@ -16,12 +20,10 @@ MARGINAL = INFO | {"question": "marginal", "dependence": "marginal"}
 VALUES = np.array([[3.0, 1.0], [1.0, -2.0], [0.5, 4.0], [-2.0, 1.0]])
 
 
-def words(path, section=None):
-    page = path.read_text(encoding="utf-8")
-    if section:
-        page = re.search(f'<section id="{section}">.*?</section>', page, re.S).group()
-    page = re.sub(r"<(script|style).*?</\1>|</?(bdi|strong|em|code)\b[^>]*>", "", page, flags=re.S)
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+def packed_texts(page):
+    held = json.loads(re.search('id="row-data">(.*?)</script>', page).group(1))["details"]
+    planes, count = zlib.decompress(base64.b64decode(held["texts"])), held["textCount"]
+    return {planes[k::count].rstrip(b"\0").decode() for k in range(count)}
 
 
 def with_index(values, index, **members):
@@ -50,14 +52,49 @@ class TestWords:
     def test_exact_sampled_and_unconverged(self, report):
         text = words(report(explanation_of(VALUES)))
         assert "The values are exact" in text
-        assert "The most important are x1 and x0." in text
-        assert "95%" not in text
+        assert "95% error" not in text
         text = words(report(explanation_of(VALUES, 0.1)))
         assert "All 4 rows converged" in text
         assert "widest 95% error of one is ± 0.2." in text
         text = words(report(explanation_of(VALUES, 0.1, converged=[True, False, True, True])))
         assert text.count("1 of 4 rows did not converge") == 2
         assert "rows converged" not in text
+
+    @pytest.mark.parametrize(
+        ("sizes", "finding"),
+        [
+            (
+                [9, 7, 5, 1],
+                "The most important are x0, x1 and x2, with 95% of all importance. This",
+            ),
+            ([9, 5, 5.1, 1], "x0, x2 and x1, with 95% of all importance. Their order is partly"),
+            (
+                [9, 7, 2, 1.9, 1.8, 1],
+                "Third place is a tie, within the errors, between x2, x3 and x4.",
+            ),
+            ([2, 1.9], "First place is a tie, within the errors, between x0 and x1."),
+            ([0, 2, 0], "All of the importance lies with x1. This"),
+        ],
+    )
+    def test_the_summary_claims_no_place_within_the_errors(self, report, sizes, finding):
+        assert finding in words(report(explanation_of([sizes], 0.1 * np.sign(sizes))))
+
+    def test_fingerprints_follow_the_data_and_the_model(self, report):
+        def fingerprints(result):
+            return re.findall("[0-9a-f]{16}", words(report(result, rows=[]), "repeat"))
+
+        ours = mixed()
+        model, data = fingerprints(ours)
+        changed = kinshap.Explanation(**ours._parts() | {"data": ours.data.assign(constant=2)})
+        assert [a == b for a, b in zip(fingerprints(changed), [model, data], strict=True)] == [
+            True,
+            False,
+        ]
+        assert [a == b for a, b in zip(fingerprints(2 * ours), [model, data], strict=True)] == [
+            False,
+            True,
+        ]
+        assert len(fingerprints(ours[0])) == 1
 
     def test_a_biased_method_claims_nothing(self, report):
         members = {"predictions": VALUES.sum(axis=1) + 1, "converged": np.zeros(4, bool)}
@@ -141,12 +178,17 @@ def test_nothing_is_in_the_file_but_what_it_shows(report, tmp_path):
     values = np.random.default_rng(0).normal(size=(5, 14))
     values[:, -1] = 0
     data = pd.DataFrame(values).assign(other="unused secret").set_axis([*"abcdefghijklmno"], axis=1)
-    data["n"] = "weak secret"
+    data["n"] = "personal secret"
     selection = {"reason": "It won.", "not_scored": {"gaussian": "secret at /home/someone"}}
     info = INFO | {"selection": selection, "general_path": "secret"}
     explanation = explanation_of(values, data=data, feature_names=[*"abcdefghijklmn"], info=info)
     page = report(explanation, rows=[0]).read_text(encoding="utf-8")
     assert "secret" not in page
+    assert packed_texts(page) == {"", "partly missing", "missing"}
+    with_data = report(explanation, row_data=True).read_text(encoding="utf-8")
+    assert "personal secret" in packed_texts(with_data)
+    assert "unused secret" not in packed_texts(with_data)
+    assert "This file holds the rows’ own data" in with_data
     assert str(tmp_path) not in page
 
 
@@ -172,11 +214,13 @@ def test_features_that_do_nothing_and_data_that_never_varies(report):
     assert "No features here form a cluster" in text
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_wide_tables_many_outputs_and_games(report):
     path = report(noisy(30, 300), rows=[])
     assert "all 300 features" in words(path, "importance")
     assert "for the 30 most important features" in words(path, "clusters")
-    assert "The figures show the 6 with the largest values" in words(report(noisy(1, 1, 9)))
+    text = words(report(explanation_of(np.arange(13, 0, -1).reshape(1, 1, 13))))
+    assert "the 12 with the largest values, and leave out class 12." in text
     game = kinshap.shapley_values(lambda members: members.sum(axis=1) ** 2, 3)
     assert "background" not in words(report(game), "scope")
 
@@ -185,6 +229,7 @@ def test_wide_tables_many_outputs_and_games(report):
     ("options", "message"),
     [
         ({"rows": ["0"]}, "no explained row has such an index label"),
+        ({"direction": "up"}, "Choose from"),
         ({"marginal": explanation_of(VALUES)}, 'dependence="marginal"'),
         ({"marginal": explanation_of(VALUES[::-1], info=MARGINAL)}, "other predictions"),
         ({"marginal": with_index(VALUES, [0, 1, 2, 9], info=MARGINAL)}, "9.*explanation lacks"),

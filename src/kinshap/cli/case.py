@@ -51,6 +51,8 @@ class Case:
     named_rows: list[Any] | None
     """The labels of the rows that --row names."""
     tables: Tables
+    sampled: Ints | None = None
+    """The positions in ROWS of the rows that --sample drew."""
 
     @cached_property
     def rows(self) -> pd.DataFrame:
@@ -154,14 +156,15 @@ def load_case(
         "progress": computing.progress,
     }
     labels, positions = find_rows((frame.index for frame in X.frames()), named_rows)
+    sampled = None
     if sources.sample is not None and sources.sample < len(X):
         but = ", but for those that --row names" * bool(labels)
         run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}{but}.")
-        X = X.take(sample_positions(len(X), sources.sample, computing.seed, positions))
+        X = X.take(sampled := sample_positions(len(X), sources.sample, computing.seed, positions))
     target = None
     if with_target and sources.target is not None:
         target = _read_target(tables, sources.target).to_numpy()
-    return Case(model, file, X, population, options, left_out, fit, target, labels, tables)
+    return Case(model, file, X, population, options, left_out, fit, target, labels, tables, sampled)
 
 
 def _add_subjects(run: Run, tables: Tables, given: str | None, to_rows: bool) -> pd.Series | None:
@@ -244,7 +247,7 @@ def find_rows(
     """The index labels that --row names, among those of all parts, and their rows' positions."""
     if not wanted:
         return None, []
-    from kinshap.report.sections.rows import MAX_WATERFALLS
+    from kinshap.report.sections.waterfalls import MAX_WATERFALLS
 
     by_text, positions = {}, []
     for position, label in enumerate(label for index in indexes for label in index.tolist()):

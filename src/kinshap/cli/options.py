@@ -176,6 +176,22 @@ class ReasonCodes:
 
 
 @dataclass(frozen=True)
+class Reporting:
+    """The options of `write_report` that every command with a report has."""
+
+    title: Title = None
+    population: Annotated[
+        str | None, Option(metavar="WORDS", help="For the report: whom the background stands for.")
+    ] = None
+    outcome: Annotated[
+        str | None, Option(metavar="WORDS", help="For the report: what the class or output means.")
+    ] = None
+    row_data: Annotated[
+        bool, Option("--row-data", help="Put each row's data into the report. It may be personal.")
+    ] = False
+
+
+@dataclass(frozen=True)
 class TableReading:
     """How to read a table that doesn't speak for itself."""
 

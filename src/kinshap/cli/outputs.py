@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 import pandas as pd
 
+from kinshap.cli.options import Reporting
 from kinshap.cli.paths import kind_of
 from kinshap.cli.run import Run
 from kinshap.io.atomic import atomic_write
@@ -36,6 +37,10 @@ if TYPE_CHECKING:
 _FORMULA = re.compile(r"\s*[-+=@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _LINES = 10
+_ROW_DATA = {
+    True: "The report holds the rows' own data, as --row-data asked. Share it with care.",
+    False: "The report leaves out the rows' data, but for what is missing. --row-data adds it.",
+}
 _ASKS = {
     "conditional": "what did knowing each feature tell us?",
     "marginal": "what did the model do with each feature?",
@@ -113,6 +118,19 @@ def _write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
         header = False if number else list(map(_as_text, frame))
         # With both marks in the line end, a cell that holds either of them is quoted.
         inert.to_csv(file, index=False, header=header, lineterminator="\r\n")
+
+
+def write_reports(
+    run: Run, explanation: Any, out: Iterable[Path], reporting: Reporting, **options: Any
+) -> None:
+    """Each .html file of `out`. The summary says whether they hold the rows' data."""
+    from kinshap.report import write_report
+
+    with run.stage("Writing the report"):
+        for path in out:
+            if kind_of(path) == "html":
+                write_report(explanation, path, **vars(reporting), **options)
+    run.note(_ROW_DATA[reporting.row_data], is_saved=False)
 
 
 def write_plot(axes: Any, path: Path) -> None:

@@ -76,6 +76,8 @@ class ReasonColumns:
 
     def __init__(self, run: Run, options: ReasonCodes, out: Sequence[Path]) -> None:
         given = [k for k in ("direction", "labels", "min_value") if vars(options)[k] is not None]
+        if "html" in map(kind_of, out) and "direction" in given:
+            given.remove("direction")
         if options.reasons is None and given:
             raise ValueError(f"--{given[0].replace('_', '-')} is for reasons. Add --reasons K.")
         if options.reasons is not None and "csv" not in map(kind_of, out):

@@ -75,10 +75,11 @@ class Run:
         if isinstance(error, Exception) and not isinstance(error, BrokenPipeError):
             error.add_note("This is a fault in kinshap. Please report it with the lines above.")
 
-    def note(self, sentence: str) -> None:
+    def note(self, sentence: str, is_saved: bool = True) -> None:
         if sentence not in self._remarks:
             self._remarks.append(sentence)
-            self._save(sentence)
+            if is_saved:
+                self._save(sentence)
 
     def _save(self, sentence: str) -> None:
         if (sentence := self._shorten(sentence)) not in self.notes:

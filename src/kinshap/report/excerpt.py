@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ MOST_ROWS = 100_000
 _MOST_VALUES = 2**23
 _SAMPLED_ROWS = 20_000
 _FEWEST_ROWS = 25
-_EXTREME_VALUES, _EXTREME_OUTPUTS = 72, 6
+_EXTREME_VALUES, _EXTREME_OUTPUTS = 144, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,27 @@ class Excerpt:
     first: Explanation
     named: Explanation
     """The rows that were asked for by label, after the first few."""
+    fingerprints: Fingerprints
+
+
+class Fingerprints:
+    """Digests of the rows' data and of the model's predictions. How rows are split changes none."""
+
+    def __init__(self, *parts: Explanation) -> None:
+        self.data, self.predictions = hashlib.sha256(), hashlib.sha256()
+        for part in parts:
+            self.add(part)
+
+    def add(self, part: Explanation) -> None:
+        keys = np.zeros(len(part), np.uint64)
+        for _, column in part._data.items():
+            cells = column.map(ascii) if column.dtype == object else column
+            keys *= np.uint64(1_000_003)
+            keys += pd.util.hash_pandas_object(cells, index=False).to_numpy()
+        self.data.update(keys.astype("<u8").tobytes())
+        # Single precision hides the last digits, in which machines differ.
+        with np.errstate(over="ignore"):
+            self.predictions.update(part.predictions.astype("<f4").tobytes())
 
 
 def make_excerpt(
@@ -49,8 +71,9 @@ def make_excerpt(
         source = source.load()
     if isinstance(source, Explanation):
         whole = _without_lone_axis(source)
-        return Excerpt(whole._totals, whole, whole, whole)
-    totals, extremes, named = _survey(source, labels, beside)
+        return Excerpt(whole._totals, whole, whole, whole, Fingerprints(whole))
+    fingerprints = Fingerprints()
+    totals, extremes, named = _survey(source, labels, beside, fingerprints)
     groups = (
         np.union1d(_random_rows(source), extremes),
         np.arange(_most_rows(source)),
@@ -58,7 +81,8 @@ def make_excerpt(
     )
     kept = np.unique(np.concatenate(groups))
     rows = _without_lone_axis(source.take(kept))
-    return Excerpt(totals, *(rows[kept.searchsorted(group)] for group in groups))
+    sample, first, asked = (rows[kept.searchsorted(group)] for group in groups)
+    return Excerpt(totals, sample, first, asked, fingerprints)
 
 
 def all_or_sample(source: SavedExplanation) -> Explanation:
@@ -84,7 +108,10 @@ def _random_rows(source: SavedExplanation) -> Ints:
 
 
 def _survey(
-    source: SavedExplanation, labels: Sequence[Hashable], beside: Explanation | None
+    source: SavedExplanation,
+    labels: Sequence[Hashable],
+    beside: Explanation | None,
+    fingerprints: Fingerprints,
 ) -> tuple[Totals, Ints, Ints]:
     """In one pass: the totals, and the positions of the extreme rows and of the named ones."""
     totals, extremes, finder = None, _Extremes(), _Finder(labels, beside)
@@ -93,6 +120,7 @@ def _survey(
         totals = totals + Totals.of(part) if totals else Totals.of(part)
         extremes.add(_measures(part), start)
         finder.add(part, start)
+        fingerprints.add(part)
     assert totals is not None
     sizes = totals.sizes.mean.reshape(source.shape[1], -1)
     drawn = (

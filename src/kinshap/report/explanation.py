@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from os import PathLike
+from typing import TYPE_CHECKING, get_args
 
 from kinshap.batch.saved import SavedExplanation
 from kinshap.comparisons.groups import GroupComparison
@@ -11,13 +12,20 @@ from kinshap.explanation import Explanation
 from kinshap.io.atomic import atomic_write
 from kinshap.report.excerpt import all_or_sample, make_excerpt
 from kinshap.report.page import render_page
-from kinshap.report.sections import differences, features, run
+from kinshap.report.sections import differences, features, run, studies
 from kinshap.report.sections.marginal import check_marginal, marginal_section, matching_rows
-from kinshap.report.sections.rows import RowTable, named_rows, telling_rows, waterfalls_section
+from kinshap.report.sections.rows import RowTable
+from kinshap.report.sections.waterfalls import named_rows, telling_rows, waterfalls_section
 from kinshap.report.subject import Subject
+from kinshap.results.ranks import Direction
 from kinshap.results.text import refuse_pairs
 
-_BYTES_A_ROW, _LEAST_BYTES = 49, 4_900_000
+if TYPE_CHECKING:
+    from kinshap.pairs import Interactions
+    from kinshap.studies.loss_importance import LossImportance
+    from kinshap.studies.stability import Stability, TrainingStability
+
+_BYTES_A_ROW, _LEAST_BYTES = 49, 4_950_000
 """The file's size: under 5 MB for 100,000 rows, and in proportion beyond."""
 
 
@@ -27,8 +35,16 @@ def write_report(
     *,
     marginal: Explanation | SavedExplanation | None = None,
     comparison: GroupComparison | None = None,
+    drift: GroupComparison | None = None,
     challenger: Explanation | SavedExplanation | None = None,
+    interactions: Interactions | None = None,
+    loss: LossImportance | None = None,
+    stability: Stability | TrainingStability | None = None,
     rows: Iterable[Hashable] | None = None,
+    row_data: bool = False,
+    direction: Direction = "both",
+    population: str | None = None,
+    outcome: str | None = None,
     command: str | None = None,
     title: str | None = None,
     notes: Iterable[str] = (),
@@ -43,12 +59,21 @@ def write_report(
         The file to write.
     marginal : the same as `explanation`
         The same rows, or a sample of them with their index labels, under marginal dependence.
-    comparison : GroupComparison
-        What `explanation.compare_groups` returns, for a section on the groups.
+    comparison, drift : GroupComparison
+        What `compare_groups` returns, for a section on groups and for one on periods.
     challenger : the same as `explanation`
         The same rows under another model, for a section on where they disagree. Both are loaded.
+    interactions, loss, stability : results
+        What `kinshap.interactions`, `kinshap.loss_importance` and `kinshap.stability` or
+        `kinshap.training_stability` return, for a section each.
     rows : index labels
         The rows that get waterfalls; by default the highest, median and lowest prediction.
+    row_data : bool, default False
+        Whether a row's waterfall and details hold its data, or only say where that is missing.
+    direction : {"both", "raises", "lowers"}, default "both"
+        Which way a feature has to move the prediction to be a reason, when the page opens.
+    population, outcome : str
+        In your words: whom the background stands for, and what the class or output means.
     command : str
         The command line that repeats the run; by default `info["command"]`, or a Python call.
     title : str
@@ -69,6 +94,10 @@ def write_report(
     """
     for each in (explanation, marginal, challenger):
         refuse_pairs(getattr(each, "info", {}), "the report")
+    if direction not in get_args(Direction):
+        raise ValueError(f"direction is {direction!r}. Choose from {get_args(Direction)}.")
+    if not isinstance(row_data, bool):
+        raise TypeError(f"row_data is {row_data!r}. Pass True or False.")
     labels = None
     if rows is not None:
         labels = list(rows) if isinstance(rows, Iterable) and not isinstance(rows, str) else [rows]
@@ -77,36 +106,45 @@ def write_report(
     if marginal is not None:
         check_marginal(marginal)
     excerpt = make_excerpt(explanation, labels or [], marginal)
-    subject = Subject(excerpt)
+    subject = Subject(excerpt, row_data, population, outcome)
     if labels is None:
         chosen = subject.explanation, telling_rows(subject)
     else:
         chosen = excerpt.named, named_rows(excerpt.named.index, labels)
     pair = None if marginal is None else (matching_rows(excerpt.named, marginal), marginal)
-    compared = [] if comparison is None else [differences.groups_section(subject, comparison)]
+    added = []
     if challenger is not None:
-        compared.append(
+        added.append(
             differences.challenger_section(subject, *map(_loaded, (explanation, challenger)))
         )
+    for result, make in (
+        (comparison, differences.groups_section),
+        (drift, differences.drift_section),
+        (interactions, studies.interactions_section),
+        (loss, studies.loss_section),
+        (stability, studies.stability_section),
+    ):
+        if result is not None:
+            added.append(make(subject, result))
     notes = notes or subject.info.get("notes") or ()
     with atomic_write(path) as file:
-        lead = run.lead(subject, [notes] if isinstance(notes, str) else list(notes))
         before = [
             run.scope_section(subject),
             features.importance_section(subject),
             features.effects_section(subject),
-            *compared,
+            *added,
             features.clusters_section(subject),
             features.choice_section(subject),
             marginal_section(subject, pair),
             run.accuracy_section(subject),
             waterfalls_section(subject, *chosen),
         ]
+        lead = run.lead(subject, before, [notes] if isinstance(notes, str) else list(notes))
         last = run.repeat_section(subject, command or subject.info.get("command"))
         title = title or "Explanation of a model’s predictions"
         room = max(_LEAST_BYTES, _BYTES_A_ROW * len(excerpt.first))
         room -= len(render_page(title, lead, [*before, last], "rows.js"))
-        table = RowTable(subject, excerpt.first).section(room)
+        table = RowTable(subject, excerpt.first, direction).section(room)
         file.write(render_page(title, lead, [*before, table, last], "rows.js"))
 
 

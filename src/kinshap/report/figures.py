@@ -57,4 +57,5 @@ def _inline(svg: ElementTree.Element, description: str) -> Markup:
         else:
             element.text = None
     svg.attrib |= {"role": "img", "aria-label": description, "class": "plot"}
+    svg.set("style", f"--width: {svg.get('width')}")
     return Markup(ElementTree.tostring(svg, encoding="unicode"))

@@ -22,6 +22,8 @@ class Section:
     anchor: str
     title: str
     body: Markup
+    finding: Markup | None = None
+    """What the summary says of it."""
 
 
 def percent(share: float) -> str:
@@ -35,7 +37,6 @@ _TEMPLATES = Environment(
     loader=PackageLoader("kinshap.report"),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {
@@ -49,6 +50,12 @@ _TEMPLATES.filters |= {
 def fill(template: str, /, **context: Any) -> Markup:
     """A template's HTML. Everything in `context` but `Markup` is escaped."""
     return Markup(_TEMPLATES.get_template(template).render(context))
+
+
+def fill_section(anchor: str, title: str, template: str, /, **context: Any) -> Section:
+    """The template may set `finding`."""
+    filled = _TEMPLATES.get_template(template).make_module(context)
+    return Section(anchor, title, Markup(filled), getattr(filled, "finding", None))
 
 
 def render_page(title: str, lead: Markup, sections: Sequence[Section], script: str = "") -> bytes:

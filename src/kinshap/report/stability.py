@@ -83,7 +83,8 @@ def write_stability_report(
             Section("method", "How the study was run", part("method", command=command)),
         ]
         notes = [notes] if isinstance(notes, str) else list(notes)
-        lead = part("lead", findings=study.findings(), notes=notes)
+        needed = study.needed_size() if isinstance(study, Stability) else None
+        lead = part("lead", findings=study.findings(), notes=notes, needed=needed)
         file.write(render_page(title or "Stability of a model’s explanation", lead, sections))
 
 

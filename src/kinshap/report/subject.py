@@ -10,10 +10,11 @@ from kinshap._runtime.arrays import Floats, Ints
 from kinshap.explanation import Explanation
 from kinshap.plots.words import feature_marks
 from kinshap.report.excerpt import Excerpt
-from kinshap.report.page import Section, fill
+from kinshap.report.page import Section, fill_section
 from kinshap.results import learned
 from kinshap.results.text import (
     assumption,
+    counted,
     counts_fit,
     error_sources,
     history,
@@ -21,7 +22,7 @@ from kinshap.results.text import (
     unattributed,
 )
 
-_MAX_OUTPUTS = 6
+_MAX_OUTPUTS = 12
 """How many outputs get figures."""
 
 
@@ -33,7 +34,11 @@ def by_output(array: Floats, explanation: Explanation) -> Floats:
 class Subject:
     """Counts and importance are those of all rows. Arrays hold the rows of `explanation`."""
 
-    def __init__(self, excerpt: Excerpt) -> None:
+    def __init__(
+        self, excerpt: Excerpt, row_data: bool, population: str | None, outcome: str | None
+    ) -> None:
+        self.row_data, self.population, self.outcome = row_data, population, outcome
+        self.fingerprints = excerpt.fingerprints
         explanation, totals = excerpt.sample, excerpt.totals
         self.explanation, self.info = explanation, explanation.info
         self.n_rows, self.n_features = totals.n_rows, explanation.shape[1]
@@ -70,6 +75,8 @@ class Subject:
         self.assumption, self.history = assumption(self.info), history(self.info)
         self.n_unconverged = 0 if self.biased else self.n_rows - totals.n_converged
         self.unattributed = unattributed(explanation)
+        omitted = explanation.n_omitted
+        self.remainder = f"{counted(omitted, 'feature')} left out" if omitted else "unattributed"
 
     @property
     def rival_outputs(self) -> bool:
@@ -89,5 +96,8 @@ class Subject:
             return predictions.argmax(axis=1)[:, None]
         return np.broadcast_to(np.arange(len(self.outputs)), predictions.shape)
 
-    def section(self, anchor: str, title: str, /, **context: Any) -> Section:
-        return Section(anchor, title, fill(f"explanation/{anchor}.html", subject=self, **context))
+    def section(
+        self, anchor: str, title: str, template: str | None = None, /, **context: Any
+    ) -> Section:
+        name = f"explanation/{template or anchor}.html"
+        return fill_section(anchor, title, name, subject=self, anchor=anchor, **context)

@@ -7,21 +7,22 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from kinshap.cli.commands.importance import read_outcomes
 from kinshap.cli.options import (
     Computing,
     Ordering,
     Output,
     Reading,
     ReasonCodes,
+    Reporting,
     Rows,
     Sources,
     Spreading,
-    Title,
 )
 from kinshap.cli.paths import check_outputs, is_folder, kind_of
 from kinshap.cli.run import Run
 
-_MARGINAL_ROWS = 300
+_MARGINAL_ROWS, _PAIR_ROWS, _LOSS_ROWS, _PAIRS = 300, 300, 5000, 10
 _INSTEAD = (
     "Leave it out, or add --dependence marginal or --dependence auto to have kinshap's estimators "
     "explain the model instead."
@@ -59,7 +60,13 @@ def explain(
     codes: ReasonCodes,
     spreading: Spreading,
     row: Rows = None,
-    title: Title = None,
+    reporting: Reporting,
+    interactions: Annotated[
+        bool, Option("--interactions", help="Add the strongest pairs of features to the report.")
+    ] = False,
+    loss: Annotated[
+        bool, Option("--loss", help="Add what each feature does for the loss on --target to it.")
+    ] = False,
     reading: Reading,
 ) -> None:
     """Explain a model's predictions for the rows of a table.
@@ -76,7 +83,7 @@ def explain(
     from kinshap.cli.case import check_names, load_case, ordered_options, sample_positions
     from kinshap.cli.explaining import Job, dask_client, describe_inputs, fingerprint
     from kinshap.cli.loading.model_files import holds_via, torch_threads
-    from kinshap.cli.outputs import summarise, write_explanation
+    from kinshap.cli.outputs import summarise, write_explanation, write_reports
     from kinshap.cli.reason_codes import InPoints, Points, ReasonColumns
     from kinshap.results.totals import Totals
 
@@ -93,6 +100,9 @@ def explain(
         _refuse_what_training_fixed(vars(sources) | vars(ordering) | asked)
     if folds:
         _check_folds(sources, spreading, out)
+    has_report = "html" in map(kind_of, out)
+    if interactions or loss:
+        _check_sections(loss, has_report, sources, bool(is_learned or folds))
     with dask_client(spreading.scheduler) as client:
         case = load_case(
             run,
@@ -136,15 +146,19 @@ def explain(
             reasons.match(case.tables.names)
         if points and not folds:
             explainer = InPoints(explainer, points)
+        # What these refuse is then known before a long run, and not after it.
+        sections: dict[str, Any] = {"direction": str(codes.direction or "both")}
+        if loss:
+            sections["loss"] = _loss(run, case, sources, dependence, ordering)
+        if interactions:
+            sections["interactions"] = _interactions(run, case, job, dependence)
 
         def write(result: Any) -> None:
             # The values are saved first, so that stopping the report's extra work loses nothing.
             for path in out:
                 if kind_of(path) in ("parquet", "csv"):
                     write_explanation(result, path, reasons)
-            if reports := [path for path in out if kind_of(path) == "html"]:
-                from kinshap.report import write_report
-
+            if has_report:
                 marginal = None
                 if result.info["question"] != "marginal" and not (is_learned or folds):
                     some = sample_positions(len(result), _MARGINAL_ROWS, computing.seed)
@@ -153,11 +167,10 @@ def explain(
                         case.model, rows, case.background, dependence="marginal", **options
                     )
                     marginal = points(marginal) if points else marginal
-                with run.stage("Writing the report"):
-                    for path in reports:
-                        write_report(
-                            result, path, marginal=marginal, rows=case.named_rows, title=title
-                        )
+                named = case.named_rows
+                write_reports(
+                    run, result, out, reporting, marginal=marginal, rows=named, **sections
+                )
 
         if folds:
             write(whole := whole.with_info(command=run.command, notes=run.notes, **about))
@@ -170,6 +183,44 @@ def explain(
         run.note(f"Higher odds of the class {totals.output_names[0]!r} {way} the points.")
     files = list(map(str, out))
     summarise(run, totals, left_out=case.left_out, fit=case.fit, files=files)
+
+
+def _check_sections(loss: bool, has_report: bool, sources: Sources, is_indirect: bool) -> None:
+    flag = "--loss" if loss else "--interactions"
+    if not has_report:
+        raise ValueError(f"{flag} is a section of the report. Add --out report.html.")
+    if loss and sources.target is None:
+        raise ValueError("--loss needs the outcomes. Name their column in ROWS with --target.")
+    if is_indirect:
+        raise ValueError(
+            f"{flag} can't go with --folds or with a ViaSHAP model's learned values. Leave it out, "
+            "or explain one model with --dependence auto."
+        )
+
+
+def _loss(run: Run, case: Any, sources: Sources, dependence: str, ordering: Ordering) -> Any:
+    import kinshap
+    from kinshap.cli.case import ordered_options, sample_positions
+
+    some = sample_positions(len(case.stream), _LOSS_ROWS, case.options["seed"])
+    in_table = some if case.sampled is None else case.sampled[some]
+    columns = {role: own[in_table] for role, own in read_outcomes(run, case, sources).items()}
+    # Tree-path values have no game for the loss, and marginal values are the nearest to them.
+    dependence = "marginal" if dependence == "tree_path" else dependence
+    options = case.options | columns | ordered_options(ordering, dependence, case)
+    rows = case.stream.take(some).whole()[case.background.columns]
+    return kinshap.loss_importance(case.model, rows, background=case.background, **options)
+
+
+def _interactions(run: Run, case: Any, job: Any, dependence: str) -> Any:
+    from kinshap.cli.case import sample_positions
+    from kinshap.pairs import Interactions, PairExplainer
+
+    some = sample_positions(len(case.stream), _PAIR_ROWS, case.options["seed"])
+    with run.stage("Finding the strongest pairs"):
+        options = case.options | {"pairs": _PAIRS}
+        explainer = build_explainer(case, job, dependence, "auto", options, PairExplainer)
+    return Interactions(explainer(case.stream.take(some).whole()))
 
 
 def _check_folds(sources: Sources, spreading: Spreading, out: list[Path]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from kinshap.cli.options import Reading, TableReading, Title
+from kinshap.cli.options import Reading, Reporting, TableReading
 from kinshap.cli.paths import PICTURES, check_outputs, kind_of
 from kinshap.cli.run import Run
 
@@ -26,7 +26,7 @@ def groups(
         list[Path] | None,
         Option(metavar="FILE", help="A .csv, .parquet or .html file, or a picture. Repeatable."),
     ] = None,
-    title: Title = None,
+    reporting: Reporting,
     reading: TableReading,
 ) -> None:
     """Split the difference in mean prediction between groups or periods among the features."""
@@ -35,7 +35,7 @@ def groups(
     check_outputs(out, ("csv", "parquet", "html", *PICTURES), inputs)
 
     import kinshap
-    from kinshap.cli.outputs import write_plot, write_table
+    from kinshap.cli.outputs import write_plot, write_reports, write_table
     from kinshap.results.text import assumed_models, question
 
     explanation = kinshap.scan(saved)
@@ -61,9 +61,7 @@ def groups(
         elif kind_of(path) == "csv":
             write_table(frame.assign(**about), path)
         elif kind_of(path) == "html":
-            from kinshap.report import write_report
-
-            write_report(explanation, path, comparison=comparison, title=title)
+            write_reports(run, explanation, [path], reporting, comparison=comparison)
         else:
             plot = comparison.plot.bar if comparison.groups[2:] else comparison.plot.waterfall
             write_plot(plot(), path)

@@ -59,12 +59,7 @@ def importance(
 
     check_names([dependence], [])
     case = load_case(run, replace(sources, sample=None), reading, computing)
-    if case.fit is not None and case.tables.rows is case.tables.background:
-        run.warn(
-            "The model was fitted to these very rows, so a feature also gets credit for what it "
-            "helped to learn by heart. Pass the training rows as --background, and others as ROWS."
-        )
-    X, columns = case.rows, _read_outcomes(run, case, sources)
+    X, columns = case.rows, read_outcomes(run, case, sources)
     if sources.sample is not None and sources.sample < len(X):
         run.note(f"The rows are a random sample of the {len(X):,} in {sources.rows}.")
         some = sample_positions(len(X), sources.sample, computing.seed)
@@ -88,13 +83,18 @@ def importance(
     run.finish(record | about, *repr(result).splitlines())
 
 
-def _read_outcomes(run: Run, case: Any, sources: Sources) -> dict[str, Any]:
+def read_outcomes(run: Run, case: Any, sources: Sources) -> dict[str, Any]:
     """The rows' outcomes, weights and subjects, under the library's names for them."""
     import numpy as np
 
     from kinshap.cli.reading.blocks import match_name
     from kinshap.cli.reading.columns import ColumnType
 
+    if case.fit is not None and case.tables.rows is case.tables.background:
+        run.warn(
+            "The model was fitted to these very rows, so a feature also gets credit for what it "
+            "helped to learn by heart. Pass the training rows as --background, and others as ROWS."
+        )
     tables, as_text = case.tables.of_rows(), ColumnType("label")
     (target,) = tables.rows.first.find([sources.target], "which --target names")
     # The model's classes say whether "1" or "yes" is text.

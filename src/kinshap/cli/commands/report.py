@@ -5,9 +5,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from kinshap.cli.options import ReasonCodes, Rows, Title
+from kinshap.cli.options import ReasonCodes, Reporting, Rows
 from kinshap.cli.paths import check_outputs, kind_of
 from kinshap.cli.run import Run
+
+
+def _saved(what: str) -> Any:
+    return Option(metavar="FILE", help=f"What kinshap {what} saved as Parquet, for a section.")
 
 
 def report(
@@ -25,22 +29,25 @@ def report(
         Path | None,
         Option(metavar="FILE", help="The same rows under another model, to show disagreements."),
     ] = None,
+    groups: Annotated[Path | None, _saved("groups")] = None,
+    drift: Annotated[Path | None, _saved("groups, by period,")] = None,
+    interactions: Annotated[Path | None, _saved("interactions")] = None,
+    loss: Annotated[Path | None, _saved("importance")] = None,
     row: Rows = None,
-    title: Title = None,
     *,
+    reporting: Reporting,
     codes: ReasonCodes,
 ) -> None:
     """Write the report of a saved explanation."""
     out = out or [saved.parent / f"{saved.stem}.html"]
-    check_outputs(
-        out, ("html", "csv"), [*filter(None, [saved, marginal, challenger]), *codes.paths]
-    )
+    results = {"comparison": groups, "drift": drift, "interactions": interactions, "loss": loss}
+    inputs = filter(None, [saved, marginal, challenger, *results.values(), *codes.paths])
+    check_outputs(out, ("html", "csv"), list(inputs))
 
     import kinshap
     from kinshap.cli.case import find_rows
-    from kinshap.cli.outputs import summarise, write_explanation
+    from kinshap.cli.outputs import summarise, write_explanation, write_reports
     from kinshap.cli.reason_codes import Points, ReasonColumns
-    from kinshap.report import write_report
 
     points, reasons = Points.read(codes.points), ReasonColumns(run, codes, out)
     scanned = kinshap.scan(saved)
@@ -55,12 +62,13 @@ def report(
 
     explanation: Any = opened(saved) if points else scanned
     others = {"marginal": opened(marginal), "challenger": opened(challenger)}
-    with run.stage("Writing the report"):
-        for path in out:
-            if kind_of(path) == "html":
-                write_report(explanation, path, rows=chosen, title=title, **others)
-            else:
-                write_explanation(explanation, path, reasons)
+    others |= {name: kinshap.load(path) for name, path in results.items() if path}
+    if "html" in map(kind_of, out):
+        way = str(codes.direction or "both")
+        write_reports(run, explanation, out, reporting, rows=chosen, direction=way, **others)
+    for path in out:
+        if kind_of(path) == "csv":
+            write_explanation(explanation, path, reasons)
     for sentence in explanation.info.get("notes", ()):
         run.note(sentence)
     summarise(run, explanation._totals if points else scanned.totals, files=list(map(str, out)))

@@ -10,18 +10,20 @@ import numpy as np
 from markupsafe import Markup
 
 from kinshap.plots import words
-from kinshap.plots.bars import draw_importance
+from kinshap.report.bars import bar_chart, without_rounding
 from kinshap.report.figures import embed
 from kinshap.report.page import Section
 from kinshap.report.subject import Subject
+from kinshap.results.uncertainty import Z95
 from kinshap.studies.feature_clusters import DEFAULT_THRESHOLD, feature_clusters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LINES, _LINES_OF_SEVERAL = 12, 8
-_MAX_LISTED = 1000
-_SCATTERS, _SCATTER_INCHES = 4, (4.9, 3.7)
+_MAX_LISTED, _LEADERS = 1000, 3
+_TIED = 1e-9
+_SCATTERS, _SCATTER_INCHES = 4, (4.5, 3.7)
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
 _MOST_FEATURES = 30
 
@@ -32,30 +34,38 @@ def lines_drawn(subject: Subject) -> int:
 
 
 def importance_section(subject: Subject) -> Section:
-    lines = lines_drawn(subject)
-    has_all = subject.n_features <= lines + 1
-    # A bar for the sum of the rest would dwarf the others in a wide table.
-    features = subject.ranking if has_all else subject.ranking[:lines]
-    shown = subject.explanation[:, features]
-    if len(subject.drawn) < len(subject.outputs):
-        shown = shown[:, :, subject.drawn]
-    drawn = np.ix_(features, np.array(subject.drawn))
-    bars = subject.sizes[drawn], subject.size_errors[drawn], subject.unit, len(features)
-    figure = embed(
-        partial(draw_importance, shown, *bars, None, subject.n_rows),
-        "Bar chart of feature importance",
-    )
-    listed = subject.ranking[:_MAX_LISTED]
-    cells = np.ix_(listed, np.array(subject.drawn))
+    # The mean of the outputs' errors bounds the error of their mean.
+    means = (each.mean(axis=1)[subject.ranking] for each in (subject.sizes, subject.size_errors))
+    sizes, errors = without_rounding(subject.sizes.mean(axis=1).max(), *means)
+    labels, listed = [subject.labels[k] for k in subject.ranking], slice(_MAX_LISTED)
+    cells = np.ix_(subject.ranking[listed], np.array(subject.drawn))
     texts = words.column(subject.sizes[cells].ravel(), subject.size_errors[cells].ravel())
-    labels = [subject.labels[k] for k in listed]
-    table = list(zip(labels, np.reshape(texts, (len(listed), -1)).tolist(), strict=True))
+    n_leaders, in_order, tied = _leaders(sizes, errors)
     return subject.section(
         "importance",
         "Which features matter most",
-        figure=figure,
-        table=[] if has_all and not subject.several else table,
+        bars=bar_chart(labels[listed], sizes[listed], errors[listed], signed=False),
+        n_shown=subject.n_features if subject.n_features <= _LINES + 3 else _LINES,
+        by_output=np.reshape(texts, (-1, len(subject.drawn))).tolist(),
+        leaders=labels[:n_leaders],
+        in_order=in_order,
+        share=1 - sizes[n_leaders:].sum() / (sizes.sum() or 1),
+        tied=[labels[k] for k in tied],
     )
+
+
+def _leaders(sizes: np.ndarray, errors: np.ndarray) -> tuple[int, bool, list[int]]:
+    """How many falling sizes lead all others, whether in a sure order, and which tie after them."""
+    reaches = Z95 * np.nan_to_num(errors) + _TIED * sizes
+    lows, highs, most = sizes - reaches, sizes + reaches, min(_LEADERS, np.count_nonzero(sizes))
+    clear = [n for n in range(1, most + 1) if lows[:n].min() > highs[n:].max(initial=-np.inf)]
+    # Where all features are among the leaders, they lead no others.
+    if clear == [len(sizes)] and len(sizes) > 1:
+        clear = []
+    count = max(clear, default=0)
+    low = lows[count] if count < most else np.inf
+    tied = [k for k in range(count, len(sizes)) if highs[k] >= low and sizes[k] > 0]
+    return count, len(clear) == count, tied
 
 
 def effects_section(subject: Subject) -> Section:
@@ -76,11 +86,14 @@ def effects_section(subject: Subject) -> Section:
 
 def _scatter(subject: Subject, feature: int) -> Markup:
     output = int(subject.sizes[feature].argmax())
-    return embed(
-        partial(_with_pixel_dots, subject.explanation.plot.scatter, feature=feature, output=output),
+    return scatter_figure(
+        partial(subject.explanation.plot.scatter, feature=feature, output=output),
         f"Scatter plot of the values of {subject.features[feature]} against its data",
-        _SCATTER_INCHES,
     )
+
+
+def scatter_figure(plot: Callable[[], Axes], description: str) -> Markup:
+    return embed(partial(_with_pixel_dots, plot), description, _SCATTER_INCHES)
 
 
 def _with_pixel_dots(plot: Callable[..., Axes], **options: Any) -> Axes:

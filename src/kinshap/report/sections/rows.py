@@ -1,122 +1,166 @@
-"""The sections on single rows: waterfalls of a few, and a table of every row's reasons."""
+"""The table of every row's reasons, and the details that open from it."""
 
 from __future__ import annotations
 
-import base64
-import zlib
-from collections.abc import Hashable, Sequence
-from functools import partial
-from typing import Any
+import json
+from collections.abc import Callable
+from typing import Any, get_args
 
 import numpy as np
-import pandas as pd
 
-from kinshap._runtime.arrays import Bools, Floats, Ints
+from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import slices
 from kinshap.explanation import Explanation
-from kinshap.report.figures import embed
+from kinshap.report.packing import pack_numbers, pack_texts
 from kinshap.report.page import Section
+from kinshap.report.sections.waterfalls import (
+    MISSING_TEXTS,
+    data_texts,
+    missing_codes,
+    remainders,
+    row_label,
+)
 from kinshap.report.subject import Subject, by_output
-from kinshap.results.ranks import rank_features
-from kinshap.results.text import printable
-from kinshap.results.uncertainty import BLOCK_CELLS
-from kinshap.tables.schema import listed
+from kinshap.results.ranks import Direction, rank_features
+from kinshap.results.uncertainty import BLOCK_CELLS, Z95
 
 _REASONS, _PAGE_LINES = 3, 25
-_LONGEST_LABEL = 200
 _MOST_DIGITS = 12
-MAX_WATERFALLS = 50
-
-
-def row_label(label: Hashable) -> str:
-    text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-    fits = len(text) <= _LONGEST_LABEL and text.isprintable()
-    return text if fits else printable(text, _LONGEST_LABEL)
-
-
-def _rank_lines(explanation: Explanation, outputs: Ints, k: int) -> tuple[Ints, Floats, Bools]:
-    """For (rows, lines) outputs: each line's `k` strongest features, their values and certainty."""
-    values = by_output(explanation.values, explanation)
-    errors = explanation._errors if len(explanation.shape) == 3 else explanation._errors[:, :, None]
-    rows, parts = np.repeat(np.arange(len(outputs)), outputs.shape[1]), []
-    columns = outputs.ravel()
-    for block in slices(len(rows), BLOCK_CELLS // values.shape[1]):
-        cells = np.s_[rows[block], :, columns[block]]
-        value = values[cells]
-        order, _, certain = rank_features(value, errors[cells], k, "both")
-        parts.append((order, np.take_along_axis(value, order, axis=1), certain))
-    order, top, certain = map(np.concatenate, zip(*parts, strict=True))
-    return order, top, certain
+_MOST_DETAILED_VALUES = 2**20
+_LEAST_DETAIL_BYTES, _MARKUP_BYTES = 60_000, 40_000
 
 
 class RowTable:
     """Numbers are whole multiples of the last digit shown, so the script rounds nothing again."""
 
-    def __init__(self, subject: Subject, explanation: Explanation) -> None:
-        """`explanation` has the subject's rows, or the first of them."""
-        self.subject, predictions = subject, by_output(explanation.predictions, explanation)
-        self.labels = [row_label(label) for label in explanation.index.tolist()]
+    def __init__(self, subject: Subject, rows: Explanation, direction: Direction) -> None:
+        """`rows` are the subject's, or the first of them."""
+        self.subject, self.rows, self.direction = subject, rows, direction
+        self.labels = [row_label(label) for label in rows.index.tolist()]
+        predictions, values = by_output(rows.predictions, rows), by_output(rows.values, rows)
         outputs = subject.listed_outputs(predictions)
         self.per_row, self.n_reasons = outputs.shape[1], min(_REASONS, subject.n_features)
-        order, values, certain = _rank_lines(explanation, outputs, self.n_reasons)
-        predictions = np.take_along_axis(predictions, outputs, axis=1).ravel()
-        power = _last_digit(values[:, 0], predictions)
+        self.line_rows = np.repeat(np.arange(len(rows)), self.per_row)
+        self.line_outputs = outputs.ravel()
+        lines = self.line_rows, self.line_outputs
+        strongest = np.maximum(values.max(axis=1), -values.min(axis=1))[lines]
+        self.power = power = _last_digit(strongest, predictions[lines])
         self.decimals, self.suffix = (-power, "") if -8 <= power <= 0 else (2, f"e{power + 2}")
         self.columns: dict[str, np.ndarray] = {
-            "output": outputs.ravel(),
-            "prediction": np.rint(predictions / 10.0**power).astype(np.int64),
-            "unconverged": np.repeat(~explanation.converged & (not subject.biased), self.per_row),
+            "output": self.line_outputs,
+            "prediction": self._units(predictions[lines]),
+            "unconverged": (~rows.converged & (not subject.biased))[self.line_rows],
         }
-        for rank in range(self.n_reasons):
-            # A feature whose value is 0 is no reason.
-            self.columns[f"feature{rank}"] = np.where(values[:, rank] == 0, -1, order[:, rank])
-            self.columns[f"value{rank}"] = np.rint(values[:, rank] / 10.0**power).astype(np.int64)
-            self.columns[f"uncertain{rank}"] = ~certain[:, rank]
+        self.missing = missing_codes(rows)
+        self.reasons = self._rank(direction)
 
     def section(self, room: int) -> Section:
-        """The section with as many rows as fit into `room` bytes, and at least one page."""
-        n_rows = len(self.labels)
-        while True:
-            section = self._section(n_rows)
-            size = len(section.body.encode(errors="replace"))
-            if size <= room or n_rows <= _PAGE_LINES:
-                return section
-            n_rows = max(_PAGE_LINES, int(0.99 * n_rows * room / size))
-
-    def _section(self, n_rows: int) -> Section:
-        subject, n_lines = self.subject, n_rows * self.per_row
-        labels = np.array([label.encode() for label in self.labels[:n_rows]])
-        data = {
-            "rows": n_rows,
-            "perRow": self.per_row,
-            "pageLines": _PAGE_LINES,
-            "reasons": self.n_reasons,
-            "decimals": self.decimals,
-            "suffix": self.suffix,
-            "features": subject.labels,
-            "outputs": subject.outputs,
-            "labels": _pack(labels),
-            "columns": {name: _pack(_unsigned(c[:n_lines])) for name, c in self.columns.items()},
-        }
-        page = [self._line(line) for line in range(min(n_lines, _PAGE_LINES))]
-        names = [str(name) for name in subject.explanation.index.names if name is not None]
-        return subject.section(
+        """The section in about `room` bytes. Rows come first, then directions, then details."""
+        room -= _MARKUP_BYTES
+        data = _largest(self._table, len(self.rows), _PAGE_LINES, room - _LEAST_DETAIL_BYTES)
+        n_lines = data["rows"] * self.per_row
+        others = [way for way in get_args(Direction) if way != self.direction]
+        if _size(data) + len(others) * _size(data["reasons"]) < room - _LEAST_DETAIL_BYTES:
+            data["reasons"] |= {way: _packed(self._rank(way), n_lines) for way in others}
+        places = self._places(n_lines)
+        most_rows = _MOST_DETAILED_VALUES // self.subject.values[0].size
+        most = int(np.sort(places)[most_rows] if most_rows < len(places) else places.max() + 1)
+        data["details"] = _largest(
+            lambda count: self._details(places, count), max(most, 1), 1, room - _size(data)
+        )
+        names = [str(name) for name in self.rows.index.names if name is not None]
+        return self.subject.section(
             "rows",
             "Each row’s reasons",
             data=data,
-            page=page,
+            page=[self._line(line) for line in range(min(n_lines, _PAGE_LINES))],
             n_lines=n_lines,
             heading=", ".join(names) or "Row",
         )
 
+    def _units(self, numbers: Floats) -> Ints:
+        return np.rint(numbers / 10.0**self.power).astype(np.int64)
+
+    def _reaches(self, errors: Floats) -> Ints:
+        """95% errors, rounded up. Unknown ones are 0, which the page doesn't show."""
+        units = np.nan_to_num(Z95 * errors / 10.0**self.power)
+        return np.ceil(units.clip(max=10.0 ** (_MOST_DIGITS + 2))).astype(np.int64)
+
+    def _rank(self, direction: Direction) -> dict[str, np.ndarray]:
+        """Each line's reasons, as columns. A feature of -1 stands for no reason."""
+        rows, parts = self.rows, []
+        values = by_output(rows.values, rows)
+        errors = rows._errors if len(rows.shape) == 3 else rows._errors[:, :, None]
+        for block in slices(len(self.line_rows), BLOCK_CELLS // values.shape[1]):
+            cells = np.s_[self.line_rows[block], :, self.line_outputs[block]]
+            value, error = values[cells], errors[cells]
+            order, is_listed, certain = rank_features(value, error, self.n_reasons, direction)
+            top, top_error, missing = (
+                np.take_along_axis(each, order, axis=1)
+                for each in (value, error.total, self.missing[cells[0]])
+            )
+            found = order + 1, self._units(top), self._reaches(top_error), missing, ~certain
+            parts.append(np.stack(found) * (is_listed & (top != 0)))
+        columns = np.concatenate(parts, axis=1)
+        columns[0] -= 1
+        names = "feature", "value", "reach", "missing", "uncertain"
+        return {
+            f"{name}{rank}": column[:, rank]
+            for name, column in zip(names, columns, strict=True)
+            for rank in range(self.n_reasons)
+        }
+
+    def _table(self, n_rows: int) -> dict[str, Any]:
+        n_lines = n_rows * self.per_row
+        return {
+            "rows": n_rows,
+            "perRow": self.per_row,
+            "pageLines": _PAGE_LINES,
+            "ranks": self.n_reasons,
+            "decimals": self.decimals,
+            "suffix": self.suffix,
+            "features": self.subject.labels,
+            "remainder": self.subject.remainder,
+            "outputs": self.subject.outputs,
+            "missing": MISSING_TEXTS,
+            "labels": pack_texts(self.labels[:n_rows]),
+            "columns": _packed(self.columns, n_lines),
+            "direction": self.direction,
+            "reasons": {self.direction: _packed(self.reasons, n_lines)},
+        }
+
+    def _places(self, n_lines: int) -> Ints:
+        """How soon a reader meets each row: in its own order, or sorted by prediction."""
+        predictions = self.columns["prediction"][:n_lines]
+        orders = [np.argsort(sign * predictions, kind="stable") for sign in (0, 1, -1)]
+        return np.argsort(orders, axis=1).min(axis=0).reshape(-1, self.per_row).min(axis=1)
+
+    def _details(self, places: Ints, count: int) -> dict[str, Any]:
+        positions = np.flatnonzero(places < count)
+        rows = self.rows if len(positions) == len(self.rows) else self.rows[positions]
+        codes, texts = data_texts(rows, self.subject.row_data)
+        numbers = {
+            "positions": positions,
+            "values": self._units(rows.values),
+            "reaches": self._reaches(rows.std_errors),
+            "bases": self._units(rows.base_values),
+            "predictions": self._units(rows.predictions),
+            "remainders": self._units(remainders(rows)),
+            "codes": codes,
+        }
+        sizes = {"count": count, "rows": len(rows), "textCount": len(texts)}
+        return sizes | {"texts": pack_texts(texts), "numbers": _packed(numbers, None)}
+
     def _line(self, line: int) -> dict[str, Any]:
-        cells = {name: int(column[line]) for name, column in self.columns.items()}
+        cells = {name: int(own[line]) for name, own in (self.columns | self.reasons).items()}
         reasons = [
             cells[f"feature{rank}"] >= 0
             and {
                 "feature": self.subject.labels[cells[f"feature{rank}"]],
                 "value": self._text(cells[f"value{rank}"], "+"),
+                "reach": cells[f"reach{rank}"] and self._text(cells[f"reach{rank}"], ""),
                 "lowers": cells[f"value{rank}"] < 0,
+                "missing": MISSING_TEXTS[cells[f"missing{rank}"]],
                 "uncertain": cells[f"uncertain{rank}"],
             }
             for rank in range(self.n_reasons)
@@ -143,61 +187,16 @@ def _last_digit(strongest: Floats, predictions: Floats) -> int:
     return max(power, int(np.ceil(np.log10(largest))) - _MOST_DIGITS)
 
 
-def _unsigned(column: Ints) -> np.ndarray:
-    """0, -1, 1, -2 … as 0, 1, 2, 3 …, in the fewest bytes."""
-    folded = 2 * np.abs(column.astype(np.int64)) - (column < 0)
-    return folded.astype(np.min_scalar_type(folded.max()).newbyteorder("<"))
+def _packed(columns: dict[str, np.ndarray], count: int | None) -> dict[str, str]:
+    return {name: pack_numbers(column[:count]) for name, column in columns.items()}
 
 
-def _pack(items: np.ndarray) -> str:
-    """All first bytes, then all second bytes, and so on: bytes in the same place are alike."""
-    planes = items.view(np.uint8).reshape(len(items), -1).T
-    packer = zlib.compressobj(strategy=zlib.Z_RLE)
-    # Each plane ends its block, and so gets a code of its own.
-    blocks = [packer.compress(plane.tobytes()) + packer.flush(zlib.Z_BLOCK) for plane in planes]
-    return base64.b64encode(b"".join(blocks) + packer.flush()).decode()
+def _size(data: Any) -> int:
+    return len(json.dumps(data))
 
 
-def named_rows(index: pd.Index, wanted: Sequence[Hashable]) -> dict[int, str]:
-    """The positions of the rows with these labels, which need no reason to be drawn."""
-    found = [index.to_flat_index().get_indexer_for([label]) for label in wanted]
-    if missing := [label for label, places in zip(wanted, found, strict=True) if places[0] < 0]:
-        raise ValueError(
-            f"rows has {listed(missing)}, but no explained row has such an index label. The labels "
-            f"begin with {listed(index[:5].tolist())}."
-        )
-    chosen = {int(position): "" for places in found for position in places}
-    if len(chosen) > MAX_WATERFALLS:
-        raise ValueError(
-            f"rows names {len(chosen):,} rows, and a report has at most {MAX_WATERFALLS} "
-            "waterfalls. Name fewer: the table lists the reasons of the others."
-        )
-    return chosen
-
-
-def telling_rows(subject: Subject) -> dict[int, str]:
-    """The positions of the rows that get waterfalls by default, each with the reason for it."""
-    if subject.n_rows == 1:
-        return {0: ""}
-    if subject.rival_outputs:
-        scores, what = subject.predictions.max(axis=1), "prediction for a row’s leading output"
-    else:
-        (output,) = subject.strongest_outputs(1)
-        scores, what = subject.predictions[:, output], "prediction"
-    order = np.argsort(scores, kind="stable")
-    median = "sample’s median" if subject.n_sampled else "median"
-    places = {len(order) - 1: "highest", (len(order) - 1) // 2: median, 0: "lowest"}
-    return {int(order[place]): f"the {name} {what}" for place, name in places.items()}
-
-
-def waterfalls_section(subject: Subject, rows: Explanation, chosen: dict[int, str]) -> Section:
-    index = rows.index
-    shown: list[dict[str, str]] = []
-    for position, reason in chosen.items():
-        leading = int(rows.predictions[position].argmax())
-        output = leading if subject.rival_outputs else subject.strongest_outputs(1)[0]
-        label = row_label(index[position : position + 1].tolist()[0])
-        draw = partial(rows.plot.waterfall, position, output=output)
-        figure = embed(draw, f"Waterfall {len(shown) + 1}: the row {label}")
-        shown.append({"label": label, "reason": reason, "figure": figure})
-    return subject.section("waterfalls", "Single rows, step by step", shown=shown)
+def _largest(make: Callable[[int], Any], count: int, least: int, room: int) -> dict[str, Any]:
+    """What `make` gives for about the largest count that fits into `room` bytes."""
+    while (size := _size(made := make(count))) > room and count > least:
+        count = max(least, int(0.99 * count * room / size))
+    return made

@@ -23,19 +23,15 @@ from kinshap.results.uncertainty import Z95
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LEADERS = 3
 _FEWEST_DRAWN, _BINS = 10, 30
 
 
-def lead(subject: Subject, notes: list[str]) -> Markup:
-    sizes = subject.sizes.sum(axis=1)
-    leaders = [k for k in subject.ranking[:_LEADERS] if sizes[k] > 0]
+def lead(subject: Subject, sections: list[Section], notes: list[str]) -> Markup:
     return fill(
         "explanation/lead.html",
         subject=subject,
         notes=notes,
-        leaders=[subject.labels[k] for k in leaders],
-        share=1 - np.delete(sizes, leaders).sum() / (sizes.sum() or 1),
+        sections=[section for section in sections if section.finding],
         widest=Z95 * subject.row_errors.max(),
     )
 
@@ -53,6 +49,7 @@ def scope_section(subject: Subject) -> Section:
         "scope",
         "What was explained",
         levels=levels,
+        left_out=[name for name in subject.outputs if name not in levels],
         groups=groups,
         base_varies=varies,
         orders=given_orders(subject.info),
@@ -85,7 +82,7 @@ def _largest_values(subject: Subject) -> np.ndarray:
 
 def _draw_errors(subject: Subject) -> Axes:
     explanation, reach = subject.explanation, Z95 * subject.row_errors
-    ax = canvas.new_axes(None, 7.2, 2.9)
+    ax = canvas.new_axes(None, 4.5, 2.9)
     ax.grid(axis="y", color=canvas.FAINT, linewidth=0.7)
     parts = [reach[explanation.converged], reach[~explanation.converged]]
     edges = np.linspace(0, reach.max(), _BINS + 1).tolist()

@@ -122,6 +122,18 @@ class Stability(Study):
         nearest = needed[sizes <= (enough or np.inf)].tail(_TREND_SIZES).mean()
         return float(np.ceil(max(nearest, 1 if enough else sizes.max() + 1)))
 
+    def needed_size(self, *, balance: Any = None) -> int | None:
+        """`estimated_size` to two digits, kept between the tried sizes that fall short and do.
+
+        It is None where no tried size reaches the study's precision and the spreads don't fall.
+        """
+        enough, sizes = self.smallest_size(balance=balance), self._by_size(balance, None).index
+        if not np.isfinite(estimate := self.estimated_size(balance=balance)):
+            return None
+        estimate = max([estimate, *(sizes[sizes < (enough or np.inf)] + 1)])
+        step = 10 ** max(0, int(np.log10(estimate)) - 1)
+        return int(min(step * np.ceil(estimate / step), enough or np.inf))
+
     def resample(self, size: int, repeat: int, balance: Any = None) -> Ints:
         """The positions of the background rows that one repeat drew, each as often as it did."""
         size = int(self._resampler.read_sizes(size)[0])
@@ -153,13 +165,26 @@ class Stability(Study):
         return found + self._noise_notes()
 
     def _size_finding(self, balance: str, named: bool) -> str:
-        lead = f"With {_in_words(balance)}, a" if named else "A"
-        lead += f" precision of {100 * self._info['precision']:g}% of the output's spread"
-        if (size := self.smallest_size(balance=balance)) is not None:
-            return f"{lead} is reached from {counted(size, 'row')} on, among the sizes tried."
-        rounded = float(f"{self.estimated_size(balance=balance):.2g}")
-        trend = f" If the trend holds, it takes about {rounded:,.0f} rows."
-        return f"{lead} is reached at no tried size.{trend if np.isfinite(rounded) else ''}"
+        info, sizes = self._info, self._by_size(balance, None).index
+        goal = f"{100 * info['precision']:g}% of the output's own"
+        if np.size(self._scale) == 1:
+            goal = (
+                f"{info['precision'] * self._scale.item():.2g} ({info['scale']}), which is {goal}"
+            )
+        goal = f"the standard deviation of each value between backgrounds within {goal}"
+        lead = f"With {_in_words(balance)}, it" if named else "It"
+        if (needed := self.needed_size(balance=balance)) is None:
+            return f"{lead} takes more rows than were tried to keep {goal}: the spreads don't fall."
+        below, above = sizes[sizes < needed], sizes[sizes >= needed]
+        if len(below) and len(above):
+            how = f"lies between the tried sizes {below[-1]:,} and {above[0]:,}, by their trend"
+        elif len(below):
+            how = f"is extrapolated from the tried sizes, of which the largest is {below[-1]:,}"
+        else:
+            how = f"is extrapolated from the tried sizes, of which even {above[0]:,} is enough"
+        if most := info["scaled_from"]:
+            how += f". Sizes above {most:,} were scaled from resamples of {most:,} rows, as 1/√size"
+        return f"{lead} takes about {counted(needed, 'background row')} to keep {goal}. That {how}."
 
     def _balance_findings(self, balance: str) -> list[str]:
         shifts = self._bases[balance] - self._base
