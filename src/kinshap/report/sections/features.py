@@ -57,7 +57,7 @@ def importance_section(subject: Subject) -> Section:
 def _leaders(sizes: np.ndarray, errors: np.ndarray) -> tuple[int, bool, list[int]]:
     """How many falling sizes lead all others, whether in a sure order, and which tie after them."""
     reaches = Z95 * np.nan_to_num(errors) + _TIED * sizes
-    lows, highs, most = sizes - reaches, sizes + reaches, min(_LEADERS, np.count_nonzero(sizes))
+    lows, highs, most = sizes - reaches, sizes + reaches, min(_LEADERS, int((sizes > 0).sum()))
     clear = [n for n in range(1, most + 1) if lows[:n].min() > highs[n:].max(initial=-np.inf)]
     # Where all features are among the leaders, they lead no others.
     if clear == [len(sizes)] and len(sizes) > 1:

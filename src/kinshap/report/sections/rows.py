@@ -95,10 +95,9 @@ class RowTable:
             cells = np.s_[self.line_rows[block], :, self.line_outputs[block]]
             value, error = values[cells], errors[cells]
             order, is_listed, certain = rank_features(value, error, self.n_reasons, direction)
-            top, top_error, missing = (
-                np.take_along_axis(each, order, axis=1)
-                for each in (value, error.total, self.missing[cells[0]])
-            )
+            picked = np.arange(len(order))[:, None], order
+            top, top_error = value[picked], error.total[picked]
+            missing = self.missing[cells[0]][picked]
             found = order + 1, self._units(top), self._reaches(top_error), missing, ~certain
             parts.append(np.stack(found) * (is_listed & (top != 0)))
         columns = np.concatenate(parts, axis=1)
