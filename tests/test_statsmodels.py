@@ -207,3 +207,22 @@ def test_an_unknown_link_is_not_guessed():
         marginal(mixed, X, output="raw")
     with pytest.raises(ValueError, match="not fitted"):
         marginal(mixed.model, X)
+
+
+def test_a_cox_model_is_explained_on_its_log_hazard_ratio():
+    data = TRAINING.assign(time=COUNTS + 1.0)
+    plain = sm.PHReg(data.time, X, BINARY).fit()
+    result = marginal(plain, X.iloc[:, ::-1])[:, list(X)]
+    assert result.info["scale"] == "log hazard ratio"
+    np.testing.assert_allclose(result.values, (X[:3] - X.mean()) * np.asarray(plain.params))
+    formula = sm.PHReg.from_formula("time ~ grade + age:income", data, "y", offset="debt").fit()
+    result = marginal(formula, TABLE, offset="debt")
+    truth.assert_adds_up(result, formula.predict().predicted_values[:3])
+
+
+@pytest.mark.filterwarnings("ignore:Dropped")
+def test_a_model_that_predicts_no_single_row_is_refused():
+    matched = sm.ConditionalLogit(BINARY, X, groups=np.arange(80) // 8).fit(disp=0)
+    for results in (matched, sm.tsa.AutoReg(SCORE + COUNTS, 1, exog=X).fit()):
+        with pytest.raises(ValueError, match="can't predict a row from its columns alone"):
+            marginal(results, X)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from kinshap.models.scales import (
     LOG,
+    LOG_HAZARD_RATIO,
     LOG_ODDS,
     MARGIN,
     PREDICTION,
@@ -27,7 +28,7 @@ from kinshap.models.wrappers import comes_from, library_class, library_name
 from kinshap.tables.containers import open_table
 
 _LINKS = {
-    **dict.fromkeys(["OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM"], "identity"),
+    **dict.fromkeys(["OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM", "PHReg"], "identity"),
     **dict.fromkeys(["Poisson", "GeneralizedPoisson"], "log"),
     **dict.fromkeys(["NegativeBinomial", "NegativeBinomialP"], "log"),
     "Logit": "logit",
@@ -41,6 +42,8 @@ _INVERSE_LINKS = {
     **{"logit": "logistic", "log": "exp", "multinomial logit": "softmax"},
 }
 """Their names in `Link`."""
+_NOT_BY_ROW = ("statsmodels.tsa.", "statsmodels.discrete.conditional_models")
+"""Their predictions need the earlier rows of a series, or a group's own intercept."""
 _COLUMN = r"""(\w+|Q\('[^']*'\)|Q\("[^"]*"\))"""
 
 
@@ -116,6 +119,9 @@ def statsmodels_outputs(results: Any) -> Outputs:
     """The mean, and the linear predictor where the link is known."""
     _check_explainable(results)
     predict = partial(_predict, results, Design.of(results))
+    if library_name(results.model) == "PHReg" and statsmodels_link(results):
+        score = Output(partial(_log_hazard_ratio, results, Design.of(results)), LOG_HAZARD_RATIO)
+        return Outputs(score, score)
     if (link := statsmodels_link(results)) is None:
         return Outputs(Output(predict, UNKNOWN), None)
     family = getattr(results.model, "family", None)
@@ -207,10 +213,19 @@ def _predict(results: Any, design: Design, table: Any, **options: Any) -> Any:
     return np.asarray(results.predict(design.exog(table), **options))
 
 
+def _log_hazard_ratio(results: Any, design: Design, table: Any, **options: Any) -> Any:
+    return np.asarray(results.predict(exog=design.exog(table), **options).predicted_values)
+
+
 def _check_explainable(results: Any) -> None:
     if not hasattr(results, "params") or not hasattr(results, "model"):
         raise ValueError(
             f"This {type(results).__name__} is not fitted. Pass what its fit method returns."
+        )
+    if type(results.model).__module__.startswith(_NOT_BY_ROW):
+        raise ValueError(
+            f"This {type(results.model).__name__} can't predict a row from its columns alone. Pass "
+            "a function that can, such as the linear predictor: lambda X: X @ params[X.columns]."
         )
 
 
