@@ -185,3 +185,10 @@ def test_a_long_runs_progress_line_suggests_it(method, is_advised, monkeypatch, 
     ) as bar:
         bar.advance(1)
     assert ("amortized" in capsys.readouterr().err) == is_advised
+
+
+@pytest.mark.parametrize("method", [QUICK, "auto"])
+def test_only_learning_has_a_bar_at_set_up(method, capsys):
+    kinshap.Explainer(MODEL, BACKGROUND, dependence="marginal", method=method, progress=True)
+    shown = capsys.readouterr().err
+    assert "Learning: 100%" in shown if method is QUICK else not shown

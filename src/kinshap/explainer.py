@@ -79,7 +79,7 @@ class Explainer:
         method = resolve("method", method, Method, METHODS)  # type: ignore[type-abstract]
         asked = read_dependence(dependence)
         self._n_jobs, self._progress = n_jobs, progress
-        with Workers(count_threads(n_jobs)):
+        with Workers(count_threads(n_jobs), progress=progress):
             inputs = read_inputs(
                 model,
                 background,

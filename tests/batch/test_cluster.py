@@ -149,6 +149,15 @@ def test_a_dask_frame_of_several_outputs_warns_once_without_a_cluster(book):
     assert not found["converged"].any()
 
 
+def test_a_dask_frame_warns_once_of_a_misspelt_label():
+    background = pd.DataFrame({"region": ["north", "south"] * 4, "age": np.arange(8.0)})
+    explainer = kinshap.Explainer(lambda X: X["age"], background, dependence="marginal")
+    lazy = explain_dask(explainer, dd.from_pandas(background.replace("south", "suoth"), 2))
+    with pytest.warns(kinshap.UnseenLabelWarning, match="'suoth'") as caught:
+        lazy.compute(scheduler="threads")
+    assert len(caught) == 1
+
+
 def threads_in_use(X):
     pools = max(pool["num_threads"] for pool in threadpool_info())
     with Workers(4) as workers:

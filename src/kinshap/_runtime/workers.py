@@ -30,6 +30,8 @@ class Share:
     n_threads: int | None = None
     advance: Callable[[float], None] | None = None
     hit_cap: bool = False
+    unseen_labels: str | None = None
+    """The warning that a call on its own would have given."""
 
 
 SHARE: ContextVar[Share | None] = ContextVar("share", default=None)
@@ -114,7 +116,8 @@ class Workers:
         self._pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="kinshap")
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._bar, self._worth = None, 1.0
-        if share is None and (progress or (progress is None and watched)):
+        self.progress = progress if share is None else False
+        if rows and (self.progress or (self.progress is None and watched)):
             from tqdm.auto import tqdm
 
             self._bar = tqdm(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import uuid
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from kinshap._runtime.warning_types import ConvergenceWarning
+from kinshap._runtime.warning_types import ConvergenceWarning, UnseenLabelWarning
 from kinshap.batch.parts import cut, usual_part_rows
 from kinshap.explanation import Explanation
 from kinshap.io.explanation_file import array_columns
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from kinshap.batch.worker_payload import WorkerPayload
     from kinshap.explainer import Explainer
 
-_WARNED: WeakSet[WorkerPayload] = WeakSet()
+_WARNED: WeakKeyDictionary[WorkerPayload, dict[type[Warning], object]] = WeakKeyDictionary()
+_UNCONVERGED = (
+    "Some rows reached max_evaluations before the tolerance. Their errors are larger, and "
+    "`converged` marks them. Raise either option to finish."
+)
+"""It has no count, so the client shows it once however many workers send it."""
 
 
 def explain_dask(explainer: Explainer, frame: Any) -> Any:
@@ -106,24 +111,23 @@ def _explain_partition(
 ) -> pd.DataFrame:
     frames, with_sampling = [], any(name.startswith("sampling_error:") for name in dtypes)
     for part in cut([rows], size):
-        explanation, hit_cap = payload.explain(part)
+        explanation, share = payload.explain(part)
         frames.append(array_columns(explanation, with_sampling))
         if "learned" in dtypes:
             frames[-1]["learned"] = explanation.n_evaluations == 0
-        if hit_cap and payload not in _WARNED:
-            _WARNED.add(payload)
-            _warn_unconverged()
+        if share.hit_cap:
+            _warn_once(payload, _UNCONVERGED, ConvergenceWarning)
+        if share.unseen_labels:
+            text = f"{share.unseen_labels} This is one part of the frame, and others may have more."
+            _warn_once(payload, text, UnseenLabelWarning)
     if not frames:
         return pd.DataFrame(index=rows.index, columns=list(dtypes)).astype(dtypes)
     return pd.concat(frames)
 
 
-def _warn_unconverged() -> None:
-    """The text has no count, so the client shows it once however many workers send it."""
+def _warn_once(payload: WorkerPayload, text: str, category: type[Warning]) -> None:
+    """Once a process for each category. Of several threads, the first to leave its mark warns."""
     from distributed import warn
 
-    warn(
-        "Some rows reached max_evaluations before the tolerance. Their errors are larger, and "
-        "`converged` marks them. Raise either option to finish.",
-        ConvergenceWarning,
-    )
+    if _WARNED.setdefault(payload, {}).setdefault(category, mark := object()) is mark:
+        warn(text, category)

@@ -49,13 +49,13 @@ class WorkerPayload:
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerPayload, (self._data, self._version)
 
-    def explain(self, part: Part) -> tuple[Explanation, bool]:
-        """The part's explanation, and whether a row of it ran out of evaluations."""
+    def explain(self, part: Part) -> tuple[Explanation, Share]:
+        """The part's explanation, and what there is to warn of."""
         with self._lock:
             explain, pools = self._opened = self._opened or self._open()
         share = Share(n_threads=1)
         with one_thread(pools), without_pool():
-            return explain_part(explain, part, share), share.hit_cap
+            return explain_part(explain, part, share), share
 
     def _open(self) -> tuple[Explain, ThreadpoolController]:
         if self._version != __version__:

@@ -50,9 +50,11 @@ def predict_rows(problem: Problem, model: Model, table: Table) -> Floats:
         )
     if table.unconverted is not None:
         _check_conversion(problem, model, table.unconverted, predictions)
-    # The command has checked the labels of all its parts, and names the line of the file.
-    if SHARE.get() is None:
-        _warn_of_unseen_labels(problem, model, table)
+    if unseen := _describe_unseen_labels(problem, model, table):
+        if (share := SHARE.get()) is None:
+            warnings.warn(unseen, UnseenLabelWarning, stacklevel=4)
+        else:
+            share.unseen_labels = unseen
     return predictions
 
 
@@ -74,7 +76,7 @@ def _widened(problem: Problem, model: Model) -> Iterator[tuple[int, Column, Colu
     return ((k, new, old) for k, (new, old) in enumerate(pairs) if new is not old)
 
 
-def _warn_of_unseen_labels(problem: Problem, model: Model, table: Table) -> None:
+def _describe_unseen_labels(problem: Problem, model: Model, table: Table) -> str | None:
     """Most models read a misspelt label as no label at all, and say nothing."""
     found = []
     for k, new, old in _widened(problem, model):
@@ -95,9 +97,8 @@ def _warn_of_unseen_labels(problem: Problem, model: Model, table: Table) -> None
                 f"Column {new.name!r} holds {listed(added[is_unseen].tolist())} in {count:,} of "
                 f"{len(table.matrix):,} rows, which {source} {others}."
             )
-    if found:
-        advice = "The model's own rule for new labels applies. Correct any that are misspelt."
-        warnings.warn(" ".join([*found, advice]), UnseenLabelWarning, stacklevel=5)
+    advice = "The model's own rule for new labels applies. Correct any that are misspelt."
+    return " ".join([*found, advice]) if found else None
 
 
 def _encoded_labels(model: Model, position: int) -> list[Any]:

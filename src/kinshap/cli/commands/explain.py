@@ -134,7 +134,8 @@ def explain(
         elif is_learned:
             explainer, n_outputs = case.model.explain, len(case.model.output_names_)
         else:
-            with run.stage("Preparing"):
+            # Learning has a progress bar, which a spinner would break up.
+            with nullcontext() if method == "amortized" else run.stage("Preparing"):
                 explainer = build_explainer(case, job, dependence, method, options, None, ordering)
             about, n_outputs = about | job.choices(explainer), 1
 

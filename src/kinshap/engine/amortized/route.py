@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from kinshap._runtime.arrays import Floats
-from kinshap._runtime.workers import current_workers
+from kinshap._runtime.workers import Workers, current_workers
 from kinshap.engine.amortized.errors import ErrorModel
-from kinshap.engine.amortized.examples import sample_examples
+from kinshap.engine.amortized.examples import HELD_OUT_ROWS, sample_examples
 from kinshap.engine.amortized.learner import Learned, Learner, inverse
 from kinshap.engine.problem import Problem
 from kinshap.engine.routes import SampledRoute
@@ -44,9 +44,16 @@ class AmortizedRoute(SampledRoute):
         assert isinstance(problem.method, Amortized)
         self.evaluations_per_row = 1.0
         rng = np.random.default_rng([int(problem.stopping.seed), *b"amortized"])
-        with current_workers().counting(0):
-            examples, held_out = sample_examples(problem, int(problem.method.n_examples), rng)
-        self._learner = Learner(problem, examples, rng)
+        count, outer = int(problem.method.n_examples), current_workers()
+        with Workers(
+            outer.n_threads,
+            rows=count + HELD_OUT_ROWS,
+            progress=outer.progress,
+            label="Learning",
+            shared=False,
+        ):
+            examples, held_out = sample_examples(problem, count, rng)
+            self._learner = Learner(problem, examples, rng)
         learned = self._learner.predict(held_out.rows, held_out.predictions)
         usual, found = learned.usual, held_out.estimate
         learned = Learned(learned.values[usual], learned.misses[usual], usual[usual])
