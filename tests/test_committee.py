@@ -7,7 +7,7 @@ import truth
 from sklearn.linear_model import LinearRegression
 
 import kinshap
-from kinshap.dependence import Committee
+from kinshap.dependence import Causal, Committee
 from kinshap.methods import Method
 
 LAGS = np.abs(np.subtract.outer(np.arange(20), np.arange(20)))
@@ -173,3 +173,13 @@ def test_subjects_are_named_by_a_column_or_by_labels():
 def test_a_bad_committee_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         Committee(*arguments)
+
+
+@pytest.mark.parametrize("dependence", ["auto", Causal([[0]])])
+def test_one_observation_is_not_passed_off_as_a_population(dependence):
+    X, model = truth.correlated(40, 3), truth.Quadratic(3)
+    result = kinshap.explain(model, X[1:4], X[:1], dependence=dependence)
+    np.testing.assert_allclose(result.values, truth.marginal(model, X[1:4], X[:1]), atol=1e-12)
+    assert result.info["question"] == "marginal" and "background's sampling" not in repr(result)
+    with pytest.raises(ValueError, match="one subject"):
+        kinshap.explain(model, X[:3], X, dependence=dependence, subjects=np.zeros(40))

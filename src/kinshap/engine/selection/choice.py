@@ -9,7 +9,15 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats
 from kinshap._runtime.options import resolve
-from kinshap.dependence import DEPENDENCES, Causal, Committee, Dependence, NotApplicable
+from kinshap.dependence import (
+    DEPENDENCES,
+    Background,
+    Causal,
+    Committee,
+    Dependence,
+    Marginal,
+    NotApplicable,
+)
 from kinshap.dependence.base import FIT_SEED
 from kinshap.dependence.committee import Pair, auto_candidates, fit_pairs
 from kinshap.engine.problem import Problem
@@ -52,6 +60,9 @@ def fit_dependence(problem: Problem, dependence: Dependence) -> Problem:
     """The problem under this dependence. A committee without weights gets them from its scores."""
     if not dependence.takes_sparse:
         problem = replace(problem, background=problem.background.dense())
+    conditional = dependence.conditional_model if isinstance(dependence, Causal) else dependence
+    if isinstance(conditional, Committee) and _is_reference_row(problem.background):
+        return problem.with_dependence(Marginal())
     if isinstance(dependence, Causal):
         plain = fit_dependence(problem, dependence.conditional_model)
         assert plain.dependence is not None and plain.sampler is not None
@@ -68,6 +79,21 @@ def fit_dependence(problem: Problem, dependence: Dependence) -> Problem:
     sampler = committee.fit_rest(problem.background, FIT_SEED, pairs).with_hints(problem.hints)
     record["default_members"] = dependence.members is None
     return replace(problem.with_dependence(committee, sampler), selection=record)
+
+
+def _is_reference_row(background: Background) -> bool:
+    """One observation can't show how the background's sampling moves the values.
+
+    Against one row every dependence gives the marginal values, whose errors make no such claim.
+    """
+    if len(background.weights) == 1:
+        return True
+    if background.subjects is not None and background.n_units == 1:
+        raise ValueError(
+            "All rows of the background are of one subject, which can't show how subjects differ. "
+            'Add other subjects, leave subjects out to speak of this one alone, or use "marginal".'
+        )
+    return False
 
 
 class _Selection:
