@@ -9,6 +9,7 @@ import pytest
 import xgboost
 from scipy import stats
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -261,3 +262,13 @@ def test_the_plot_over_time_draws_the_values_in_the_order_of_time():
     assert one.lines[0].get_xdata().tolist() == sorted(TIMES)
     with pytest.raises(ValueError, match="two or more times"):
         marginal(fitted(COX)).plot.over_time()
+
+
+def test_the_risk_by_one_time_has_a_log_loss():
+    model = pytest.importorskip("sksurv.linear_model").CoxPHSurvivalAnalysis().fit(X, Y)
+    options = {"times": [45], "dependence": "marginal"}
+    result = kinshap.loss_importance(model, X, DAYS <= 45, X[:20], **options)
+    risks = [1 - curve(45) for curve in model.predict_survival_function(X)]
+    assert result.model_loss == pytest.approx(log_loss(DAYS <= 45, risks))
+    with pytest.raises(TypeError, match="censoring"):
+        kinshap.loss_importance(model, X, Y, **options)

@@ -18,7 +18,7 @@ from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.draws import sobol_uniforms
 from kinshap.game import Coalitions, Game, Hints, Request
 from kinshap.models import Model
-from kinshap.models.scales import PREDICTION, PROBABILITY, UNKNOWN
+from kinshap.models.scales import PREDICTION, PROBABILITY, RISK, UNKNOWN
 from kinshap.tables.schema import listed
 
 GAIN, BIAS, MEMBERS = 0, 1, slice(2, None)
@@ -42,6 +42,8 @@ class Loss:
         """`outputs` are the model's on the background, and `y` has no missing value."""
         if callable(given):
             return cls(getattr(given, "__name__", "").strip("<>") or "function", given, y, True)
+        if scale == RISK and outputs.shape[1] == 1:
+            scale = PROBABILITY
         name = given or ("log_loss" if scale == PROBABILITY else "squared_error")
         if name not in ("log_loss", "squared_error"):
             raise ValueError(

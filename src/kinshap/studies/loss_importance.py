@@ -151,6 +151,11 @@ def _one_a_row(given: Any, frame: pd.DataFrame, role: str) -> Any:
 
 
 def _read_outcomes(y: Any, frame: pd.DataFrame) -> Any:
+    if isinstance(y, np.ndarray) and y.dtype.names:
+        raise TypeError(
+            "y holds events and times, and the losses here don't allow for censoring. Pass one "
+            "known outcome a row, such as whether the event came by the one time in times."
+        )
     if np.ndim(y) != 2:
         return _one_a_row(y, frame, "y")
     columns = (y if isinstance(y, pd.DataFrame) else pd.DataFrame(np.asarray(y))).items()
