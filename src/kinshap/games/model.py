@@ -189,7 +189,9 @@ def play_together(plays: list[Play], rows: Ints) -> list[Floats]:
     """The payoffs of several games. Those of one model go through the threads as one stream."""
     workers, games = current_workers(), [play.game for play in plays]
     models = [game for game in games if isinstance(game, ModelGame)]
-    found = [np.empty((len(p.request.coalitions), len(rows), p.game.full.shape[1])) for p in plays]
+    found: list[Floats] = [
+        np.empty((len(p.request.coalitions), len(rows), p.game.full.shape[1])) for p in plays
+    ]
     if len(models) < len(games):
         for play, payoffs in zip(plays, found, strict=True):
             with workers.counting(play.progress):

@@ -69,7 +69,7 @@ class _Replicates:
         units, share = units[order], shares[members[order]]
         own = influence[:, units] / (repeats[units] * share)
         firsts = np.cumsum(np.bincount(members, minlength=len(shares)))[:-1]
-        influences = [part.copy() for part in np.split(own, firsts, axis=1)]
+        influences: list[Floats] = [part.copy() for part in np.split(own, firsts, axis=1)]
         return cls(units, spread_at, influences, np.square(own) * (share * (1 - share)))
 
     def deviations(self, residuals: Floats, spreads: list[Floats]) -> tuple[Floats, Floats]:
