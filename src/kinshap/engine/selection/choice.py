@@ -47,6 +47,7 @@ _PRIOR_SPREAD = 0.25
 
 _NORMAL = "The background passes tests of joint normality, so no other model can gain."
 _NOT_NORMAL = "The background fails tests of joint normality."
+_ONE_ROW = "The background is one row, against which every dependence gives the same values."
 _IN_RESERVE = f"It is tried only where fewer than {_LEAST_KINDS} other models apply."
 
 
@@ -62,7 +63,14 @@ def fit_dependence(problem: Problem, dependence: Dependence) -> Problem:
         problem = replace(problem, background=problem.background.dense())
     conditional = dependence.conditional_model if isinstance(dependence, Causal) else dependence
     if isinstance(conditional, Committee) and _is_reference_row(problem.background):
-        return problem.with_dependence(Marginal())
+        record: dict[str, Any] = {
+            "choice": Marginal.name,
+            "reason": _ONE_ROW,
+            "scores": [],
+            "not_scored": {},
+        }
+        record |= {"n_evaluations": 0, "default_members": conditional.members is None}
+        return replace(problem.with_dependence(Marginal()), selection=record)
     if isinstance(dependence, Causal):
         plain = fit_dependence(problem, dependence.conditional_model)
         assert plain.dependence is not None and plain.sampler is not None
