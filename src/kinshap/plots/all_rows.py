@@ -54,6 +54,7 @@ def draw_beeswarm(
     style["rasterized"] = values.size > canvas.MAX_VECTOR_DOTS
     notes, dots = words.sample_note(len(sample), len(shown)), (values.ravel(), heights.ravel())
     if rows:
+        canvas.rule_lines(ax, len(labels))
         colors = list(map(canvas.color, range(len(names))))
         dots_by_level(ax, *dots, groups.repeat(len(labels)), colors, **style)
         canvas.legend(ax, level_marks(colors), names, rows.title)

@@ -151,6 +151,12 @@ def grid(ax: Axes, axis: Any = "both") -> None:
     ax.grid(axis=axis, color=ink(0.1), linewidth=0.7)
 
 
+def rule_lines(ax: Axes, n_lines: int) -> None:
+    """Faint rules between the lines."""
+    across = ax.get_yaxis_transform()
+    ax.hlines(np.arange(1, n_lines) - 0.5, 0, 1, ink(0.1), lw=0.7, transform=across, zorder=0.5)
+
+
 def zero_line(ax: Axes, axis: str = "x", at: float = 0) -> None:
     (ax.axvline if axis == "x" else ax.axhline)(at, color=ink(0.62), linewidth=0.8, zorder=1)
 

@@ -187,11 +187,11 @@ class Frame:
             # Smaller type, or less room for data, is better than a name that has lost its middle.
             for share, size in product(_NAMES_SHARES, np.linspace(self.em, small, 3)):
                 font.set_size(size := min(size, pitch))
-                lines = 1 + (pitch > 2.2 * size)
+                lines = 1 + (pitch > 2 * _LEADING * size)
                 labels = [lettering.wrap(name, font, share * width, lines) for name in names]
                 if sum(label.count("…") for label in labels) == "".join(names).count("…"):
                     break
-            ax.set_yticks(ax.get_yticks(), labels, size=size, linespacing=1.1, **PLAIN)
+            ax.set_yticks(ax.get_yticks(), labels, size=size, linespacing=_LEADING, **PLAIN)
             self._sizes = dict.fromkeys(ax.get_yticklabels(), size)
         largest = min(self._sizes.values(), default=self.em)
         self._sizes |= {text: min(largest, text.get_fontsize()) for text in self.line_texts}
@@ -278,7 +278,7 @@ class Frame:
         names = [label for label in ax.get_yticklabels() if label in self._sizes]
         lines = np.array([name.get_text().count("\n") + 1 for name in names])
         step = np.diff(ax.get_yticks()).min() if names[1:] else 1
-        pitch = height * step / np.ptp(ax.get_ylim()) / 1.15
+        pitch = height * step / np.ptp(ax.get_ylim()) / _LEADING
         crowding = ((lines[1:] + lines[:-1]) / 2).max(initial=1)
         for text, size in self._sizes.items():
             # Any other size is one that the user has set since.

@@ -85,8 +85,7 @@ def draw_decision(explanation: Explanation, color: Any, max_features: int, ax: A
     heights = np.broadcast_to(len(labels) - 0.5 - np.arange(len(labels) + 1), steps.shape)
 
     ax = canvas.line_axes(ax, labels)
-    canvas.grid(ax, "x")
-    ax.hlines(heights[0, 1:], 0, 1, canvas.ink(0.1), lw=0.7, transform=ax.get_yaxis_transform())
+    canvas.rule_lines(ax, len(labels))
     notes = ["Each line climbs from its base value to its prediction."]
     if not np.ptp(shown.base_values):
         canvas.zero_line(ax, at=shown.base_values[0])
