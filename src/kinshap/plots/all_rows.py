@@ -10,7 +10,7 @@ import pandas as pd
 
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
-from kinshap.plots.colors import RowLabels, dots_by_level, draw_dots, level_marks
+from kinshap.plots.colors import RowLabels, dots_by_level, dots_by_number, draw_dots, level_marks
 from kinshap.plots.data import as_continuous, as_levels, as_ranks, sample_rows, strongest_features
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _BEESWARM_ROWS = 3000
 _BINS = 120
 _HALF_HEIGHT = 0.38
-_LABEL_COLORS = ("#009E73", "#56B4E9", "#3B3B3B", "#B8A600", "#8C510A", "#F4A6C8")
+_LABEL_COLORS = ("#00604A", "#56B4E9", "#C7B800", "#8C510A", "#F4A6C8", "#222222")
 """None of these is on the scale of ranks."""
 _KEY_SHARE = 0.3
 """Of a plot's height, which the key of labels may take."""
@@ -82,8 +82,7 @@ def _dots_by_own_data(
     ranked = np.setdiff1d(np.arange(len(frames)), keyed)
     if len(ranked):
         x, y, c = (each[:, ranked].ravel() for each in (sample.values, heights, ranks))
-        scale: dict[str, Any] = {"cmap": canvas.low_to_high(), "vmin": 0, "vmax": 1}
-        dots = ax.scatter(x, y, c=c, plotnonfinite=True, **scale, **style)
+        dots = dots_by_number(ax, x, y, c, vmin=0, vmax=1, **style)
         if not np.isnan(c).all():
             canvas.color_bar(ax, dots, "Data value: low → high").set_ticks([])
     table = []
@@ -100,7 +99,9 @@ def _dots_by_own_data(
         columns = list(zip_longest(*table, fillvalue=(None, "")))
         handles, names = map(list, zip(*chain(*columns), strict=True))
         canvas.legend(ax, handles, names, above=True, columns=len(columns))
-    return ["Grey: missing, or without one value to show."] * bool(np.isnan(ranks[:, ranked]).any())
+    return ["Hollow: missing, or without one value to show."] * bool(
+        np.isnan(ranks[:, ranked]).any()
+    )
 
 
 def _has_labels(data: pd.DataFrame) -> bool:
@@ -144,6 +145,7 @@ def draw_heatmap(explanation: Explanation, by: Any, max_features: int, ax: Axes 
     for line in range(1, len(labels)):
         ax.axhline(line - 0.5, color=canvas.ink(0), linewidth=canvas.frame(ax).em / 8)
     if split:
+        names = ["\n(".join(name.rsplit(" (", 1)) for name in names]
         canvas.name_ticks(ax.xaxis, names, (np.arange(len(names)) + 0.5) * width - 0.5)
         for k in range(1, len(names)):
             ax.axvline(k * width - 0.5, color=canvas.ink(), linewidth=0.8)

@@ -33,9 +33,10 @@ PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MARKERS = "os^DvPX"
 _HATCHES = ("", "////", "....", "xxxx")
 MAX_VECTOR_DOTS = 2000
-_WIDTH = 6.8
+_WIDTH, _TEXT_INCHES = 6.8, 1.9
 _INCHES_A_LETTER = 0.075
 LONGEST_LINE = 48
+_SMALLEST_NUMBER = 5
 _OWN_SCALE = 0.9
 """On a figure of its own, a plot sets its type a little smaller than the settings ask."""
 _OFF_SCREEN: ContextVar[dict[str, Any] | None] = ContextVar("off_screen", default=None)
@@ -51,7 +52,7 @@ def off_screen(size: tuple[float, float] | None = None) -> Iterator[None]:
         _OFF_SCREEN.reset(token)
 
 
-def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
+def new_axes(ax: Axes | None, width: float, height: float, *, keeps_shape: bool = False) -> Axes:
     """The user's axes, or those of a new figure that is so many inches at the default type size."""
     from matplotlib import rcParams
 
@@ -64,7 +65,10 @@ def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
 
         size = np.array([width, height]) * max(rcParams["font.size"] / 10, 0.8)
         if wanted := options.current().width:
-            size = np.array([wanted, size[1] * np.clip(wanted / size[0], 0.7, 1)])
+            # Lines of text need their height at any width, and so do the texts around a picture.
+            ratio = wanted / size[0]
+            shrunk = size[1] * ratio + max(0, 1 - ratio) * _TEXT_INCHES
+            size = np.array([wanted, shrunk if keeps_shape else size[1] * np.clip(ratio, 0.7, 1)])
         layout = ConstrainedLayoutEngine(w_pad=0.015 * size[0], h_pad=0.012 * size[0])
         made: dict[str, Any] = {"figsize": tuple(size), "layout": layout}
         if (overrides := _OFF_SCREEN.get()) is not None:
@@ -89,14 +93,16 @@ def frame(ax: Axes) -> Frame:
 def line_axes(ax: Axes | None, labels: list[str], line_height: float = 0.34) -> Axes:
     """Axes with one labelled line for each label, from the top down."""
     letters = min(max(len(part) for label in labels for part in label.split("\n")), LONGEST_LINE)
-    ax = new_axes(ax, _WIDTH + _INCHES_A_LETTER * letters, 1.9 + line_height * max(len(labels), 3))
+    ax = new_axes(
+        ax, _WIDTH + _INCHES_A_LETTER * letters, _TEXT_INCHES + line_height * max(len(labels), 3)
+    )
     name_ticks(ax.yaxis, labels)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.tick_params(axis="y", which="both", length=0, pad=4)
     ax.spines["left"].set_visible(False)
     grid(ax, "x")
     ax.locator_params(axis="x", nbins=6)
-    ax.ticklabel_format(axis="x", scilimits=(-3, 6))
+    ax.ticklabel_format(axis="x", scilimits=(-4, 6))
     return ax
 
 
@@ -141,9 +147,22 @@ def dot_scale(ax: Axes) -> float:
     return float(np.clip(frame(ax).cell.prod() / (7 * 5 * 72**2), 0.4, 1))
 
 
-def holds_numbers(ax: Axes, n_columns: int) -> bool:
-    """Whether the cells of a matrix are wide enough to have their numbers written in them."""
-    return bool(0.55 * frame(ax).cell[0] / n_columns >= 2.4 * frame(ax).em)
+def cell_numbers(ax: Axes, texts: Any, is_dark: Any) -> bool:
+    """Write a matrix's numbers in its cells, if they are wide enough for legible type."""
+    from kinshap.plots import lettering
+    from kinshap.plots.frame import NOMINAL
+
+    own, texts = frame(ax), np.asarray(texts)
+    font = own.font("ytick.labelsize", 0.85)
+    width, height = own.cell * [0.6 if own.is_wide else 0.46, 0.4] / texts.shape[::-1]
+    widest = max(lettering.width(text, font) for text in texts.flat) or 1
+    size = min(font.get_size_in_points() * min(1, width / widest), height)
+    if size < min(_SMALLEST_NUMBER, 0.8 * own.em):
+        return False
+    style: dict[str, Any] = {"ha": "center", "va": "center", "size": size * NOMINAL / own.em}
+    for line, column in np.argwhere(texts != ""):
+        ax.text(column, line, texts[line, column], c="w" if is_dark[line, column] else INK, **style)
+    return True
 
 
 def grid(ax: Axes, axis: Any = "both") -> None:
@@ -179,8 +198,8 @@ def grouped_bars(ax: Axes, sizes: Any, errors: Any = None, *, floor: Any = None)
     height = (0.78 if count > 1 else 0.66) / count
     for k, own in enumerate(sizes):
         places, known = np.arange(len(own)) + (k - (count - 1) / 2) * height, ~np.isnan(own)
-        # Past four series, lightness alone doesn't tell them apart in grey.
-        hatch = _HATCHES[k // 4 % len(_HATCHES)]
+        # Past two series, lightness alone doesn't tell them apart in grey.
+        hatch = _HATCHES[k // 2 % len(_HATCHES)]
         style: dict[str, Any] = {"fc": color(k), "ec": "white", "lw": 0, "hatch": hatch}
         handles.append(ax.barh(places[known], own[known], height, **style))
         if errors is not None:

@@ -73,6 +73,15 @@ def dots_by_level(ax: Axes, x: Floats, y: Floats, levels: Ints, colors: Any, **s
     dots.set_paths([shapes[level % len(shapes)] for level in levels])  # type: ignore[attr-defined]
 
 
+def dots_by_number(ax: Axes, x: Floats, y: Floats, numbers: Any, **style: Any) -> Any:
+    """A dot without a number is hollow, since in print a grey one would pass for a number."""
+    is_missing = np.isnan(numbers)
+    if is_missing.any():
+        style |= {"edgecolors": canvas.ink(0.5), "linewidths": 0.45 * is_missing}
+    colors = canvas.low_to_high().with_extremes(bad="none")
+    return ax.scatter(x, y, c=numbers, cmap=colors, plotnonfinite=True, **style)
+
+
 def level_marks(colors: list[Any]) -> list[Any]:
     """A legend's handles for `dots_by_level`."""
     from matplotlib.lines import Line2D
@@ -91,7 +100,8 @@ def draw_dots(ax: Axes, x: Floats, y: Floats, rows: RowLabels, **style: Any) -> 
         dots_by_level(ax, x, y, levels, colors, **style)
         canvas.legend(ax, level_marks(colors), names, rows.title)
         return []
-    return _color_scale(ax, ax.scatter(x, y, c=x, **style), rows)
+    dots = dots_by_number(ax, x, y, as_continuous(rows.data), **style)
+    return _color_scale(ax, dots, rows, "Hollow")
 
 
 def draw_lines(ax: Axes, points: Floats, rows: RowLabels, **style: Any) -> list[str]:
@@ -101,7 +111,8 @@ def draw_lines(ax: Axes, points: Floats, rows: RowLabels, **style: Any) -> list[
 
     ax.add_collection(lines := LineCollection(list(points), **style))
     if not rows.has_levels:
-        return _color_scale(ax, lines, rows)
+        lines.set(array=as_continuous(rows.data), cmap=canvas.low_to_high())
+        return _color_scale(ax, lines, rows, "Grey")
     levels, names = as_levels(rows.data, len(canvas.MARKERS))
     looks: list[Any] = [(canvas.color(k), _DASHES[k % len(_DASHES)]) for k in range(len(names))]
     lines.set(color=[looks[k][0] for k in levels], linestyle=[looks[k][1] for k in levels])
@@ -109,12 +120,15 @@ def draw_lines(ax: Axes, points: Floats, rows: RowLabels, **style: Any) -> list[
     return []
 
 
-def _color_scale(ax: Axes, marks: Any, rows: RowLabels) -> list[str]:
+def _color_scale(ax: Axes, marks: Any, rows: RowLabels, missing_look: str) -> list[str]:
     numbers: Any = as_continuous(rows.data)
-    marks.set(array=numbers, cmap=canvas.low_to_high())
     # A few outliers would otherwise leave all the other rows one colour.
     low, high = np.nanquantile(numbers, [0.02, 0.98])
     marks.set_clim((low, high) if low < high else (np.nanmin(numbers), np.nanmax(numbers)))
     bar = canvas.color_bar(ax, marks, rows.title, extend="both" if low < high else "neither")
     set_ticks(bar.ax.yaxis, rows.data.iloc[:, 0])
-    return [f"Grey: {rows.title or 'the label'} is missing."] if np.isnan(numbers).any() else []
+    return (
+        [f"{missing_look}: {rows.title or 'the label'} is missing."]
+        if np.isnan(numbers).any()
+        else []
+    )

@@ -132,7 +132,7 @@ def _draw_correlation(fit: DependenceFit, ax: Axes | None) -> Axes:
     size = min(9.0, 0.9 * 72 * side / len(ticks))
     margin = max(map(len, labels)) * size / 120
 
-    ax = canvas.new_axes(ax, side + margin + 1.5, side + margin + 1.6)
+    ax = canvas.new_axes(ax, side + margin + 1.5, side + margin + 1.6, keeps_shape=True)
     colors = canvas.lowers_to_raises().with_extremes(bad=canvas.NEUTRAL)
     image = ax.imshow(shown, colors, vmin=-1, vmax=1, aspect="auto", interpolation="none")
     marked = [labels[k] for k in ticks]
@@ -140,12 +140,10 @@ def _draw_correlation(fit: DependenceFit, ax: Axes | None) -> Axes:
         canvas.name_ticks(axis, marked, ticks)
     ax.tick_params(length=0)
     ax.spines[["left", "bottom"]].set_visible(False)
-    if n <= _MOST_NUMBERED and canvas.holds_numbers(ax, n):
-        for row, column in np.argwhere(~np.isnan(shown)):
-            value = shown[row, column]
-            text = f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
-            ink = "white" if value > 0.8 or value < -0.5 else canvas.INK
-            ax.text(column, row, text, ha="center", va="center", fontsize=7.5, color=ink)
+    if n <= _MOST_NUMBERED:
+        texts = np.char.replace(np.char.mod("%.2f", shown.round(2) + 0.0), "-", "−")
+        is_dark = (shown > 0.8) | (shown < -0.5)
+        canvas.cell_numbers(ax, np.where(np.isnan(shown), "", texts), is_dark)
     canvas.color_bar(ax, image, "Rank correlation")
 
     notes = ["A good fit is symmetric about the diagonal."]
@@ -165,7 +163,7 @@ def _draw_quantiles(
     across = int(np.ceil(np.sqrt(len(shown))))
     down = -(-len(shown) // across)
     inches = max(_PANEL_INCHES, 5.4 / across)
-    ax = canvas.new_axes(ax, 0.7 + inches * across, 1.6 + inches * down)
+    ax = canvas.new_axes(ax, 0.7 + inches * across, 1.6 + inches * down, keeps_shape=True)
     ax.set(xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
     for k, column in enumerate(shown):

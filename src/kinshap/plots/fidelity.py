@@ -45,9 +45,9 @@ class FidelityPlots:
         pairs = np.column_stack([fidelity.true.ravel(), fidelity.learned.ravel()])
         # The worst misses are extremes of the third column, so they are always drawn.
         dots = pairs[sample_rows(np.column_stack([pairs, np.diff(pairs)]), _MAX_DOTS)]
-        ax = canvas.new_axes(ax, 6.2, 6.2)
+        ax = canvas.new_axes(ax, 6.2, 6.2, keeps_shape=True)
         canvas.grid(ax)
-        ax.ticklabel_format(scilimits=(-3, 6))
+        ax.ticklabel_format(scilimits=(-4, 6))
         ax.scatter(
             dots[:, 0],
             dots[:, 1],

@@ -36,7 +36,7 @@ def draw(row: Explanation, max_features: int, ax: Axes | None) -> Axes:
     ax.spines["left"].set_visible(False)
     ax.set(yticks=[], ylim=(len(raising) + 1.4, -len(lowering) - 1.1))
     ax.set_xlim(ends.min() - 0.03 * span, ends.max() + 0.03 * span)
-    ax.ticklabel_format(axis="x", scilimits=(-3, 6))
+    ax.ticklabel_format(axis="x", scilimits=(-4, 6))
 
     colors, middles = step_colors(values, n_named), np.empty(len(values))
     for sign, own in ((1, raising), (-1, lowering)):
@@ -83,9 +83,12 @@ def _label_arrows(
     texts = [lettering.wrap(text, font, _LONGEST_LABEL * length, 1) for text in texts]
     shares = np.array([lettering.width(text, font) + 3 for text in texts]) / length
     is_first = np.isin(np.arange(len(x)), sides[0])
+    # In a panel the axes may be narrower than their cell, and the spare room is on their left.
+    is_in_panel = len(ax.figure.axes) > 1
+    choices = [(-1, -1)] if is_in_panel else product((1, -1), (-1, 1))
     limits = {
         ways: _limits_that_hold(x, np.where(is_first, *ways) * shares, ax.get_xlim())
-        for ways in product((1, -1), (-1, 1))
+        for ways in choices
     }
     ways = min(limits, key=lambda each: np.ptp(limits[each]))
     ax.set_xlim(limits[ways])
@@ -94,7 +97,7 @@ def _label_arrows(
             line = sign * (place + 1.45)
             ax.plot([x[k]] * 2, [sign * _BAND, line], color=colors[k], linewidth=0.8)
             look: dict[str, Any] = {"ha": "left" if way > 0 else "right", "va": "center"}
-            look |= {"size": size * NOMINAL / frame.em, "in_layout": False, **canvas.PLAIN}
+            look |= {"size": size * NOMINAL / frame.em, "in_layout": is_in_panel, **canvas.PLAIN}
             look |= {"xytext": (3 * way, 0), "textcoords": "offset points"}
             frame.line_texts.append(ax.annotate(texts[k], (x[k], line), **look))
 

@@ -75,6 +75,7 @@ class Frame:
         self._sizes: dict[Text, float] = {}
         """The size of each name and line text where there is room for it."""
         self._shrunk: dict[Text, float] = {}
+        self._label_pad = ax.xaxis.labelpad
         self._fitted_to: Any = None
         ax.set_axes_locator(self)
         figure: Any = ax.figure.figure
@@ -96,7 +97,7 @@ class Frame:
         strings = [title, subtitle, notes, *(text.get_text() for text in own + labels)]
         strings += [name for names in self.names.values() for name in names]
         strings += [self.key.title, *self.key.labels] if self.key else []
-        self.families = lettering.families("".join(strings))
+        self.families = lettering.families("".join(strings) + "−…")
         for text in own:
             text.set(size=text.get_fontsize() * self.em / NOMINAL, family=self.families)  # type: ignore[operator]
             text.set_text(lettering.directed(text.get_text()))
@@ -134,7 +135,7 @@ class Frame:
         is_beside = (
             self.is_wide and not key.above and len(key.labels) * 1.7 * self.em < self.cell[1]
         )
-        font = self.font("legend.fontsize", 1 if is_beside else 0.9)
+        font = self.font("legend.fontsize", 1 if self.is_wide else 0.8 if key.columns else 0.9)
         em, room = font.get_size_in_points(), (0.24 if is_beside else 0.84) * self.cell[0]
         labels = [
             lettering.wrap(label, font, room - 2.2 * em * (not is_beside), 2)
@@ -150,7 +151,12 @@ class Frame:
             place = {"loc": "lower left", "ncols": key.columns or next(fitting, 1)}
             place |= {"labelspacing": 0.2, "bbox_to_anchor": (0, 1)}
         place |= {"handlelength": 1.4 if is_beside else 1.0, "handletextpad": 0.4}
-        place |= {"columnspacing": 0.8, "borderaxespad": 0, "borderpad": 0, "frameon": False}
+        place |= {
+            "columnspacing": 0.4 if key.columns else 0.8,
+            "borderaxespad": 0,
+            "borderpad": 0,
+            "frameon": False,
+        }
         # Labels are set afterwards because some releases drop those that start with an underscore.
         handles = [Line2D([], [], ls="") if each is None else each for each in key.handles]
         box = self._ax.legend(handles, ["label"] * len(labels), prop=font, **place)
@@ -173,10 +179,14 @@ class Frame:
                 (0.5 if "y" in self.names else 0.75) * width / len(names),
             )
             slant: dict[str, Any] = {}
-            if max(lettering.width(word, font) for n in names for word in n.split(" ")) > pitch:
+            if (
+                max(lettering.width(word, font) for n in names for word in n.split() or [""])
+                > pitch
+            ):
                 slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
                 font.set_size(min(font.get_size_in_points(), 0.6 * pitch))
-            room, lines = (0.26 * height, 1) if slant else (pitch, 3)
+            lines = 1 + (0.7 * pitch > 2 * _LEADING * font.get_size_in_points()) if slant else 3
+            room = 0.28 * np.sqrt(width * height) if slant else pitch
             labels = [lettering.wrap(name, font, room, lines) for name in names]
             ax.set_xticks(ax.get_xticks(), labels, size=font.get_size(), **slant, **PLAIN)
         if names := self.names.get("y"):
@@ -244,25 +254,35 @@ class Frame:
         if self._rewrap(label := ax.xaxis.label, left + width + right, 3):
             # A label that is too long to be centred moves under the names.
             half = self._size(label, renderer)[0] / 2
+            ax.get_xticklabels()  # It settles any factor, such as 1e−6, under the ticks.
+            has_factor = bool(ax.xaxis.get_major_formatter().get_offset())
+            ax.xaxis.labelpad = self._label_pad + _LEADING * self.em * has_factor
             label.set_x(min(0.5, (width + right - half) / width))
 
-        def shifted(rise: float) -> Any:
-            return offset_copy(ax.transAxes, ax.figure.figure, -left, rise, "points")
+        def shifted(rise: float, back: float) -> Any:
+            return offset_copy(ax.transAxes, ax.figure.figure, -back, rise, "points")
 
         has_heading = any(text.get_va() == "bottom" for text in self.line_texts)
         rise = self.em * (1.3 if has_heading or ax.yaxis.offsetText.get_text() else 0.6)
         if key := blocks.get("key"):
             key_width, key_height = self._size(key, renderer)
             start = np.clip(left + width - key_width, 0, left)
-            key.set_bbox_to_anchor((start / width, 1), shifted(rise))
+            key.set_bbox_to_anchor((start / width, 1), shifted(rise, left))
             rise += key_height + 0.4 * self.em
-        for name in ("subtitle", "title", "notes"):
-            if (text := blocks.get(name)) and self._rewrap(text, left + width + right):
-                if name == "title":
-                    text.set(transform=shifted(rise), va="bottom")
-                else:
-                    text.xyann = (-left, -0.6 * self.em if name == "notes" else rise)
-                rise += self._size(text, renderer)[1] + 0.25 * self.em
+        span = left + width + right
+        if notes := blocks.get("notes"):
+            self._rewrap(notes, span)
+            notes.xyann = (-left, -0.7 * self.em)
+        if subtitle := blocks.get("subtitle"):
+            self._rewrap(subtitle, span)
+            subtitle.xyann = (-left, rise)
+            rise += self._size(subtitle, renderer)[1] + 0.25 * self.em
+        # The user's own titles stand above the rest too, and one in the centre replaces ours.
+        for title in (each for each in ax.get_children() if type(each) is Text):
+            if title not in ax.texts and title.get_text():
+                if self._rewrap(title, span):
+                    title.set_visible(not ax.get_title())
+                title.set(transform=shifted(rise, left * (title.get_ha() == "left")), va="bottom")
 
     def _overhang(self, renderer: Any) -> tuple[float, float]:
         """How far labels reach past the axes, to the left and to the right."""
@@ -303,7 +323,7 @@ class Frame:
 def _as_table(labels: list[str], columns: int, font: FontProperties, room: float) -> list[str]:
     """Labels of which the longest are shortened until all columns, with their handles, fit."""
     widths = np.reshape([lettering.width(label, font) for label in labels], (columns, -1)).max(1)
-    room -= columns * 2 * font.get_size_in_points()
+    room -= columns * 1.8 * font.get_size_in_points()
     limits = np.linspace(widths.max(), max(room / columns, 1), 20)
     limit = next((each for each in limits if widths.clip(max=each).sum() <= room), limits[-1])
     return [lettering.wrap(label, font, limit, 1) for label in labels]

@@ -124,14 +124,9 @@ class GroupPlots:
         info = self._comparison.info
         output = self._comparison.output_names[(*at, 0)[1]]
         subtitle = words.heading(info, [output], f"by {words.name(info['by'])}" * bool(info["by"]))
-        # A narrow plot has the errors as bars alone.
-        notes = [
-            note.replace(
-                "± is a 95% interval that counts", "Error bars and ± are 95% intervals that count"
-            )
-            for note in notes
-        ]
-        return canvas.caption(ax, title, subtitle, words.on_scale(info, what), notes)
+        return canvas.caption(
+            ax, title, subtitle, words.on_scale(info, what), words.for_error_bars(notes)
+        )
 
 
 def draw_disagreements(difference: Explanation, max_features: int, ax: Axes | None) -> Axes:

@@ -37,7 +37,7 @@ def draw(
 
     height, width = picture.shape[:2]
     left = (1 + _GAP) * width
-    ax = canvas.new_axes(ax, 7.6, 2.0 + np.clip(3.1 * height / width, 1, 5))
+    ax = canvas.new_axes(ax, 7.6, 2.0 + np.clip(3.1 * height / width, 1, 5), keeps_shape=True)
     beside = (left, left + width, height, 0)
     ax.imshow(picture, extent=(0, width, height, 0), interpolation="nearest")
     # In pale grey, so that the image's own colours and shadows can't pass for values.

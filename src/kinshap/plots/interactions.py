@@ -55,7 +55,7 @@ class InteractionPlots:
         kept = strongest(np.nan_to_num(sizes).max(axis=1), max_features)
         sizes, errors = sizes[np.ix_(kept, kept)], errors[np.ix_(kept, kept)]
         labels = words.feature_labels(self._explanation[:1, kept])
-        ax = canvas.line_axes(ax, labels, 0.42)
+        ax = canvas.line_axes(ax, labels, 0.52)
         ax.grid(False)
         top = np.nan_to_num(sizes).max() or 1.0
         shades = colormaps["Blues"].with_extremes(bad=canvas.NEUTRAL)
@@ -63,18 +63,16 @@ class InteractionPlots:
         canvas.name_ticks(ax.xaxis, labels)
         canvas.color_bar(ax, cells, words.value_label(terms, "Mean absolute index"))
         is_unsure = (errors > 0) & (sizes < Z95 * errors)
-        style: dict[str, Any] = {"ha": "center", "va": "center", "fontsize": 7.5}
-        for (line, column), size in np.ndenumerate(
-            sizes if canvas.holds_numbers(ax, len(kept)) else []
-        ):
-            if not np.isnan(size):
-                number = words.number(size, 2)
-                number = f"({number})" if is_unsure[line, column] else number
-                ax.text(column, line, number, c="white" if size > top / 2 else canvas.INK, **style)
+        # Against the largest, less than this is the computation's rounding.
+        texts = np.vectorize(words.number)(np.where(sizes < 1e-12 * top, 0, sizes), 2).astype(
+            object
+        )
+        texts[is_unsure] = "(" + texts[is_unsure] + ")"
+        is_written = canvas.cell_numbers(ax, np.where(np.isnan(sizes), "", texts), sizes > top / 2)
         notes = [f"The widest 95% error is ± {words.number(Z95 * np.nanmax(errors), 2)}."] * bool(
             np.nan_to_num(errors).any()
         )
-        notes += ["In brackets: within its error of 0."] * bool(ax.texts and is_unsure.any())
+        notes += ["In brackets: within its error of 0."] * bool(is_written and is_unsure.any())
         notes += ["Grey: not estimated."] * bool(np.isnan(sizes).sum() > len(kept))
         notes += [f"Not shown: {counted(n - len(kept), 'other feature')}."] * (len(kept) < n)
         notes += words.caveats(terms, labels)

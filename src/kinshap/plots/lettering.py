@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from matplotlib import font_manager, rcParams
@@ -110,8 +111,17 @@ def _fallbacks(lacking: frozenset[int]) -> tuple[str, ...]:
     for name in sorted(found, key=lambda name: (-len(found[name]), "Sans" not in name, len(name))):
         if lacking & found[name]:
             names.append(name)
+            _stand_in_for_missing_weights(name)
             lacking -= found[name]
     return tuple(names)
+
+
+def _stand_in_for_missing_weights(family: str) -> None:
+    """Many such fonts have no bold, and matplotlib would log that for every title."""
+    fonts = font_manager.fontManager.ttflist
+    own = {font.weight: font for font in fonts if font.name == family and font.style == "normal"}
+    plainest = own.get(400) or next(iter(own.values()))
+    fonts += [replace(plainest, weight=weight) for weight in (400, 700) if weight not in own]
 
 
 @cache

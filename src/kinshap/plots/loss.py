@@ -50,7 +50,9 @@ class LossPlots:
         canvas.zero_line(ax)
         for line, text in enumerate(words.column(values, errors)):
             canvas.margin_text(ax, line, text)
-        notes = result.notes() + [words.UNREAD_NOTE] * any(words.UNREAD in each for each in labels)
+        notes = words.for_error_bars(result.notes()) + [words.UNREAD_NOTE] * any(
+            words.UNREAD in each for each in labels
+        )
         if rest := len(result.values) - len(kept):
             notes.append(f"Not shown: {counted(rest, 'other feature')}.")
         xlabel = f"Mean {words.name(result.info['scale'])}"

@@ -55,7 +55,7 @@ def draw(
     ax = canvas.new_axes(ax, 7.2 if tint is None else 8.2, 5)
     canvas.grid(ax, "y")
     canvas.zero_line(ax, "y")
-    ax.ticklabel_format(scilimits=(-3, 7))
+    ax.ticklabel_format(scilimits=(-4, 7))
     x, xlabel = _place(ax, data, label)
     y, reach = shown.values[rows, 0], Z95 * shown.std_errors[rows, 0]
     many = len(rows) > canvas.MAX_VECTOR_DOTS // 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.ticker import Locator
 
 from kinshap.plots import lettering
+
+_MARKUP = re.compile(r"\\[a-z]+|[${}]")
+"""The settings may have numbers set as mathematics."""
 
 
 class SpacedTicks(Locator):
@@ -47,10 +51,9 @@ class SpacedTicks(Locator):
         is_x, font = axis.axis_name == "x", axis.majorTicks[0].label1.get_fontproperties()
         length = axis.axes.bbox.size[0 if is_x else 1] * 72 / axis.axes.figure.dpi
         places = (scaled[2:] - scaled[0]) / (scaled[1] - scaled[0]) * length
+        texts = [_MARKUP.sub("", text) for text in formatter.format_ticks(ticks)]
         em = font.get_size_in_points()
-        sizes = [
-            lettering.width(text, font) if is_x else em for text in formatter.format_ticks(ticks)
-        ]
+        sizes = [lettering.width(text, font) if is_x else em for text in texts]
         reach = (np.array(sizes) + 0.4 * em) / 2
         return places - reach, places + reach
 

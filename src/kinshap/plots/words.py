@@ -165,6 +165,12 @@ def error_notes(
     return notes + text.assumption(info)
 
 
+def for_error_bars(notes: list[str]) -> list[str]:
+    """A result's own notes speak of ±, which a narrow plot shows as error bars alone."""
+    old, new = "± is a 95% interval that counts", "Error bars are 95% intervals that count"
+    return [note.replace(old, new) for note in notes]
+
+
 def caveats(explanation: Explanation, labels: list[str]) -> list[str]:
     notes = text.history(explanation.info)
     if count := explanation.n_omitted:
