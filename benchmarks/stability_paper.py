@@ -84,8 +84,7 @@ def draw_grid(panels, kind, path):
     figure = Figure(figsize=(17, 9), layout="constrained")
     grid = figure.subplots(2, 3, sharex=kind == "importance")
     for ax, (name, study, which) in zip(grid.T.flat, panels, strict=True):
-        getattr(study.plot, kind)(ax=ax, **which)
-        ax.set_title(name, loc="left", fontweight="bold", pad=22)
+        getattr(study.plot, kind)(ax=ax, title=name, **which)
         if ax is not grid[0, -1]:
             ax.get_legend().remove()
     figure.savefig(path, dpi=72)

@@ -102,6 +102,7 @@ def test_the_users_own_titles_and_margins_are_kept():
     assert {"A", "B", "Mine"} <= written and "Feature importance" not in written
     figure.subplots_adjust(left=0.3)
     copy = pickle.loads(pickle.dumps(figure))
+    copy.axes[0].get_legend().remove()
     copy.axes[1].clear()
     copy.savefig(io.BytesIO(), dpi=20)
     assert copy.axes[0].get_position().x0 == pytest.approx(0.3)

@@ -79,12 +79,16 @@ def _dots_by_own_data(
         k for k, data in enumerate(frames) if np.isnan(ranks[:, k]).all() and _has_labels(data)
     ]
     keyed = keyed[: int(_KEY_SHARE * room.cell[1] / room.em)]
-    ranked = np.setdiff1d(np.arange(len(frames)), keyed)
+    ranked = np.flatnonzero(~np.isnan(ranks).all(axis=0))
+    plain = np.setdiff1d(np.arange(len(frames)), [*keyed, *ranked])
+    notes = ["Hollow: missing."] * bool(np.isnan(ranks[:, ranked]).any())
+    if len(plain):
+        ax.scatter(sample.values[:, plain], heights[:, plain], color=canvas.NEUTRAL, **style)
+        notes.append("Grey: no single data value.")
     if len(ranked):
         x, y, c = (each[:, ranked].ravel() for each in (sample.values, heights, ranks))
         dots = dots_by_number(ax, x, y, c, vmin=0, vmax=1, **style)
-        if not np.isnan(c).all():
-            canvas.color_bar(ax, dots, "Data value: low → high").set_ticks([])
+        canvas.color_bar(ax, dots, "Data value: low → high").set_ticks([])
     table = []
     for k in keyed:
         levels, names = as_levels(frames[k], len(_LABEL_COLORS) - (not room.is_wide))
@@ -99,9 +103,7 @@ def _dots_by_own_data(
         columns = list(zip_longest(*table, fillvalue=(None, "")))
         handles, names = map(list, zip(*chain(*columns), strict=True))
         canvas.legend(ax, handles, names, above=True, columns=len(columns))
-    return ["Hollow: missing, or without one value to show."] * bool(
-        np.isnan(ranks[:, ranked]).any()
-    )
+    return notes
 
 
 def _has_labels(data: pd.DataFrame) -> bool:

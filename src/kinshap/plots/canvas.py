@@ -120,7 +120,7 @@ def name_ticks(axis: Axis, names: list[str], places: Any = None) -> None:
 
 def missing_tick(axis: Axis, place: float) -> None:
     axis.set_ticks([place], ["missing"], minor=True)
-    major = axis.majorTicks[0]
+    major: Any = axis.majorTicks[0]
     axis.set_tick_params("minor", length=0, pad=major.get_pad() + major.get_tick_padding())
 
 

@@ -70,7 +70,7 @@ def dots_by_level(ax: Axes, x: Floats, y: Floats, levels: Ints, colors: Any, **s
         for each in map(MarkerStyle, canvas.MARKERS)
     ]
     dots = ax.scatter(x, y, c=to_rgba_array(colors)[levels], **style)
-    dots.set_paths([shapes[level % len(shapes)] for level in levels])  # type: ignore[attr-defined]
+    dots.set_paths([shapes[level % len(shapes)] for level in levels])
 
 
 def dots_by_number(ax: Axes, x: Floats, y: Floats, numbers: Any, **style: Any) -> Any:

@@ -16,7 +16,7 @@ from matplotlib import rcParams, rcParamsDefault
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.text import Annotation, Text
+from matplotlib.text import Text
 from matplotlib.transforms import offset_copy
 
 from kinshap.plots import lettering
@@ -53,7 +53,7 @@ class Frame:
 
     def __init__(self, ax: Axes, largest_scale: float) -> None:
         inner: Any = ax.get_axes_locator()
-        self._locator = inner._locator if isinstance(inner, Frame) else inner
+        self._locator: Any = inner._locator if isinstance(inner, Frame) else inner
         self._ax, self._earlier = ax, list(ax.texts)
         self.cell = _cell(ax)
         size = lettering.points("ytick.labelsize")
@@ -72,9 +72,9 @@ class Frame:
         self._written: dict[Text, tuple[str, str]] = {}
         """Each text as it was given, and as it was last wrapped."""
         self._rooms: dict[Text, float] = {}
-        self._sizes: dict[Text, float] = {}
+        self._sizes: dict[Text, Any] = {}
         """The size of each name and line text where there is room for it."""
-        self._shrunk: dict[Text, float] = {}
+        self._shrunk: dict[Text, Any] = {}
         self._label_pad = ax.xaxis.labelpad
         self._fitted_to: Any = None
         ax.set_axes_locator(self)
@@ -171,8 +171,8 @@ class Frame:
         ax, (width, height) = self._ax, self.cell
         for each in ax.child_axes:
             if not isinstance(each.get_axes_locator(), Frame):
-                self.style_ticks(each, 0.9)
-        self.style_ticks(ax)
+                self._style_ticks(each, 0.9)
+        self._style_ticks(ax)
         if names := self.names.get("x"):
             font, pitch = (
                 self.font("xtick.labelsize"),
@@ -207,7 +207,7 @@ class Frame:
         self._sizes |= {text: min(largest, text.get_fontsize()) for text in self.line_texts}
         self._shrunk = {text: text.get_fontsize() for text in self._sizes}
 
-    def style_ticks(self, ax: Axes, share: float = 1) -> None:
+    def _style_ticks(self, ax: Any, share: float = 1) -> None:
         for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
             size = self.font(f"{name}tick.labelsize", share).get_size()
             axis.set_tick_params("both", labelsize=size, labelfontfamily=self.families)
@@ -229,19 +229,19 @@ class Frame:
         """`tight_layout` asks the locator for this."""
         return self._ax.get_subplotspec()
 
-    def __call__(self, ax: Axes, renderer: Any) -> Any:
+    def __call__(self, ax: Any, renderer: Any) -> Any:
         position = self._locator(ax, renderer) if self._locator else None
         ax.apply_aspect(position)
         size = self._size(ax, renderer)
-        # Axes that were cleared since have a new label, and nothing of ours.
-        is_ours = ax.xaxis.label in self._written and all(b.axes for b in self._annotations())
-        if is_ours and (state := (*size.round(1), ax.figure.dpi)) != self._fitted_to:
+        # The user may have removed the legend or a text since, or cleared the axes.
+        present = set(ax.get_children())
+        self._blocks = {name: block for name, block in self._blocks.items() if block in present}
+        self.line_texts = [text for text in self.line_texts if text in present]
+        state = (*size.round(1), ax.figure.dpi, len(present), ax.get_title(), ax.get_title("left"))
+        if self._written and state != self._fitted_to:
             self._fitted_to = state
             self._fit(size, renderer)
         return position
-
-    def _annotations(self) -> list[Any]:
-        return [block for block in self._blocks.values() if isinstance(block, Annotation)]
 
     def _fit(self, size: Any, renderer: Any) -> None:
         ax, blocks, (width, height) = self._ax, self._blocks, size
@@ -262,7 +262,7 @@ class Frame:
         def shifted(rise: float, back: float) -> Any:
             return offset_copy(ax.transAxes, ax.figure.figure, -back, rise, "points")
 
-        has_heading = any(text.get_va() == "bottom" for text in self.line_texts)
+        has_heading = any(text.get_verticalalignment() == "bottom" for text in self.line_texts)
         rise = self.em * (1.3 if has_heading or ax.yaxis.offsetText.get_text() else 0.6)
         if key := blocks.get("key"):
             key_width, key_height = self._size(key, renderer)
@@ -282,7 +282,10 @@ class Frame:
             if title not in ax.texts and title.get_text():
                 if self._rewrap(title, span):
                     title.set_visible(not ax.get_title())
-                title.set(transform=shifted(rise, left * (title.get_ha() == "left")), va="bottom")
+                title.set(
+                    transform=shifted(rise, left * (title.get_horizontalalignment() == "left")),
+                    va="bottom",
+                )
 
     def _overhang(self, renderer: Any) -> tuple[float, float]:
         """How far labels reach past the axes, to the left and to the right."""
@@ -295,9 +298,9 @@ class Frame:
     def _fit_lines(self, height: float) -> None:
         """Names and numbers shrink where their lines are too close for them."""
         ax = self._ax
-        names = [label for label in ax.get_yticklabels() if label in self._sizes]
+        names = [tick.label1 for tick in ax.yaxis.majorTicks if tick.label1 in self._sizes]
         lines = np.array([name.get_text().count("\n") + 1 for name in names])
-        step = np.diff(ax.get_yticks()).min() if names[1:] else 1
+        step = np.diff(ticks).min() if len(ticks := ax.get_yticks()) > 1 and names else 1
         pitch = height * step / np.ptp(ax.get_ylim()) / _LEADING
         crowding = ((lines[1:] + lines[:-1]) / 2).max(initial=1)
         for text, size in self._sizes.items():
@@ -331,7 +334,7 @@ def _as_table(labels: list[str], columns: int, font: FontProperties, room: float
 
 def _cell(ax: Axes) -> Any:
     """The width and height of the axes' share of their grid, or else of the axes themselves."""
-    size, place = ax.figure.bbox.size, ax.get_subplotspec()
+    size, place = np.array(ax.figure.bbox.size), ax.get_subplotspec()
     if place is None:
         locator: Any = ax.get_axes_locator()
         size = size * (locator(ax, None) if locator else ax.get_position()).size

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
+from typing import Any
 
 from matplotlib import font_manager, rcParams
 from matplotlib.font_manager import FontProperties
@@ -21,7 +22,7 @@ _RUN = re.compile(rf"{_RIGHT_TO_LEFT}(?:[^A-Za-z=:·\n]*{_RIGHT_TO_LEFT})?(?: ?\
 LEFT_TO_RIGHT_MARK = "\u200e"
 
 
-def points(setting: str) -> float:
+def points(setting: Any) -> float:
     """A size in matplotlib's settings, which may be a word such as "large"."""
     return FontProperties(size=rcParams[setting]).get_size_in_points()
 

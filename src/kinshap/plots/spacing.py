@@ -21,14 +21,22 @@ class SpacedTicks(Locator):
 
     def __init__(self, ticks: Locator) -> None:
         self._ticks = ticks
+        self._last: tuple[Any, Any] = (None, None)
 
     def __call__(self) -> Any:
         axis: Any = self.axis
         low, high = sorted(axis.get_view_interval())
         ticks, slack = np.asarray(self._ticks(), dtype=float), 1e-9 * (high - low)
         ticks = ticks[(ticks >= low - slack) & (ticks <= high + slack)]
-        if len(ticks) < 2:
-            return ticks
+        # matplotlib asks dozens of times in one drawing.
+        size = axis.majorTicks[0].label1.get_size()
+        state = (*ticks, low, high, *axis.axes.bbox.size, size, axis.major.formatter)
+        if state != self._last[0]:
+            self._last = state, self._spaced(ticks) if len(ticks) > 1 else ticks
+        return self._last[1]
+
+    def _spaced(self, ticks: Any) -> Any:
+        axis: Any = self.axis
         starts, ends = self._spans(ticks, axis.major.formatter)
         is_free = np.ones(len(ticks), dtype=bool)
         # A labelled minor tick, such as "missing", goes before its neighbours.

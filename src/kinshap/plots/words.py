@@ -78,9 +78,6 @@ def name(own: Any, most: int = _LONGEST_NAME) -> str:
     return printable(options.current().names.get(str(own), own), most)
 
 
-wrapped = name
-
-
 def _unit(feature: Any) -> str:
     units = options.current().units
     return printable(units.get(str(feature)) or units.get(name(feature), ""), 24)
