@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from kinshap.plots import all_rows, bars, beside, force, groups, image, over_time, paths, scatter
 from kinshap.plots.data import one_output, one_row
-from kinshap.plots.options import style, styled
+from kinshap.plots.options import Output, shares_example, style, styled
 from kinshap.results.arithmetic import furthest_apart
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Plots", "style"]
 
 
+@shares_example
 class Plots:
     """`explanation.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
 
@@ -44,25 +45,12 @@ class Plots:
 
     @styled
     def waterfall(
-        self,
-        row: Any = 0,
-        *,
-        max_features: int = 10,
-        output: int | str | None = None,
-        ax: Axes | None = None,
+        self, row: Any = 0, *, max_features: int = 10, output: Output = None, ax: Axes | None = None
     ) -> Axes:
         """The steps from the base value to one row's prediction.
 
-        Parameters
-        ----------
-        row : int or index label, default 0
-            The row to draw. An integer is a position.
-
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.waterfall(1)
         """
         return paths.draw_waterfall(
@@ -71,25 +59,12 @@ class Plots:
 
     @styled
     def force(
-        self,
-        row: Any = 0,
-        *,
-        max_features: int = 6,
-        output: int | str | None = None,
-        ax: Axes | None = None,
+        self, row: Any = 0, *, max_features: int = 6, output: Output = None, ax: Axes | None = None
     ) -> Axes:
         """One row's values as arrows that push the prediction up and down.
 
-        Parameters
-        ----------
-        row : int or index label, default 0
-            The row to draw. An integer is a position.
-
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.force(1)
         """
         return force.draw(one_output(one_row(self._explanation, row), output), max_features, ax)
@@ -100,7 +75,7 @@ class Plots:
         *,
         color: Any = None,
         max_features: int = 12,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """A line for each row, from its base value through the features to its prediction.
@@ -112,9 +87,6 @@ class Plots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.decision(color=["well", "ill"])
         """
         return paths.draw_decision(one_output(self._explanation, output), color, max_features, ax)
@@ -125,7 +97,7 @@ class Plots:
         *,
         by: Any = None,
         max_features: int = 12,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """Each feature's mean absolute value, for every output unless one is named.
@@ -137,9 +109,6 @@ class Plots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.bar()
         """
         has_all = output is None and by is None
@@ -153,7 +122,7 @@ class Plots:
         color: Any = None,
         by: Any = None,
         max_features: int = 12,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """A dot for each row and feature, coloured by the feature's data value.
@@ -167,9 +136,6 @@ class Plots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.beeswarm()
         """
         return all_rows.draw_beeswarm(
@@ -182,7 +148,7 @@ class Plots:
         feature: int | str | None = None,
         *,
         color: Any = None,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """One feature's values (by default the most important's) against its data.
@@ -197,9 +163,6 @@ class Plots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.scatter("x0", color="x1")
         """
         return scatter.draw(one_output(self._explanation, output), feature, color, ax)
@@ -210,7 +173,7 @@ class Plots:
         *,
         by: Any = None,
         max_features: int = 12,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """Values by feature and row, with rows in the order of their predictions.
@@ -222,9 +185,6 @@ class Plots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.heatmap()
         """
         return all_rows.draw_heatmap(one_output(self._explanation, output), by, max_features, ax)
@@ -251,7 +211,7 @@ class Plots:
 
     @styled
     def image(
-        self, images: Any, row: Any = 0, output: int | str | None = None, ax: Axes | None = None
+        self, images: Any, row: Any = 0, output: Output = None, ax: Axes | None = None
     ) -> Axes:
         """One image beside its map of values, by default for the class with the highest score.
 
@@ -259,8 +219,6 @@ class Plots:
         ----------
         images : array
             Those that were explained, the same slice of them, or the row's own image.
-        row : int or index label, default 0
-            The row to draw. An integer is a position.
 
         Examples
         --------
@@ -281,7 +239,7 @@ class Plots:
         labels: Sequence[str] | None = None,
         row: Any = None,
         max_features: int = 12,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """Two explanations' importances, or one row's values, and where credit moves.
@@ -297,9 +255,6 @@ class Plots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 4.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.plot.beside(result[:1], labels=["all", "first"])
         """
         pair = [one_output(each, output) for each in (self._explanation, other)]
@@ -314,7 +269,7 @@ class Plots:
         n_rows: int = 10,
         *,
         max_features: int = 5,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """The rows on which two models differ most, each split among the features that cause it.

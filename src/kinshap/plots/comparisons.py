@@ -10,7 +10,7 @@ import pandas as pd
 
 from kinshap.plots import canvas, words
 from kinshap.plots.data import one_output, one_row, strongest_features
-from kinshap.plots.options import styled
+from kinshap.plots.options import Output, shares_example, styled
 from kinshap.results.text import counted
 
 if TYPE_CHECKING:
@@ -23,8 +23,18 @@ _PAIRED = "Candidates share rows and coalitions, so their differences are more c
 _UNCERTAIN = "An interval that reaches 0 can't be told apart from the best."
 
 
+@shares_example
 class MethodPlots:
-    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes."""
+    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
+
+    Examples
+    --------
+    >>> import kinshap, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> options = {"methods": ["permutation"], "dependence": "marginal"}
+    >>> comparison = kinshap.compare_methods(lambda X: X.prod(axis=1), X[:2], X, **options)
+    >>> ax = comparison.plot.error_against_time()
+    """
 
     def __init__(self, comparison: MethodComparison) -> None:
         self._comparison = comparison
@@ -35,10 +45,6 @@ class MethodPlots:
 
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"methods": ["permutation"], "dependence": "marginal"}
-        >>> comparison = kinshap.compare_methods(lambda X: X.prod(axis=1), X[:2], X, **options)
         >>> ax = comparison.plot.error_against_time()
         """
         comparison = self._comparison
@@ -76,26 +82,12 @@ class MethodPlots:
 
     @styled
     def row(
-        self,
-        row: Any = 0,
-        *,
-        max_features: int = 10,
-        output: int | str | None = None,
-        ax: Axes | None = None,
+        self, row: Any = 0, *, max_features: int = 10, output: Output = None, ax: Axes | None = None
     ) -> Axes:
         """Each method's values for one row, as bars across the reference's.
 
-        Parameters
-        ----------
-        row : int or index label, default 0
-            The row to draw. An integer is a position.
-
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"methods": ["permutation"], "dependence": "marginal"}
-        >>> comparison = kinshap.compare_methods(lambda X: X.prod(axis=1), X[:2], X, **options)
         >>> ax = comparison.plot.row()
         """
         comparison = self._comparison
@@ -128,8 +120,18 @@ def _plain_log_ticks(axis: Axis) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
+@shares_example
 class ScorePlots:
-    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes."""
+    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
+
+    Examples
+    --------
+    >>> import kinshap, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> options = {"candidates": ["marginal", "gaussian"]}
+    >>> comparison = kinshap.compare_dependence(lambda X: X.sum(axis=1), X, **options)
+    >>> ax = comparison.plot.scores()
+    """
 
     def __init__(self, scores: pd.DataFrame, info: Mapping[str, Any]) -> None:
         self._scores, self._info = scores, info
@@ -140,10 +142,6 @@ class ScorePlots:
 
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"candidates": ["marginal", "gaussian"]}
-        >>> comparison = kinshap.compare_dependence(lambda X: X.sum(axis=1), X, **options)
         >>> ax = comparison.plot.scores()
         """
         label = f"MSE_v ({words.name(self._info['scale'])}, squared); lower is better"
@@ -157,10 +155,6 @@ class ScorePlots:
 
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"candidates": ["marginal", "gaussian"]}
-        >>> comparison = kinshap.compare_dependence(lambda X: X.sum(axis=1), X, **options)
         >>> ax = comparison.plot.differences()
         """
         label = f"MSE_v above the best ({words.name(self._info['scale'])}, squared)"

@@ -10,7 +10,7 @@ import numpy as np
 from kinshap._runtime.arrays import Floats
 from kinshap.plots import canvas, words
 from kinshap.plots.data import encoded_positions, strongest
-from kinshap.plots.options import style, styled
+from kinshap.plots.options import shares_example, style, styled
 from kinshap.results.text import counted
 from kinshap.tables.schema import find_columns
 
@@ -31,10 +31,18 @@ _FEW_VALUES = 25
 _TAIL = 0.005
 
 
+@shares_example
 class FitPlots:
     """`fit.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
 
     Features are names or positions.
+
+    Examples
+    --------
+    >>> import kinshap, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> fit = kinshap.dependence_fit(X, "gaussian")
+    >>> ax = fit.plot.correlation()
     """
 
     def __init__(self, fit: DependenceFit) -> None:
@@ -46,9 +54,6 @@ class FitPlots:
 
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> fit = kinshap.dependence_fit(X, "gaussian")
         >>> ax = fit.plot.correlation()
         """
         return _draw_correlation(self._fit, ax)
@@ -70,9 +75,6 @@ class FitPlots:
 
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> fit = kinshap.dependence_fit(X, "gaussian")
         >>> ax = fit.plot.qq()
         """
         fits = self._fit.columns
@@ -97,9 +99,6 @@ class FitPlots:
 
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> fit = kinshap.dependence_fit(X, "gaussian")
         >>> ax = fit.plot.samples()
         """
         # Features with many values show more, and a near copy of a feature shows little.

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinshap.plots import canvas, words
 from kinshap.plots.data import strongest, strongest_features
-from kinshap.plots.options import styled
+from kinshap.plots.options import Output, shares_example, styled
 from kinshap.plots.paths import draw_steps
 from kinshap.results.text import counted
 from kinshap.tables.schema import listed
@@ -22,8 +22,17 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 24
 
 
+@shares_example
 class GroupPlots:
-    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes."""
+    """`comparison.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
+
+    Examples
+    --------
+    >>> import kinshap
+    >>> X = [[0.0, 0.0], [2.0, 0.0], [1.0, 4.0], [1.0, 6.0]]
+    >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
+    >>> ax = result.compare_groups(["a", "a", "b", "b"]).plot.waterfall("b")
+    """
 
     def __init__(self, comparison: GroupComparison) -> None:
         self._comparison = comparison
@@ -34,7 +43,7 @@ class GroupPlots:
         group: Any = None,
         *,
         max_features: int = 10,
-        output: int | str | None = None,
+        output: Output = None,
         ax: Axes | None = None,
     ) -> Axes:
         """The steps from the reference's mean prediction to one group's.
@@ -46,9 +55,6 @@ class GroupPlots:
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 0.0], [1.0, 4.0], [1.0, 6.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.compare_groups(["a", "a", "b", "b"]).plot.waterfall("b")
         """
         comparison, at = self._comparison, self._output(output)
@@ -81,16 +87,11 @@ class GroupPlots:
     __call__ = waterfall
 
     @styled
-    def bar(
-        self, *, max_features: int = 8, output: int | str | None = None, ax: Axes | None = None
-    ) -> Axes:
+    def bar(self, *, max_features: int = 8, output: Output = None, ax: Axes | None = None) -> Axes:
         """Each feature's share in every group, side by side.
 
         Examples
         --------
-        >>> import kinshap
-        >>> X = [[0.0, 0.0], [2.0, 0.0], [1.0, 4.0], [1.0, 6.0]]
-        >>> result = kinshap.explain(lambda X: X.sum(axis=1), X, X, dependence="marginal")
         >>> ax = result.compare_groups(["a", "a", "b", "b"]).plot.bar()
         """
         comparison, at = self._comparison, self._output(output)
@@ -109,7 +110,7 @@ class GroupPlots:
         what = "Share of the difference in mean prediction"
         return self._caption(ax, title, what, at, comparison.notes() + notes)
 
-    def _output(self, output: int | str | None) -> Any:
+    def _output(self, output: Output) -> Any:
         """The index that picks the output from an array's last axis."""
         names = list(self._comparison.output_names)
         if output in names:

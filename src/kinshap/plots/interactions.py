@@ -64,7 +64,7 @@ class InteractionPlots:
         canvas.color_bar(ax, cells, words.value_label(terms, "Mean absolute index"))
         is_unsure = (errors > 0) & (sizes < Z95 * errors)
         # Against the largest, less than this is the computation's rounding.
-        texts = np.vectorize(words.number)(np.where(sizes < 1e-12 * top, 0, sizes), 2).astype(
+        texts = np.vectorize(words.number)(np.where(sizes > 1e-12 * top, sizes, 0), 2).astype(
             object
         )
         texts[is_unsure] = "(" + texts[is_unsure] + ")"

@@ -9,17 +9,23 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kinshap.results.axes import finite_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Output = int | str | None
+_Class = TypeVar("_Class", bound=type)
+
+_EXAMPLES = "\n\nExamples\n--------\n"
 _DOCS = {
+    "row": "int or index label\n    The row to draw. An integer is a position.",
     "max_features": "int\n    How many of the strongest features are shown.",
     "output": "int or str, optional\n    An output's position or name, where there are several.",
     "ax": "matplotlib.axes.Axes, optional\n    Where to draw; by default on a new figure.",
+    "which": "optional\n    `balance=`, and in a training study `estimator=`, narrow it down.",
     "title, subtitle, notes, names, units, width": "optional\n    As in `kinshap.plots.style`.",
 }
 _RETURNS = "Returns\n-------\nmatplotlib.axes.Axes\n    The axes that it drew on."
@@ -106,9 +112,19 @@ def styled(method: Callable[..., Axes]) -> Callable[..., Axes]:
 
 
 def _documented(doc: str, parameters: list[str]) -> str:
-    head, heading, examples = doc.partition("\n\nExamples\n")
+    head, heading, examples = doc.partition(_EXAMPLES)
     head += "\n\nParameters\n----------" * ("\nParameters\n" not in head)
     for names, text in _DOCS.items():
         if names.partition(",")[0] in parameters and not re.search(f"^{names} :", head, re.M):
             head += f"\n{names} : {text}"
     return f"{head}\n\n{_RETURNS}{heading}{examples}"
+
+
+def shares_example(plots: _Class) -> _Class:
+    """Put the set-up of the class's example before each method's example that has none."""
+    set_up = (inspect.getdoc(plots) or "").partition(_EXAMPLES)[2].rpartition("\n")[0]
+    for method in filter(inspect.isfunction, vars(plots).values()):
+        head, heading, example = (method.__doc__ or "").partition(_EXAMPLES)
+        if example.startswith(">>> ax = "):
+            method.__doc__ = f"{head}{heading}{set_up}\n{example}"
+    return plots

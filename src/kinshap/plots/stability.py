@@ -9,7 +9,7 @@ import pandas as pd
 
 from kinshap.plots import canvas, words
 from kinshap.plots.data import strongest
-from kinshap.plots.options import styled
+from kinshap.plots.options import shares_example, styled
 from kinshap.results.text import counted
 
 if TYPE_CHECKING:
@@ -21,10 +21,19 @@ if TYPE_CHECKING:
 _DASHES = ("-", "--", ":", "-.")
 
 
+@shares_example
 class StabilityPlots:
     """`study.plot`. Each method draws on `ax`, or on a new figure, and returns the axes.
 
     `balance=`, and in a training study `estimator=`, narrow a plot down.
+
+    Examples
+    --------
+    >>> import kinshap, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
+    >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
+    >>> ax = study.plot.spread()
     """
 
     def __init__(self, study: Study) -> None:
@@ -38,17 +47,8 @@ class StabilityPlots:
     def spread(self, *, output: Output = None, ax: Axes | None = None, **which: Any) -> Axes:
         """The spread against the size, on logarithmic axes.
 
-        Parameters
-        ----------
-        **which
-            `balance=`, and in a training study `estimator=`, narrow the plot down.
-
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
-        >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
         >>> ax = study.plot.spread()
         """
         summary = self._study.select(self._study.summary(output), **which)
@@ -88,17 +88,8 @@ class StabilityPlots:
     ) -> Axes:
         """A dot for each repeat's importance of each feature, by size and balance.
 
-        Parameters
-        ----------
-        **which
-            `balance=`, and in a training study `estimator=`, narrow the plot down.
-
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
-        >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
         >>> ax = study.plot.importance()
         """
         frame = self._study.select(self._study.importances(output), **which)
@@ -122,17 +113,8 @@ class StabilityPlots:
     ) -> Axes:
         """Each feature's rank and its interval, by size and balance.
 
-        Parameters
-        ----------
-        **which
-            `balance=`, and in a training study `estimator=`, narrow the plot down.
-
         Examples
         --------
-        >>> import kinshap, numpy as np
-        >>> X = np.random.default_rng(0).normal(size=(40, 2))
-        >>> options = {"sizes": [10, 20], "repeats": 4, "dependence": "marginal", "n_jobs": 1}
-        >>> study = kinshap.stability(lambda X: X.sum(axis=1), X[:3], X, **options)
         >>> ax = study.plot.ranks()
         """
         frame = self._study.select(self._study.to_frame(output), **which)
@@ -150,11 +132,6 @@ class StabilityPlots:
     @styled
     def embedding(self, *, output: Output = None, ax: Axes | None = None, **which: Any) -> Axes:
         """The UMAP embedding of the repeats' importances, coloured by size, with cluster scores.
-
-        Parameters
-        ----------
-        **which
-            `balance=`, and in a training study `estimator=`, narrow the plot down.
 
         Examples
         --------
@@ -256,8 +233,6 @@ class TrainingPlots(StabilityPlots):
         ----------
         score : str, optional
             The name of one of the study's scores, such as "auc".
-        **which
-            `balance=`, and in a training study `estimator=`, narrow the plot down.
 
         Examples
         --------
