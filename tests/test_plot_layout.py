@@ -79,15 +79,18 @@ def test_a_plot_fits_a_journals_column(name):
     ("layout", "first", "options"),
     [
         ("constrained", 0, {}),
+        ("once", 0, {}),
         (None, 0, {}),
         ("constrained", 4, {}),
         ("tight", 4, {"title": False, "notes": False}),
     ],
 )
 def test_four_plots_fit_a_panel(layout, first, options):
-    figure = Figure((7.2, 6), layout=layout)
+    figure = Figure((7.2, 6), layout=None if layout == "once" else layout)
     for ax, plot in zip(figure.subplots(2, 2).flat, list(PLOTS.values())[first:], strict=False):
         plot(ax=ax, **options)
+    if layout == "once":
+        figure.tight_layout()
     assert_fits(figure)
     for ax in figure.axes:
         assert (ax.get_position().size > np.array([0.38, 0.3]) / 2).all()
@@ -120,6 +123,15 @@ def test_the_users_axes_follow_their_settings(size, inches):
     assert {tuple(text.get_fontfamily()) for text in texts} == {("serif",)}
     assert min(min(matplotlib.colors.to_rgb(text.get_color())) for text in texts) > 0.6
     assert ax.patches[0].get_facecolor() == (1, 0, 0, 1)
+
+
+def test_shortened_names_keep_what_tells_them_apart():
+    names = [f"Number of delinquent credit lines in the last {n} months" for n in (3, 6)]
+    result = explanation_of([[2, 1]], data=pd.DataFrame([[109, 64]], columns=names))
+    ax = result.plot.waterfall(ax=Figure((3.5, 1.2)).subplots())
+    labels = [label.get_text() for label in ax.get_yticklabels()[1:3]]
+    assert all("…" in label for label in labels)
+    assert "3 months = 109" in labels[0] and "6 months = 64" in labels[1]
 
 
 def test_wrapping_keeps_to_its_room_and_loses_nothing_unless_it_says_so():

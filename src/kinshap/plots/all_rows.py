@@ -25,6 +25,7 @@ _LABEL_COLORS = ("#00604A", "#56B4E9", "#C7B800", "#8C510A", "#F4A6C8", "#222222
 """None of these is on the scale of ranks."""
 _KEY_SHARE = 0.3
 """Of a plot's height, which the key of labels may take."""
+_EMS_A_LABEL = 6.9
 _HEATMAP_ROWS = 400
 _TICKS = 5
 
@@ -89,9 +90,9 @@ def _dots_by_own_data(
         x, y, c = (each[:, ranked].ravel() for each in (sample.values, heights, ranks))
         dots = dots_by_number(ax, x, y, c, vmin=0, vmax=1, **style)
         canvas.color_bar(ax, dots, "Data value: low → high").set_ticks([])
-    table = []
+    table, most = [], int(np.clip(room.cell[0] / room.em / _EMS_A_LABEL, 3, len(_LABEL_COLORS)))
     for k in keyed:
-        levels, names = as_levels(frames[k], len(_LABEL_COLORS) - (not room.is_wide))
+        levels, names = as_levels(frames[k], most)
         colors = [
             canvas.NEUTRAL if name == "missing" else color
             for name, color in zip(names, _LABEL_COLORS, strict=False)

@@ -37,8 +37,6 @@ _WIDTH, _TEXT_INCHES = 6.8, 1.9
 _INCHES_A_LETTER = 0.075
 LONGEST_LINE = 48
 _SMALLEST_NUMBER = 5
-_OWN_SCALE = 0.9
-"""On a figure of its own, a plot sets its type a little smaller than the settings ask."""
 _OFF_SCREEN: ContextVar[dict[str, Any] | None] = ContextVar("off_screen", default=None)
 
 
@@ -82,7 +80,7 @@ def new_axes(ax: Axes | None, width: float, height: float, *, keeps_shape: bool 
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(which="both", top=False, right=False)
     ax.set_axisbelow(True)
-    Frame(ax, _OWN_SCALE if is_own and rcParams["font.size"] >= 10 else 1)
+    Frame(ax, is_own and not options.current().width)
     return ax
 
 

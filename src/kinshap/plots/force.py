@@ -20,8 +20,8 @@ _BAND = 0.62
 """Half the height of the arrows, in lines of text."""
 _POINT = 0.012
 """The length of an arrow's point, as a share of all arrows."""
-_LONGEST_LABEL = 0.75
-"""As a share of the axes' width."""
+_LONGEST_LABEL, _PANEL_MARGIN = 0.75, 0.45
+"""As shares of the axes' width."""
 
 
 def draw(row: Explanation, max_features: int, ax: Axes | None) -> Axes:
@@ -81,10 +81,15 @@ def _label_arrows(
     font, length = frame.font("ytick.labelsize", 0.9), 0.86 * frame.cell[0]
     size = font.get_size_in_points()
     texts = [lettering.wrap(text, font, _LONGEST_LABEL * length, 1) for text in texts]
-    shares = np.array([lettering.width(text, font) + 3 for text in texts]) / length
-    is_first = np.isin(np.arange(len(x)), sides[0])
-    # In a panel the axes may be narrower than their cell, and the spare room is on their left.
+    # In a panel, other plots' names leave a margin on the left, which the labels can run into.
     is_in_panel = len(ax.figure.axes) > 1
+    margin = _PANEL_MARGIN * length * is_in_panel
+    widths = np.array([lettering.width(text, font) + 3 for text in texts])
+    shares = (widths - margin).clip(min=0) / (length - margin)
+    if is_in_panel:
+        # A blank label makes any layout keep that margin, however wide it finds the axes.
+        ax.set_ylabel(" ", labelpad=min(margin, widths.max()))
+    is_first = np.isin(np.arange(len(x)), sides[0])
     choices = [(-1, -1)] if is_in_panel else product((1, -1), (-1, 1))
     limits = {
         ways: _limits_that_hold(x, np.where(is_first, *ways) * shares, ax.get_xlim())

@@ -29,7 +29,7 @@ _ROOMY_EMS, _FEWEST_EMS = np.array([35, 28]), np.array([27, 18])
 """Type shrinks until a cell is so many ems wide and high: matplotlib's default size to the first,
 and a size that the user has set only to the second. Neither goes below `_SMALLEST`."""
 _SMALLEST = 6.0
-_WIDE_EMS = 56
+_WIDE_EMS = 45
 """From this width on, there is room for a legend and for errors beside the axes."""
 _NAMES_SHARES = (0.33, 0.42)
 """Of a cell's width, for names: as a rule, and where that would shorten them."""
@@ -51,15 +51,17 @@ class Key:
 class Frame:
     """It is the axes' locator, which matplotlib calls before it measures or draws them."""
 
-    def __init__(self, ax: Axes, largest_scale: float) -> None:
+    def __init__(self, ax: Axes, is_sized_for_it: bool) -> None:
+        """`is_sized_for_it` says that the plot chose the size of its figure."""
         inner: Any = ax.get_axes_locator()
         self._locator: Any = inner._locator if isinstance(inner, Frame) else inner
         self._ax, self._earlier = ax, list(ax.texts)
         self.cell = _cell(ax)
         size = lettering.points("ytick.labelsize")
-        ems = _ROOMY_EMS if size == rcParamsDefault["font.size"] else _FEWEST_EMS
+        is_default = size == rcParamsDefault["font.size"]
+        ems = _ROOMY_EMS if is_default and not is_sized_for_it else _FEWEST_EMS
         fitting = max((self.cell / ems).min(), _SMALLEST) / size
-        self._scale = min(largest_scale, fitting)
+        self._scale = min(NOMINAL / size if is_default and is_sized_for_it else 1, fitting)
         self.em = size * self._scale
         self.is_wide = self.cell[0] >= _WIDE_EMS * self.em
         self.families = list(rcParams["font.family"])
@@ -187,7 +189,7 @@ class Frame:
                 font.set_size(min(font.get_size_in_points(), 0.6 * pitch))
             lines = 1 + (0.7 * pitch > 2 * _LEADING * font.get_size_in_points()) if slant else 3
             room = 0.28 * np.sqrt(width * height) if slant else pitch
-            labels = [lettering.wrap(name, font, room, lines) for name in names]
+            labels = lettering.wrap_names(names, font, room, lines)
             ax.set_xticks(ax.get_xticks(), labels, size=font.get_size(), **slant, **PLAIN)
         if names := self.names.get("y"):
             # The axes' height is not known yet: it is about what the texts leave of the cell.
@@ -198,7 +200,7 @@ class Frame:
             for share, size in product(_NAMES_SHARES, np.linspace(self.em, small, 3)):
                 font.set_size(size := min(size, pitch))
                 lines = 1 + (pitch > 2 * _LEADING * size)
-                labels = [lettering.wrap(name, font, share * width, lines) for name in names]
+                labels = lettering.wrap_names(names, font, share * width, lines)
                 if sum(label.count("…") for label in labels) == "".join(names).count("…"):
                     break
             ax.set_yticks(ax.get_yticks(), labels, size=size, linespacing=_LEADING, **PLAIN)
@@ -211,6 +213,7 @@ class Frame:
         for name, axis in (("x", ax.xaxis), ("y", ax.yaxis)):
             size = self.font(f"{name}tick.labelsize", share).get_size()
             axis.set_tick_params("both", labelsize=size, labelfontfamily=self.families)
+            axis.offsetText.set(size=size, family=self.families)
             is_free = ax is not self._ax or name not in self.names
             if is_free and not axis.majorTicks[0].label1.get_rotation():
                 axis.set_major_locator(SpacedTicks(axis.get_major_locator()))
@@ -269,7 +272,8 @@ class Frame:
             start = np.clip(left + width - key_width, 0, left)
             key.set_bbox_to_anchor((start / width, 1), shifted(rise, left))
             rise += key_height + 0.4 * self.em
-        span = left + width + right
+        # Before a layout has run, the labels may still reach far outside the cell.
+        span = min(left + width + right, _SLACK * self.cell[0])
         if notes := blocks.get("notes"):
             self._rewrap(notes, span)
             notes.xyann = (-left, -0.7 * self.em)

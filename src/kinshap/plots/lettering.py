@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -14,6 +15,7 @@ from matplotlib.textpath import text_to_path
 
 _HINTING = 1.05
 """Letters that are snapped to pixels can be this much wider than their outlines."""
+_ALIKE = 12
 _PHRASES = re.compile(r".+?(?: · |$)")
 _WORDS = re.compile(r"(?:± )?[^ ]+ *| +")
 _PARTS = re.compile(r"[^_]+_*|_+")
@@ -42,23 +44,38 @@ def _advance(letter: str, face: tuple[tuple[str, ...], str | int, str]) -> float
     return (measure(f"|{letter}|", font, False)[0] - measure("||", font, False)[0]) / 100
 
 
-def wrap(text: str, font: FontProperties, room: float, most_lines: int | None = None) -> str:
-    """Lines of at most `room` points. A text too long for `most_lines` loses its middle."""
+def wrap(
+    text: str, font: FontProperties, room: float, most_lines: int | None = None, head: float = 0.5
+) -> str:
+    """Lines of at most `room` points.
+
+    A text too long for `most_lines` loses its middle. `head` is the start's share of what is kept.
+    """
     lines = _lines(text, font, room)
     fits, too_long = 0, len(text)
     if most_lines is not None and len(lines) > (most := max(most_lines, text.count("\n") + 1)):
         while too_long - fits > 1:
             kept = (fits + too_long) // 2
-            if len(_lines(_shortened(text, kept), font, room)) <= most:
+            if len(_lines(_shortened(text, kept, head), font, room)) <= most:
                 fits = kept
             else:
                 too_long = kept
-        lines = _lines(_shortened(text, fits), font, room)
+        lines = _lines(_shortened(text, fits, head), font, room)
     return "\n".join(map(directed, lines))
 
 
-def _shortened(text: str, kept: int) -> str:
-    return f"{text[: kept - kept // 2].rstrip()}…{text[len(text) - kept // 2 :].lstrip()}"
+def wrap_names(names: list[str], font: FontProperties, room: float, most_lines: int) -> list[str]:
+    """`wrap` for each. Names that begin alike keep more of their ends, which tell them apart."""
+    starts = Counter(name[:_ALIKE] for name in names)
+    heads = [0.2 if starts[name[:_ALIKE]] > 1 else 0.5 for name in names]
+    return [
+        wrap(name, font, room, most_lines, head) for name, head in zip(names, heads, strict=True)
+    ]
+
+
+def _shortened(text: str, kept: int, head: float) -> str:
+    start = round(head * kept)
+    return f"{text[:start].rstrip()}…{text[len(text) - kept + start :].lstrip()}"
 
 
 def _lines(text: str, font: FontProperties, room: float) -> list[str]:

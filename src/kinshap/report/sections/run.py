@@ -83,7 +83,7 @@ def _largest_values(subject: Subject) -> np.ndarray:
 def _draw_errors(subject: Subject) -> Axes:
     explanation, reach = subject.explanation, Z95 * subject.row_errors
     ax = canvas.new_axes(None, 4.5, 2.9)
-    ax.grid(axis="y", color=canvas.FAINT, linewidth=0.7)
+    canvas.grid(ax, "y")
     parts = [reach[explanation.converged], reach[~explanation.converged]]
     edges = np.linspace(0, reach.max(), _BINS + 1).tolist()
     ax.hist(parts, edges, stacked=True, color=canvas.PALETTE[:2], rwidth=0.9)
@@ -91,7 +91,7 @@ def _draw_errors(subject: Subject) -> Axes:
         canvas.legend(ax, list(ax.containers), ["converged", "did not converge"])
     ax.set_xlim(left=0)
     ax.locator_params(axis="y", integer=True, nbins=4)
-    ax.set_ylabel("Rows", fontsize=9.5, color=canvas.INK)
+    ax.set_ylabel("Rows")
     xlabel = words.value_label(explanation, "The row’s widest 95% error, ±")
     return canvas.caption(ax, subject.error.capitalize(), words.subtitle(explanation), xlabel, [])
 
