@@ -1,4 +1,7 @@
+import importlib
+import inspect
 import io
+import pkgutil
 import re
 
 import matplotlib
@@ -270,3 +273,12 @@ def test_the_interval_of_a_groups_other_features_covers_their_sums(ax):
     rest = [name for name in result.feature_names if name not in lines(ax)]
     frame = result.combine({"rest": rest}).compare_groups(by).to_frame().set_index("feature")
     assert 1 <= np.ptp(intervals(ax)[-1]) / (3.92 * frame["std_error"]["rest"]) < 2
+
+
+def test_the_plots_of_every_result_take_the_shared_options():
+    found = pkgutil.iter_modules(kinshap.plots.__path__, "kinshap.plots.")
+    modules = [kinshap.plots, *(importlib.import_module(each.name) for each in found)]
+    classes = {kind for m in modules for name, kind in vars(m).items() if name.endswith("Plots")}
+    methods = [own for kind in classes for name, own in vars(kind).items() if name[0] != "_"]
+    assert len(methods) > 30
+    assert [own for own in methods if "notes" not in inspect.signature(own).parameters] == []

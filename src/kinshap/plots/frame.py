@@ -273,7 +273,7 @@ class Frame:
             key.set_bbox_to_anchor((start / width, 1), shifted(rise, left))
             rise += key_height + 0.4 * self.em
         # Before a layout has run, the labels may still reach far outside the cell.
-        span = min(left + width + right, _SLACK * self.cell[0])
+        span = min(left + width + right, _SLACK * self.cell[0] if ax.get_subplotspec() else np.inf)
         if notes := blocks.get("notes"):
             self._rewrap(notes, span)
             notes.xyann = (-left, -0.7 * self.em)
