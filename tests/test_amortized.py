@@ -151,7 +151,7 @@ def test_every_output_says_that_the_values_are_learned(tmp_path, monkeypatch):
     assert "learned" in result.to_frame().columns.name
     assert "learned" in result.importance().columns.name
     for module in ("run", "features", "marginal"):
-        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")
+        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_, **__: "(figure)")
     write_report(result, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "The values are learned, not exact." in page

@@ -79,7 +79,7 @@ def sections(path):
 @pytest.mark.parametrize("shape", [(400, 15), (400, 2, 3)])
 def test_a_report_from_parts_states_the_figures_of_all_rows(tmp_path, monkeypatch, shape):
     for module in ("run", "features", "marginal"):
-        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")
+        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_, **__: "(figure)")
     whole = noisy(*shape, converged=np.arange(400) % 7 > 0)
     whole = kinshap.Explanation(
         **whole._parts() | {"data": whole.data.set_axis(np.arange(400) // 2)}

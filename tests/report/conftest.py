@@ -73,4 +73,4 @@ def report(tmp_path):
 def undrawn(monkeypatch):
     """Leave out the figures, which take nearly all the time, where a test reads only words."""
     for module in ("run", "features", "marginal", "differences", "studies"):
-        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_: "(figure)")
+        monkeypatch.setattr(f"kinshap.report.sections.{module}.embed", lambda *_, **__: "(figure)")

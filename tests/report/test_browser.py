@@ -97,17 +97,17 @@ def test_figures_are_whole_on_screen_and_on_paper(visit, hostile):
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 900})
         assert page.evaluate("document.documentElement.scrollWidth") == width
-        sizes = page.locator("svg.plot text").evaluate_all(
+        sizes = page.locator("svg.plot:visible text").evaluate_all(
             "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * Math.hypot("
             "t.getScreenCTM().a, t.getScreenCTM().b))"
         )
         assert len(sizes) > 100
         assert min(sizes) > (8 if media == "screen" else 6.5)
-        if media == "screen":
-            page.locator("#effects .scrolls").wait_for()
+        assert all(box.evaluate(FITS) for box in page.locator("figure .scroll").all())
     assert not page.is_visible("#row-search")
 
 
+FITS = "frame => frame.scrollWidth <= frame.clientWidth + 1"
 LONG = "a_feature_whose_name_goes_on_" * 5
 FIDELITY = {"cosine": 0.9, "spearman": 0.8, "r2": 0.7, "n_rows": 50}
 KINDS = {
@@ -202,6 +202,10 @@ def test_the_keyboard_opens_steps_and_returns(visit, report):
 def test_filters_by_class_and_direction(visit, report):
     result = result_of("multiclass")
     page, leading = visit(report(result, direction="lowers")), result.predictions.argmax(axis=1)
+    cue = "frame => getComputedStyle(frame, '::before').content.includes('Scroll sideways')"
+    assert not page.locator("#importance .scroll").evaluate(cue)
+    page.set_viewport_size({"width": 390, "height": 900})
+    page.wait_for_function(cue, arg=page.query_selector("#importance .scroll"))
     assert page.locator("#importance .wide thead th").count() == 1 + 7
     page.select_option("#row-output", "6")
     rows = result[leading == 6, :, 6]

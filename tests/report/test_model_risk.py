@@ -64,7 +64,7 @@ def test_a_section_names_the_result_that_it_takes(report, ours, option):
 
 
 def test_the_stability_report_leads_with_the_rows_needed(study, tmp_path, monkeypatch):
-    monkeypatch.setattr("kinshap.report.stability.embed", lambda *_: "(figure)")
+    monkeypatch.setattr("kinshap.report.stability.embed", lambda *_, **__: "(figure)")
     write_stability_report(study, tmp_path / "page.html", title="T")
     text = words(tmp_path / "page.html")
     # The mean of n rows spreads by 1/√n of the output, so a precision of 10% takes 100 rows.

@@ -201,7 +201,10 @@ def test_dots_are_pixels_so_that_no_row_can_be_read_from_them(report):
 def test_the_file_depends_on_the_explanation_alone(report):
     explanation, before = noisy(1, 3), pyplot.get_fignums()
     first = report(explanation).read_bytes()
-    with matplotlib.rc_context({"axes.facecolor": "black", "text.usetex": True}):
+    with (
+        matplotlib.rc_context({"axes.facecolor": "black", "text.usetex": True}),
+        kinshap.plots.style(title="Mine"),
+    ):
         assert report(explanation).read_bytes() == first
         assert matplotlib.rcParams["axes.facecolor"] == "black"
     assert pyplot.get_fignums() == before

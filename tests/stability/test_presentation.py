@@ -64,13 +64,13 @@ def test_the_report_keeps_users_text_as_text(trained, flat_umap, tmp_path):
     )
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     assert "<script" not in page and "&lt;script&gt;$x^2_$" in page
-    assert page.count("<svg") == 5 and "Cluster score by size" in page
+    assert page.count("<svg") == 6 and "Cluster score by size" in page
 
 
 def test_a_missing_umap_is_named_and_leaves_no_file(trained, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "umap", None)
     monkeypatch.setattr(
-        "kinshap.report.stability.embed", lambda draw, name: "UMAP" in name and draw()
+        "kinshap.report.stability.embed", lambda draw, name, **_: "UMAP" in name and draw()
     )
     with pytest.raises(ImportError, match=r"\.\[stability\]"):
         write_stability_report(trained, tmp_path / "a.html", embedding=True)

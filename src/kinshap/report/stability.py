@@ -63,7 +63,9 @@ def write_stability_report(
             for keys, _ in summary.groupby(study.series_keys, sort=False)
         ]
         lines = [line for which in series for line in _lines(study.select(summary, **which))]
-        spread = embed(plot.spread, "The spread of the explanation against the number of rows")
+        spread = embed(
+            plot.spread, "The spread of the explanation against the number of rows", for_phones=True
+        )
         sections = [
             Section("size", "Spread against size", part("size", figure=spread, lines=lines))
         ]

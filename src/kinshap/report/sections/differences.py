@@ -95,7 +95,7 @@ def challenger_section(subject: Subject, ours: Explanation, challenger: Explanat
         bars=bar_chart([subject.labels[k] for k in top], sizes[top], errors[top], signed=False),
         is_clear=stands_out(sizes, errors)[top[0]],
         is_known=not np.isnan(errors).any(),
-        figure=embed(draw, "The rows on which the models differ most"),
+        figure=embed(draw, "The rows on which the models differ most", for_phones=True),
         model=challenger.info.get("model"),
         output=subject.outputs[output],
         mean=gaps.mean(),

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _LINES, _LINES_OF_SEVERAL = 12, 8
 _MAX_LISTED, _LEADERS = 1000, 3
 _TIED = 1e-9
-_SCATTERS, _SCATTER_INCHES = 4, (4.5, 3.7)
+_SCATTERS, _SCATTER_INCHES = 4, (3.8, 3.4)
 _FEWEST_ROWS, _MOST_ROWS = 30, 5000
 _MOST_FEATURES = 30
 
@@ -74,6 +74,7 @@ def effects_section(subject: Subject) -> Section:
         subject.outputs[k]: embed(
             partial(_with_pixel_dots, plot.beeswarm, max_features=lines, output=k),
             f"Beeswarm plot of each row’s values for the output {subject.outputs[k]}",
+            for_phones=not subject.several,
         )
         for k in subject.drawn
     }
@@ -116,7 +117,9 @@ def clusters_section(subject: Subject) -> Section:
     return subject.section(
         "clusters",
         title,
-        figure=embed(clusters.plot, "Dendrogram of the association between features"),
+        figure=embed(
+            clusters.plot, "Dendrogram of the association between features", for_phones=True
+        ),
         clusters=[[names[k] for k in own] for own in clusters.members if len(own) > 1],
         threshold=DEFAULT_THRESHOLD,
         n_rows=len(rows),

@@ -68,7 +68,9 @@ def accuracy_section(subject: Subject) -> Section:
         measures["Model evaluations"] = subject.explanation.n_evaluations
     figure = None
     if sampled and subject.n_rows >= _FEWEST_DRAWN and subject.row_errors.any():
-        figure = embed(partial(_draw_errors, subject), "Histogram of each row’s widest error")
+        figure = embed(
+            partial(_draw_errors, subject), "Histogram of each row’s widest error", for_phones=True
+        )
     spreads = {
         name: np.quantile(each, [0, 0.5, 1], method="nearest") for name, each in measures.items()
     }
@@ -82,7 +84,7 @@ def _largest_values(subject: Subject) -> np.ndarray:
 
 def _draw_errors(subject: Subject) -> Axes:
     explanation, reach = subject.explanation, Z95 * subject.row_errors
-    ax = canvas.new_axes(None, 4.5, 2.9)
+    ax = canvas.new_axes(None, 3.7, 2.6)
     canvas.grid(ax, "y")
     parts = [reach[explanation.converged], reach[~explanation.converged]]
     edges = np.linspace(0, reach.max(), _BINS + 1).tolist()

@@ -86,5 +86,9 @@ def stability_section(subject: Subject, study: Any) -> Section:
         study=study,
         asked=text.question(study.info),
         refits=isinstance(study, TrainingStability),
-        figure=embed(study.plot.spread, "The spread of the explanation against the number of rows"),
+        figure=embed(
+            study.plot.spread,
+            "The spread of the explanation against the number of rows",
+            for_phones=True,
+        ),
     )

@@ -299,15 +299,6 @@
     show();
   });
 
-  // What is wider than its frame says so, since phones show no scroll bars.
-  const cue = new ResizeObserver((entries) => {
-    for (const { target } of entries) {
-      const scrolls = target.scrollWidth > target.clientWidth + 1;
-      requestAnimationFrame(() => target.classList.toggle("scrolls", scrolls));
-    }
-  });
-  document.querySelectorAll(".scroll, section > table:not(.bars)").forEach((frame) => cue.observe(frame));
-
   show();
   byId("row-controls").hidden = byId("row-paging").hidden = false;
 })();
