@@ -51,7 +51,7 @@ def test_the_summary_finds_what_was_planted_and_nothing_else(report, ours, study
         r"for low differs from that for high by −4\.\d+ ± [\d.]+ beyond its error .* first: a\.",
         r"for 2024 differs from that for 2023 by \S+ ± \S+ within its error . No feature",
         r"strongest pair is a × b, at [\d. ±]+ beyond its error",
-        r"Lowering it beyond their errors, largest first: a\b.* Raising it [a-z ]+: noise\.",
+        r"Lowering it beyond their errors, largest first: a\b.* Raising it [a-z, ]+: noise\.",
         r"It takes about [\d,]+ background rows.* This report’s background has 30 rows",
     ):
         assert re.search(finding, summary), finding

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _SETTINGS_LOCK = threading.Lock()
 """matplotlib's settings belong to the whole process."""
-_DOTS_AN_INCH, _PHONE_INCHES = 132, 3.8
+_DOTS_AN_INCH, _PHONE_INCHES = 132, 3.6
 _FONT = re.compile("'DejaVu Sans'[^;]*")
 
 

@@ -209,6 +209,8 @@ def _loss(run: Run, case: Any, sources: Sources, dependence: str, ordering: Orde
     # Tree-path values have no game for the loss, and marginal values are the nearest to them.
     dependence = "marginal" if dependence == "tree_path" else dependence
     options = case.options | columns | ordered_options(ordering, dependence, case)
+    # A loss is of predictions, on whatever scale the rest of the report is.
+    options["output"] = "prediction"
     rows = case.stream.take(some).whole()[case.background.columns]
     return kinshap.loss_importance(case.model, rows, background=case.background, **options)
 

@@ -74,7 +74,6 @@ def marginal_section(subject: Subject, pair: tuple[Explanation, Explanation] | N
         embed(
             partial(ours.plot.beside, marginal, max_features=lines_drawn(subject), output=k),
             f"Importance beside marginal importance for the output {subject.outputs[k]}",
-            for_phones=not subject.several,
         )
         for k in subject.strongest_outputs(_MAX_FIGURES)
     ]

@@ -68,9 +68,7 @@ def accuracy_section(subject: Subject) -> Section:
         measures["Model evaluations"] = subject.explanation.n_evaluations
     figure = None
     if sampled and subject.n_rows >= _FEWEST_DRAWN and subject.row_errors.any():
-        figure = embed(
-            partial(_draw_errors, subject), "Histogram of each row’s widest error", for_phones=True
-        )
+        figure = embed(partial(_draw_errors, subject), "Histogram of each row’s widest error")
     spreads = {
         name: np.quantile(each, [0, 0.5, 1], method="nearest") for name, each in measures.items()
     }
@@ -84,6 +82,7 @@ def _largest_values(subject: Subject) -> np.ndarray:
 
 def _draw_errors(subject: Subject) -> Axes:
     explanation, reach = subject.explanation, Z95 * subject.row_errors
+    ax = canvas.new_axes(None, 3.7, 2.6)
     ax = canvas.new_axes(None, 3.7, 2.6)
     canvas.grid(ax, "y")
     parts = [reach[explanation.converged], reach[~explanation.converged]]

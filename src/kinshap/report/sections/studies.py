@@ -49,6 +49,7 @@ def interactions_section(subject: Subject, result: Any) -> Section:
         is_clear=is_clear[top[0]],
         strongest_alone=strongest_alone,
         sources=sources,
+        counts_redundancy=text.counts_redundancy(result.info),
         notes=text.history(terms.info) + text.assumption(result.info),
         figures=figures,
     )
