@@ -83,7 +83,6 @@ def _largest_values(subject: Subject) -> np.ndarray:
 def _draw_errors(subject: Subject) -> Axes:
     explanation, reach = subject.explanation, Z95 * subject.row_errors
     ax = canvas.new_axes(None, 3.7, 2.6)
-    ax = canvas.new_axes(None, 3.7, 2.6)
     canvas.grid(ax, "y")
     parts = [reach[explanation.converged], reach[~explanation.converged]]
     edges = np.linspace(0, reach.max(), _BINS + 1).tolist()
