@@ -154,15 +154,15 @@ def test_a_row_that_breaks_a_relation_is_the_same_alone_and_in_a_batch():
 
 
 @pytest.mark.parametrize("shape", [(10, 3), (30, 28), (60, 200), (120, 40), (3000, 8)])
-@pytest.mark.parametrize("kind", ["normal", "heavy", "sparse", "one-hot"])
+@pytest.mark.parametrize("kind", ["normal", "heavy", "sparse", "rare flags"])
 def test_ordinary_tables_have_no_relations(kind, shape):
     table = correlated(*shape)
     if kind == "heavy":
         table = np.exp(3 * table)
     elif kind == "sparse":
         table = np.where(table > 2, table, 0)
-    elif kind == "one-hot":
-        table[:, :3] = np.arange(shape[0])[:, None] % 3 == range(3)
+    elif kind == "rare flags":
+        table = (table > 2).astype(float)
     assert "linear_relations" not in fit(Copula(), table).info
 
 
@@ -178,3 +178,37 @@ def test_a_stay_in_whole_days_follows_from_two_timestamps(dependence):
         assert np.mean((drawn[..., 1] - drawn[..., 0]) // 86_400 == drawn[..., 2]) > 0.99
     costs = draw(sampler, table[:20], [1, 1, 0, 0], 256)[..., 3].mean(axis=1)
     assert np.abs(costs - days[:20]).mean() < 0.2 * days.std()
+
+
+def dummies(dtype):
+    """With a level of two rows, and before the block a flag that is no part of it."""
+    rng = np.random.default_rng(0)
+    level = np.append(rng.choice(3, 298, p=[0.5, 0.3, 0.2]), [3, 3])
+    table = pd.DataFrame({"x": level + rng.normal(size=300), "owner": rng.random(300) < 0.1})
+    return table.join(pd.get_dummies(pd.Series(level), prefix="c", dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [bool, float, "uint8"])
+def test_an_ungrouped_one_hot_block_keeps_one_flag_set(dtype):
+    table = dummies(dtype)
+    options = OPTIONS | {"dependence": "mixture"}
+    read = kinshap.explain(lambda t: 1.0 * t.c_0, table[:5], table, **options)
+    computed = kinshap.explain(lambda t: 1.0 - t.c_1 - t.c_2 - t.c_3, table[:5], table, **options)
+    np.testing.assert_allclose(computed.values, read.values, atol=1e-12)
+    assert read.info["linear_relations"] == ["c_3 + c_2 + c_1 + c_0 = 1"]
+    grouped = {"c": ["c_0", "c_1", "c_2", "c_3"]}
+    assert (
+        "linear_relations"
+        not in kinshap.explain(lambda t: t.x, table[:1], table, groups=grouped, **options).info
+    )
+
+
+def test_a_row_with_no_flag_or_two_is_completed_with_flags():
+    def model(rows):
+        assert rows.filter(like="c_").isin([0, 1]).all(axis=None)
+        return rows.x + rows.c_0 - rows.c_1
+
+    table = dummies(float)
+    rows = table[:2].assign(c_0=[0.0, 1.0], c_1=[0.0, 1.0], c_2=0.0)
+    result = kinshap.explain(model, rows, table, **OPTIONS)
+    np.testing.assert_allclose(result.values.sum(axis=1), model(rows) - model(table).mean())

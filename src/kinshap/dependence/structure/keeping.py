@@ -18,7 +18,12 @@ from kinshap._numba import kernel, routine
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
 from kinshap.dependence.base import SHARED, Plan, Sampler
-from kinshap.dependence.structure.relations import Relation, find_relations, relative_precision
+from kinshap.dependence.structure.relations import (
+    Relation,
+    find_one_hot_blocks,
+    find_relations,
+    relative_precision,
+)
 from kinshap.dependence.wrappers import Fit, HiddenColumns
 
 _MOST_DECIMALS = 6
@@ -53,7 +58,7 @@ class _System(NamedTuple):
     signs: Floats
     """(columns, 2) Bounds at 0 for a column of one sign. They give way if nothing else can."""
     bounds: Floats
-    """(columns, 2) What the column's type holds."""
+    """(columns, 2) What the column's type holds, or 0 and 1 in a one-hot block."""
     grid: Floats
     """(columns, 2) Values are multiples of the first over the second, unless the first is 0."""
     ranges: Floats
@@ -66,11 +71,12 @@ class _Room(NamedTuple):
     equations: Floats
     pivots: Ints
     excess: Floats
+    slack: Floats
 
     @classmethod
     def of(cls, system: _System, n_rows: int) -> _Room:
         equations = np.empty_like(system.equations)
-        return cls(equations, np.empty(len(equations), np.int64), np.empty(n_rows))
+        return cls(equations, np.empty(len(equations), np.int64), *np.empty((2, n_rows)))
 
 
 def _system(background: Background) -> _System:
@@ -86,7 +92,8 @@ def _system(background: Background) -> _System:
     values = [background.matrix[:, k] for k in visible]
     values += [relations[k].sums(background.matrix) for k in near]
     values = [each[np.isfinite(each)] for each in values]
-    bounds = [background.schema.columns[k].bounds for k in visible]
+    flags = {k for block in background.cached(find_one_hot_blocks) for k in block}
+    bounds = [(0, 1) if k in flags else background.schema.columns[k].bounds for k in visible]
     return _System(
         columns,
         equations,
@@ -213,7 +220,7 @@ def _eliminate(system: _System, known: Bools, equations: Floats, pivots: Ints) -
 
 @kernel(cache=True)
 def _find_implied(system: _System, known: Bools, room: _Room, implied: Bools) -> None:
-    equations, pivots, _ = room
+    equations, pivots = room.equations, room.pivots
     for coalition in range(len(known)):
         _eliminate(system, known[coalition], equations, pivots)
         for i in range(len(pivots)):
@@ -227,7 +234,7 @@ def _find_implied(system: _System, known: Bools, room: _Room, implied: Bools) ->
 @kernel(cache=True)
 def _restore(system: _System, known: Bools, starts: Ints, room: _Room, samples: Floats) -> None:
     """Solve each equation. What its own unknown can't take falls to the other unknown terms."""
-    equations, pivots, excess = room
+    equations, pivots, excess, slack = room
     for coalition in range(len(known)):
         _eliminate(system, known[coalition], equations, pivots)
         for draw in range(starts[coalition], starts[coalition + 1]):
@@ -240,7 +247,7 @@ def _restore(system: _System, known: Bools, starts: Ints, room: _Room, samples: 
                     ends = system.ranges[rounding - len(system.columns)]
                     for row in range(len(excess)):
                         samples[system.columns[rounding], draw, row] = (ends[0] + ends[1]) / 2
-                if not _measure(system, equations[i], samples, draw, excess):
+                if not _measure(system, equations[i], samples, draw, excess, slack):
                     continue
                 if not _absorb(system, equations[i], pivots[i], True, samples, draw, excess):
                     continue
@@ -248,10 +255,12 @@ def _restore(system: _System, known: Bools, starts: Ints, room: _Room, samples: 
                 if rounding >= 0:
                     _absorb(system, equations[i], rounding, True, samples, draw, excess)
                 for j in range(len(system.columns)):
-                    if equations[i, j] != 0 and not known[coalition, system.columns[j]]:
-                        _absorb(system, equations[i], j, True, samples, draw, excess)
+                    if equations[i, j] == 0 or known[coalition, system.columns[j]]:
+                        continue
+                    if not _absorb(system, equations[i], j, True, samples, draw, excess):
+                        break
             for i in range(0 if is_settled else len(pivots)):
-                if pivots[i] >= 0 and _measure(system, equations[i], samples, draw, excess):
+                if pivots[i] >= 0 and _measure(system, equations[i], samples, draw, excess, slack):
                     _absorb(system, equations[i], pivots[i], False, samples, draw, excess)
 
 
@@ -271,17 +280,24 @@ def _rounding_error(system: _System, equation: Floats, pivot: int, known: Bools)
 
 
 @routine
-def _measure(system: _System, equation: Floats, samples: Floats, draw: int, excess: Floats) -> bool:
+def _measure(
+    system: _System, equation: Floats, samples: Floats, draw: int, excess: Floats, slack: Floats
+) -> bool:
     """Each row's excess beyond rounding, or 0 where a term is missing; and whether any has one."""
+    for row in range(len(excess)):
+        excess[row], slack[row] = -equation[-1], 0.0
+    for j in range(len(system.columns)):
+        coefficient = equation[j]
+        if coefficient != 0:
+            values, precision = samples[system.columns[j], draw], system.precision[j]
+            for row in range(len(excess)):
+                excess[row] += coefficient * values[row]
+                slack[row] += abs(coefficient * values[row]) * precision
     found = False
     for row in range(len(excess)):
-        total, slack = -equation[-1], 0.0
-        for j in range(len(system.columns)):
-            if equation[j] != 0:
-                term = equation[j] * samples[system.columns[j], draw, row]
-                total += term
-                slack += abs(term) * system.precision[j]
-        excess[row] = total if slack < abs(total) < np.inf else 0.0
+        size = abs(excess[row])
+        if not (size > slack[row] and size < np.inf):
+            excess[row] = 0.0
         found |= excess[row] != 0
     return found
 

@@ -7,6 +7,7 @@ from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
+from pandas.api.types import is_bool
 
 from kinshap._runtime.arrays import Bools, Floats, Ints
 from kinshap.dependence.background import Background
@@ -64,6 +65,37 @@ def relative_precision(background: Background) -> Floats:
 
 
 def find_relations(background: Background) -> list[Relation]:
+    """Those among numbers, and one for each one-hot block that the user didn't group."""
+    blocks = background.cached(find_one_hot_blocks)
+    sums = [Relation(block, np.ones(len(block)), 1.0, True, 0.0) for block in blocks]
+    return sums + _among_numbers(background)
+
+
+def find_one_hot_blocks(background: Background) -> list[Ints]:
+    """Runs of flags, as encoders write them, of which exactly one is set in every row."""
+    if background.size < _SPARE_ROWS:
+        return []
+    counts = {
+        int(column.columns[0]): np.count_nonzero(column.codes)
+        for column in background.profile
+        if column.kind != "one-hot" and np.array_equal(column.values, [0, 1])
+    }
+    labels = [column.labels for column in background.schema.columns]
+    flags = np.array([k for k in counts if labels[k] is None or is_bool(labels[k][0])], dtype=int)
+    totals = np.cumsum([0, *(counts[k] for k in flags)])
+    blocks, first, n_rows = [], 0, len(background.matrix)
+    while first < len(flags):
+        last = int(totals.searchsorted(totals[first] + n_rows))
+        is_full = last < len(totals) and totals[last] == totals[first] + n_rows
+        if is_full and (background.matrix[:, flags[first:last]].sum(axis=1) == 1).all():
+            blocks.append(flags[first:last])
+            first = last
+        else:
+            first += 1
+    return blocks
+
+
+def _among_numbers(background: Background) -> list[Relation]:
     """Relations of few terms, none of which follows from the others."""
     numbers = {
         int(column.columns[0]): column
@@ -78,7 +110,7 @@ def find_relations(background: Background) -> list[Relation]:
     for complete, some in _complete_blocks(np.isfinite(sample[:, columns])):
         for terms, values in _nearly_dependent(sample[complete][:, columns[some]]):
             own = columns[some][terms]
-            # Flags that add up to 1 are a one-hot block, which needs grouping and no arithmetic.
+            # Rare flags agree by chance, and one-hot blocks are found on their own.
             if any(len(numbers[k].numbers) > 2 for k in own):
                 candidates.setdefault(frozenset(own.tolist()), (own, values))
     precision, found = relative_precision(background), []
