@@ -285,6 +285,14 @@ def test_exact_trees_take_infinite_values(ratios):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_few_infinite_values_in_a_normal_table_cause_no_warning():
+    table = truth.correlated(100, 2)
+    table[5, 1] = np.inf
+    result = kinshap.explain(lambda rows: rows[:, 0], table[:1], table)
+    assert "infinite" in result.info["selection"]["not_scored"]["gaussian"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_infinite_values_are_drawn_saved_and_reported(ratios, tmp_path):
     model, table = ratios
     result = kinshap.explain(model, table, dependence="marginal")

@@ -30,6 +30,8 @@ def check_gaussian_draws(problem: Problem, rng: np.random.Generator) -> None:
     background = problem.background
     columns = numeric_columns(background, "gaussian")
     names = background.schema.names
+    if infinite := [names[k] for k in columns if np.isinf(background.matrix[:, k]).any()]:
+        raise NotApplicable(f"It can't model the infinite values of {listed(infinite)}.")
     if discrete := [names[k] for k in columns if _is_discrete(background, k)]:
         raise NotApplicable(f"It would draw between the whole or few values of {listed(discrete)}.")
     if is_affine(problem.model) or not len(columns):
