@@ -278,3 +278,9 @@ def test_flags_make_the_report_a_document_for_model_risk(cli, monkeypatch):
     kinshap.load("a.parquet").compare_groups([1, 2] * 30).save("drift.parquet")
     assert "own data" in cli("report", "a.parquet", "--drift", "drift.parquet", "--row-data").stdout
     assert "Why predictions drift" in Path("a.html").read_text("utf-8")
+
+
+def test_a_saved_loss_is_not_reported_as_an_explanation(cli, linear):
+    words = "loans.csv --model model.skops --target bad --dependence marginal --sample 10"
+    cli.json("importance", *words.split(), "--out", "loss.parquet")
+    assert "--loss loss.parquet" in cli.error("report", "loss.parquet")

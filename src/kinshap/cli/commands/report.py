@@ -48,9 +48,15 @@ def report(
     from kinshap.cli.case import find_rows
     from kinshap.cli.outputs import summarise, write_explanation, write_reports
     from kinshap.cli.reason_codes import Points, ReasonColumns
+    from kinshap.studies.loss_importance import SAVED_AS
 
     points, reasons = Points.read(codes.points), ReasonColumns(run, codes, out)
     scanned = kinshap.scan(saved)
+    if SAVED_AS in scanned.info:
+        raise ValueError(
+            f"{saved.name} holds importance for the loss, and no explanation of predictions. For "
+            f"its section, pass a saved explanation and add --loss {saved.name}."
+        )
     if codes.labels is not None:
         reasons.match(next(scanned.parts()).feature_names)
     chosen, _ = find_rows((part.index for part in scanned.parts()), row)
