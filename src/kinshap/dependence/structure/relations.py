@@ -80,8 +80,8 @@ def find_one_hot_blocks(background: Background) -> list[Ints]:
         for column in background.profile
         if column.kind != "one-hot" and np.array_equal(column.values, [0, 1])
     }
-    labels = [column.labels for column in background.schema.columns]
-    flags = np.array([k for k in counts if labels[k] is None or is_bool(labels[k][0])], dtype=int)
+    labels = ((k, background.schema.columns[k].labels) for k in counts)
+    flags: Ints = np.array([k for k, own in labels if own is None or is_bool(own[0])], np.int64)
     totals = np.cumsum([0, *(counts[k] for k in flags)])
     blocks, first, n_rows = [], 0, len(background.matrix)
     while first < len(flags):
