@@ -79,6 +79,7 @@ class Frame:
         self._shrunk: dict[Text, Any] = {}
         self._label_pad = ax.xaxis.labelpad
         self._fitted_to: Any = None
+        self._measured: tuple[Any, Any] = (None, None)
         ax.set_axes_locator(self)
         figure: Any = ax.figure.figure
         if figure.get_layout_engine() is None:
@@ -253,7 +254,12 @@ class Frame:
         self._rewrap(ax.yaxis.label, height + 2 * self.em, 3)
         for child in ax.child_axes:
             self._rewrap(child.yaxis.label, height + 2 * self.em, 2)
-        left, right = self._overhang(renderer)
+        # Measuring is slow, and a new size seldom changes the labels at the sides.
+        sides = (*ax.get_yticks(), *self._shrunk.values(), ax.get_ylabel(), ax.figure.dpi)
+        sides += (len(blocks), *(child.get_ylabel() for child in ax.child_axes))
+        if sides != self._measured[0]:
+            self._measured = sides, self._overhang(renderer)
+        left, right = self._measured[1]
         if self._rewrap(label := ax.xaxis.label, left + width + right, 3):
             # A label that is too long to be centred moves under the names.
             half = self._size(label, renderer)[0] / 2
