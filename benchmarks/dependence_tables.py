@@ -5,7 +5,7 @@ Usage: python benchmarks/dependence_tables.py DATA_FOLDER [TABLE ...]
 - Halves: the share of values that agree within their errors between two disjoint backgrounds.
 - Shuffled: a shuffled copy of the most important column is an extra feature. These are the share of
   its values that are 1.96 errors from 0, and its importance in errors.
-- MSE_v of the committee and of the best single model, as a share of the output's variance, on rows
+- MSE_v of the committee and of the best of its kinds alone, as a share of the output's variance, on rows
   that took no part in the fits or the weights.
 """
 
@@ -23,7 +23,8 @@ TABLES = [
     *("hmeq", "support2", "adult", "german_credit", "spambase", "taiwan_credit_default"),
     *("magic_telescope", "california_housing", "wine_quality", "abalone"),
 ]
-EXPLAINED_ROWS, MOST_BACKGROUND_ROWS, SCORED_ROWS = 64, 10_000, 2000
+CANDIDATES = ["committee", "mixture", "empirical", "latent_tree"]
+EXPLAINED_ROWS, MOST_BACKGROUND_ROWS, SCORED_ROWS = 64, 6000, 2000
 
 
 def load(folder, name):
@@ -54,7 +55,7 @@ def measure(model, table):
     stands_out = np.mean(np.abs(result.values) > 1.96 * result.std_errors)
     importance = result.importance().iloc[0]
 
-    comparison = kinshap.compare_dependence(model, table, max_rows=min(SCORED_ROWS, len(table)))
+    comparison = kinshap.compare_dependence(model, table, CANDIDATES, max_rows=SCORED_ROWS)
     scores = comparison.to_frame().set_index("dependence")["mse_v"] / comparison.info["variance"]
     committee = scores.pop("committee")
     in_errors = importance["importance"] / importance["std_error"]
