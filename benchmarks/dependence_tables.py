@@ -5,8 +5,8 @@ Usage: python benchmarks/dependence_tables.py DATA_FOLDER [TABLE ...]
 - Halves: the share of values that agree within their errors between two disjoint backgrounds.
 - Shuffled: a shuffled copy of the most important column is an extra feature. These are the share of
   its values that are 1.96 errors from 0, and its importance in errors.
-- MSE_v of the committee and of the best of its kinds alone, as a share of the output's variance, on rows
-  that took no part in the fits or the weights.
+- MSE_v of the committee and of the best of its kinds alone, as a share of the output's variance, on
+  rows that took no part in the fits or the weights.
 """
 
 import sys

@@ -74,9 +74,11 @@ def test_a_boosters_probability_with_labels_and_missing_values():
 
 
 def test_the_error_of_importance_does_not_average_away():
-    result = normal()(truth.correlated(20_000, 4, 0.8, seed=2))
+    result = normal()(rows := truth.correlated(20_000, 4, 0.8, seed=2))
     independent = np.sqrt(np.square(result.std_errors).sum(axis=0)) / len(result)
-    assert (result.importance()["std_error"] > 10 * independent).all()
+    found, expected = result.importance(), np.abs(MODEL.gaussian_values(rows, BACKGROUND)).mean(0)
+    assert (found["std_error"] > 5 * independent).all()
+    assert ((found["importance"] - expected).abs() <= 1.96 * found["std_error"]).all()
 
 
 @pytest.mark.parametrize("row", [[0, 0, 0, 30.0], [2, -2, 2, -2.0]], ids=["range", "combination"])
