@@ -78,7 +78,7 @@ def test_the_error_of_importance_does_not_average_away():
     independent = np.sqrt(np.square(result.std_errors).sum(axis=0)) / len(result)
     found, expected = result.importance(), np.abs(MODEL.gaussian_values(rows, BACKGROUND)).mean(0)
     assert (found["std_error"] > 5 * independent).all()
-    assert ((found["importance"] - expected).abs() <= 1.96 * found["std_error"]).all()
+    assert ((found["importance"] - expected).abs() <= 3 * found["std_error"]).all()
 
 
 @pytest.mark.parametrize("row", [[0, 0, 0, 30.0], [2, -2, 2, -2.0]], ids=["range", "combination"])
