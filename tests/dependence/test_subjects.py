@@ -1,5 +1,7 @@
 """Rows that repeat a subject count once, and stay together."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,8 +119,11 @@ def test_columns_that_only_recognise_a_subject_get_little_credit(dependence, n_v
     assert importance[2:].mean() < 0.09
 
 
-@pytest.mark.parametrize("n_subjects", [1, 2, 7])
-@pytest.mark.parametrize("dependence", ["auto", "mixture", "empirical", "ctree"])
+@pytest.mark.parametrize(
+    ("dependence", "n_subjects"),
+    # A committee refuses one subject, since it has no halves to compare.
+    [("auto", 2), ("auto", 7), *product(["mixture", "empirical", "ctree"], [1, 2, 7])],
+)
 def test_very_few_subjects_still_give_values(dependence, n_subjects):
     table = np.random.default_rng(0).exponential(size=(200, 3))
     options = {"subjects": np.arange(200) % n_subjects, "tolerance": 0.05, "n_jobs": 1}

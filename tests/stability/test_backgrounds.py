@@ -169,7 +169,7 @@ def test_the_smallest_size_is_honest_when_none_is_enough(linear):
     at_one_row = linear.unit.max() / (linear.X @ linear.slopes).std()
     assert study.smallest_size(at_one_row / 7) == 100
     assert study.smallest_size(10.0) == 25
-    assert study.smallest_size() is None and "no tried size" in repr(study)
+    assert study.smallest_size() is None and "extrapolated from the tried sizes" in repr(study)
     assert study.estimated_size() == pytest.approx((at_one_row / 0.01) ** 2, rel=0.25)
 
 

@@ -263,9 +263,10 @@ class _Walk:
         return _Flow(columns, in_order and all(result.certain for result in results), in_order)
 
     def _arriving(self, part: Any, flow: _Flow) -> _Flow:
-        if flow.in_order:
-            return flow
         names, count = _stated_inputs(part)
+        # The table may lack columns that the part was fitted with, and drops.
+        if flow.in_order and not 0 < len(flow.columns) < len(names):
+            return flow
         matched = [self.positions.get(str(name)) for name in names]
         if any(k is not None for k in matched):
             return _Flow(tuple(k if k in flow.columns else None for k in matched), certain=False)
