@@ -67,14 +67,13 @@ def explain_dask(explainer: Explainer, frame: Any) -> Any:
     import dask
 
     from kinshap.batch.worker_payload import WorkerPayload
-    from kinshap.engine.amortized import AmortizedRoute
 
     schema = explainer.problem.schema
     if schema.named:
         positions = find_columns(schema.names, list(map(str, frame.columns)), "The Dask frame")
         frame = frame[list(frame.columns[positions])]
     empty = _no_rows(explainer, frame._meta.index)
-    if isinstance(explainer.planner.route, AmortizedRoute):
+    if explainer.planner.route.learns:
         empty["learned"] = np.zeros(0, dtype=bool)
     size = usual_part_rows(explainer, 0, len(schema.names), 0)
     # As one key of the graph, it is not copied into each task.

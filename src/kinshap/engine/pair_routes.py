@@ -11,7 +11,7 @@ import numpy as np
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import current_workers
 from kinshap.engine.reporting import draws_of_length
-from kinshap.engine.routes import ExactTreeRoute, Route, SampledRoute
+from kinshap.engine.routes import ExactTreeRoute, Route
 from kinshap.games.row_groups import by_active_players
 from kinshap.methods import Estimate, Exact
 from kinshap.methods.fit_error import N_ERROR_DRAWS
@@ -64,7 +64,7 @@ class SampledPairRoute(PairRoute):
 
     def _sample(self, rows: Floats, predictions: Floats) -> Iterator[tuple[Ints, Ints, Estimate]]:
         problem = self.problem
-        compiled = isinstance(self.route, SampledRoute) and bool(self.route.form)
+        compiled = self.route.evaluations_per_row > 0 and bool(self.route.form)
         assert problem.sampler is not None
         for some, active in by_active_players(problem.sampler, rows):
             if len(playing := np.flatnonzero(active[self.pairs].all(axis=1))):

@@ -29,6 +29,8 @@ class Route(ABC):
     """Why that is the model itself, although kinshap compiles models of its kind."""
     evaluations_per_row = 0.0
     """About the most that a row takes. A closed form takes none."""
+    learns = False
+    """Whether it predicts some rows' values, so that results have to mark those."""
     thread_safe = False
     """Whether it never calls the user's own code, which may not be safe on threads."""
     form: CompiledModel | ColumnTerms | None = None

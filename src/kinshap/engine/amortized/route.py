@@ -42,7 +42,7 @@ class AmortizedRoute(SampledRoute):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         assert isinstance(problem.method, Amortized)
-        self.evaluations_per_row = 1.0
+        self.evaluations_per_row, self.learns = 1.0, True
         rng = np.random.default_rng([int(problem.stopping.seed), *b"amortized"])
         count, outer = int(problem.method.n_examples), current_workers()
         with Workers(
