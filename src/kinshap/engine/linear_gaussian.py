@@ -136,11 +136,9 @@ class _LinearGame(Game):
             build = partial(self.fit.coefficients, known)
             coefficients = build() if request.key is None else self.fit.problem.memo.get(key, build)
             sums = product(coefficients.reshape(-1, n_columns), scores)
-            payoffs[part] = (
-                sums.reshape(len(known), n_outputs, -1).transpose(0, 2, 1) + self.empty[0]
-            )
+            payoffs[part] = sums.reshape(len(known), n_outputs, -1).transpose(0, 2, 1)
 
         workers = current_workers()
         for _ in workers.stream(evaluate, parts):
             workers.advance(len(rows) / len(parts))
-        return payoffs
+        return payoffs + self.empty[0] if self.empty[0].any() else payoffs
