@@ -10,11 +10,10 @@ import numpy as np
 
 from kinshap._runtime.arrays import Floats, Ints
 from kinshap._runtime.workers import current_workers
-from kinshap.engine.reporting import draws_of_length
 from kinshap.engine.routes import ExactTreeRoute, Route
 from kinshap.games.row_groups import by_active_players
 from kinshap.methods import Estimate, Exact
-from kinshap.methods.fit_error import N_ERROR_DRAWS
+from kinshap.methods.fit_error import N_ERROR_DRAWS, draws_of_length
 from kinshap.methods.pairs import estimate_pairs
 from kinshap.results.uncertainty import widening
 from kinshap.trees.exact.pairs import values_and_pairs

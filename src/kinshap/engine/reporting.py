@@ -11,7 +11,7 @@ from kinshap._runtime.arrays import Floats
 from kinshap._runtime.warning_types import ConvergenceWarning
 from kinshap.explanation import Explanation
 from kinshap.methods import Estimate, Stopping
-from kinshap.methods.fit_error import N_ERROR_DRAWS
+from kinshap.methods.fit_error import draws_of_length
 from kinshap.version import __version__
 
 
@@ -61,12 +61,3 @@ def build_explanation(
         info={**info, "seed": int(stopping.seed), "version": __version__},
         **labels,
     )
-
-
-def draws_of_length(draws: Floats | None, errors: Floats) -> Floats:
-    """Draws as long as their errors, to stand beside the fit's. Unknown ones all move together."""
-    alike = np.full((*errors.shape, N_ERROR_DRAWS), N_ERROR_DRAWS**-0.5, np.float32)
-    if draws is not None:
-        lengths = np.sqrt(np.square(draws, dtype=float).sum(axis=-1, keepdims=True))
-        np.divide(draws, lengths, out=alike, where=lengths > 0, casting="unsafe")
-    return (alike * np.nan_to_num(errors)[..., None]).astype(np.float32)

@@ -53,8 +53,13 @@ class FitError:
         draws = np.zeros((*self.noise.shape, N_ERROR_DRAWS))
         for k, share in enumerate(self.shares):
             draws[..., k % N_ERROR_DRAWS] += self.deviations[..., k] * np.sqrt(share)
-        lengths = np.sqrt(np.square(draws).sum(axis=-1, keepdims=True))
-        directions = np.divide(
-            draws, lengths, out=np.full(draws.shape, N_ERROR_DRAWS**-0.5), where=lengths > 0
-        )
-        return (directions * np.sqrt(self.variances)[..., None]).astype(np.float32)
+        return draws_of_length(draws, np.sqrt(self.variances))
+
+
+def draws_of_length(draws: Floats | None, errors: Floats) -> Floats:
+    """Error draws that are as long as their errors. Those without a direction all move together."""
+    directions = np.full((*errors.shape, N_ERROR_DRAWS), N_ERROR_DRAWS**-0.5, np.float32)
+    if draws is not None:
+        lengths = np.sqrt(np.square(draws, dtype=float).sum(axis=-1, keepdims=True))
+        np.divide(draws, lengths, out=directions, where=lengths > 0, casting="unsafe")
+    return (directions * np.nan_to_num(errors)[..., None]).astype(np.float32)

@@ -71,12 +71,6 @@ class Variables:
     def __len__(self) -> int:
         return len(self.leaders)
 
-    def by_priority(self, columns: Ints) -> Ints:
-        """The variables in the order in which these columns show them."""
-        place = np.argsort(columns)
-        readings = sorted(self.readings, key=lambda reading: place[reading.column.columns].min())
-        return np.array(list(dict.fromkeys(reading.variable for reading in readings)), dtype=int)
-
     def sources(self, known: Bools) -> Ints:
         """(coalitions, variables) The first reading among the known columns, or -1."""
         n = len(self.readings)
