@@ -264,7 +264,7 @@ def explain(model: Any, X: Any, background: Any = None, **options: Any) -> Expla
     tolerance : float, optional
         A row is done when its largest `sampling_errors` is at most this share of the standard
         deviation of the model's output on the background. By default a committee stops once
-        sampling adds about 5% to its total error, and anything else at 0.005.
+        sampling adds at most 8% to its total error, and anything else at 0.005.
     max_evaluations : int, default 5,000,000
         The cap on model evaluations a row.
     seed : int, default 0
